@@ -1,0 +1,57 @@
+// What a device provides: memory, and a kernel for each id and dtype.
+#pragma once
+
+#include <spool/core/kernel_id.h>
+#include <spool/core/view.h>
+
+#include <array>
+#include <span>
+
+namespace spool::detail {
+
+/// An op's arguments other than tensors.
+struct Attributes {
+  std::array<int64_t, 3> ints{};
+  std::array<double, 4> reals{};
+};
+
+using Views = std::span<const View* const>;
+
+/// A kernel reads and writes the views that it is given. It knows nothing of the tape and allocates no results.
+struct KernelCall {
+  const char* op;  // for messages
+  Views outputs;
+  Views inputs;
+  const Attributes& attributes;
+};
+using Kernel = void (*)(const KernelCall&);
+
+class KernelTable {
+ public:
+  /// Null where the kernel does not exist for that dtype.
+  Kernel find(KernelId id, Dtype dtype) const { return kernels_[static_cast<size_t>(id)][static_cast<size_t>(dtype)]; }
+
+  /// Uses `kernel` for every dtype that is computed in `computed`.
+  void add(KernelId id, Dtype computed, Kernel kernel) {
+    for (const Dtype dtype : kDtypes) {
+      if (compute_dtype(dtype) == computed) kernels_[static_cast<size_t>(id)][static_cast<size_t>(dtype)] = kernel;
+    }
+  }
+
+  /// Uses `kernel` for every dtype.
+  void add(KernelId id, Kernel kernel) { kernels_[static_cast<size_t>(id)].fill(kernel); }
+
+ private:
+  std::array<std::array<Kernel, kDtypes.size()>, static_cast<size_t>(KernelId::kCount)> kernels_{};
+};
+
+struct Backend {
+  void* (*allocate)(size_t bytes) = nullptr;  // null when out of memory
+  void (*free)(void* data, size_t bytes) = nullptr;
+  KernelTable kernels;
+};
+
+/// Set up on first use. Declared here and defined in backends/.
+const Backend& backend(Device device);
+
+}  // namespace spool::detail

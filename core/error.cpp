@@ -1,0 +1,18 @@
+#include <spool/core/error.h>
+
+namespace spool::detail {
+namespace {
+constinit thread_local const char* outermost_op = nullptr;
+}  // namespace
+
+OpScope::OpScope(const char* name) : outer_(outermost_op) {
+  if (outer_ == nullptr) outermost_op = name;
+}
+
+OpScope::~OpScope() { outermost_op = outer_; }
+
+void throw_error(std::string_view op, const std::string& message) {
+  throw Error(std::string(outermost_op != nullptr ? outermost_op : op) + ": " + message);
+}
+
+}  // namespace spool::detail

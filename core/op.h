@@ -1,0 +1,111 @@
+// The op record, and the one path that every op takes.
+#pragma once
+
+#include <spool/core/backend.h>
+#include <spool/core/error.h>
+#include <spool/core/small_vector.h>
+#include <spool/core/tensor.h>
+
+#include <concepts>
+#include <initializer_list>
+#include <span>
+
+namespace spool::detail {
+
+struct Op;
+class Context;
+
+/// A borrowed tensor, so that a list of arguments touches no counts.
+class Input {
+ public:
+  Input(const Tensor& tensor) : tensor_(&tensor) {}
+  const Tensor& operator*() const { return *tensor_; }
+  const Tensor* operator->() const { return tensor_; }
+
+ private:
+  const Tensor* tensor_;
+};
+using Inputs = std::span<const Input>;
+
+/// One use of an op.
+struct Call {
+  const Op& op;
+  Inputs inputs;
+  const Attributes& attributes;
+  const Shape* shape = nullptr;  // the result's, for ops such as reshape that are told it
+
+  const Tensor& input(size_t i) const { return *inputs[i]; }
+  const View& view(size_t i) const { return inputs[i]->impl().view; }
+};
+
+struct Result {
+  Shape shape;
+  Dtype dtype;
+  Dtype operands = dtype;  // selects the kernel
+};
+
+/// A gradient for each input; undefined stands for zero. Each may still have the broadcast shape and the
+/// promoted dtype: the sweep sums and casts it to fit.
+class Gradients : public SmallVector<Tensor, 4> {
+ public:
+  explicit Gradients(size_t count) : SmallVector(count) {}
+  template <std::convertible_to<Tensor>... Each>
+  Gradients(Each&&... each) : SmallVector(sizeof...(Each)) {
+    size_t i = 0;
+    (((*this)[i++] = std::forward<Each>(each)), ...);
+  }
+};
+
+/// What an op keeps for its gradient function.
+enum class Saves : uint8_t {
+  kNothing,
+  kShapes,  // of the inputs that need no gradient too
+  kInputs,
+  kOutput,
+  kInputsAndOutput,
+  kFirstInput,
+  kSecondInput,
+  kSecondInputAndOutput,
+  kOtherFactor,  // of a product: each of the first two inputs, if the other needs a gradient
+};
+
+struct Op {
+  const char* name = nullptr;
+  /// Checks the arguments and describes the result, which `kernel` then fills.
+  Result (*result)(const Call&) = nullptr;
+  KernelId kernel = KernelId::kNone;
+  /// In place of those two, for views and for ops of several kernels. It runs off the tape.
+  Tensor (*forward)(const Call&) = nullptr;
+  Saves saves = Saves::kNothing;
+  /// Null for an op whose result has no gradient. With several outputs, `g` is the first one's.
+  Gradients (*gradient)(const Context& e, const Tensor& g) = nullptr;
+  /// For a view of part of its input, in place of `gradient`: the op that puts a gradient into that part of zeros.
+  const Op* adjoint = nullptr;
+};
+
+/// Checks, allocates, runs the kernel and, if an input needs a gradient, records an entry.
+Tensor call_op(const Call& call);
+
+inline Tensor call_op(const Op& op, std::initializer_list<Input> inputs, const Attributes& attributes = {}) {
+  return call_op({op, inputs, attributes});
+}
+
+inline Tensor call_op(const Op& op, std::initializer_list<Input> inputs, const Attributes& attributes,
+                      const Shape& shape) {
+  return call_op({op, inputs, attributes, &shape});
+}
+
+/// Refuses undefined inputs and mixed devices. Returns whether the call belongs on the tape.
+bool check_inputs(const Call& call);
+
+/// Runs one kernel on views; the first output that is not null gives the device.
+void launch(KernelId id, Dtype dtype, const KernelCall& call);
+
+inline void launch(const char* op, KernelId id, Dtype dtype, std::initializer_list<const View*> outputs,
+                   std::initializer_list<const View*> inputs, const Attributes& attributes = {}) {
+  launch(id, dtype, {op, outputs, inputs, attributes});
+}
+
+inline const View* view_of(const Tensor& tensor) { return &tensor.impl().view; }
+
+}  // namespace spool::detail

@@ -1,0 +1,50 @@
+#include <spool/core/backend.h>
+#include <spool/core/memory.h>
+#include <spool/core/storage.h>
+
+#include <new>
+
+namespace spool::detail {
+namespace {
+
+// A few elements, or a user's deleter, lie in the same block, right behind the Storage.
+constexpr size_t kHeaderBytes = 32;
+static_assert(sizeof(Storage) <= kHeaderBytes);
+
+std::byte* behind(void* header) { return static_cast<std::byte*>(header) + kHeaderBytes; }
+
+}  // namespace
+
+Ref<Storage> Storage::allocate(Device device, size_t bytes) {
+  if (device.is_cpu() && kHeaderBytes + bytes <= kSmallBlockBytes) {
+    void* block = allocate_block(kHeaderBytes + bytes);
+    return Ref(new (block) Storage(behind(block), bytes, device, Origin::kInline));
+  }
+  const Backend& owner = backend(device);
+  Ref storage(new (allocate_block(kHeaderBytes)) Storage(nullptr, bytes, device, Origin::kBackend));
+  storage->data_ = static_cast<std::byte*>(owner.allocate(bytes));
+  return storage->data_ != nullptr ? storage : Ref<Storage>();
+}
+
+Ref<Storage> Storage::wrap(void* data, Deleter deleter) {
+  void* block = allocate_block(kHeaderBytes + sizeof(Deleter));
+  new (behind(block)) Deleter(std::move(deleter));
+  return Ref(new (block) Storage(static_cast<std::byte*>(data), 0, kCPU, Origin::kUser));
+}
+
+void destroy(Storage* storage) noexcept {
+  size_t trailing = 0;
+  if (storage->origin_ == Storage::Origin::kInline) {
+    trailing = storage->bytes_;
+  } else if (storage->origin_ == Storage::Origin::kUser) {
+    auto* deleter = std::launder(reinterpret_cast<Storage::Deleter*>(behind(storage)));
+    if (*deleter) (*deleter)(storage->data_);
+    std::destroy_at(deleter);
+    trailing = sizeof(Storage::Deleter);
+  } else if (storage->data_ != nullptr) {
+    backend(storage->device_).free(storage->data_, storage->bytes_);
+  }
+  free_block(storage, kHeaderBytes + trailing);
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,167 @@
+#include <spool/core/grad_mode.h>
+#include <spool/core/memory.h>
+#include <spool/core/tape.h>
+
+#include <new>
+
+namespace spool::detail {
+namespace {
+
+constexpr Op kLeaf{.name = "leaf"};
+constexpr Op kConstant{.name = "constant"};
+
+// Each thread counts on its own, and jumps past any input that another thread recorded.
+constinit thread_local uint64_t last_number = 0;
+
+// Entries whose last owner let go while this thread was destroying another.
+constinit thread_local Entry* doomed = nullptr;
+constinit thread_local bool destroying = false;
+
+size_t entry_bytes(size_t inputs, size_t outputs, size_t saved) {
+  return sizeof(Entry) + outputs * sizeof(OutputType) + inputs * sizeof(Edge) + saved * sizeof(SavedValue);
+}
+
+OutputType type_of(const Tensor& tensor) {
+  const View& view = tensor.impl().view;
+  return {view.sizes, view.dtype, view.device};
+}
+
+Ref<Entry> source_entry(const Op& op, const Tensor& tensor) {
+  Ref<Entry> entry = Entry::make(op, {}, 0, 1, 0);
+  entry->outputs()[0] = type_of(tensor);
+  return entry;
+}
+
+bool saves_input(const Call& call, size_t i) {
+  switch (call.op.saves) {
+    case Saves::kInputs:
+    case Saves::kInputsAndOutput:
+      return true;
+    case Saves::kFirstInput:
+      return i == 0;
+    case Saves::kSecondInput:
+    case Saves::kSecondInputAndOutput:
+      return i == 1;
+    case Saves::kOtherFactor:
+      return i < 2 && call.input(1 - i).requires_grad();
+    default:
+      return false;
+  }
+}
+
+bool saves_output(Saves saves) {
+  return saves == Saves::kOutput || saves == Saves::kInputsAndOutput || saves == Saves::kSecondInputAndOutput;
+}
+
+void save(SavedValue& place, Tensor tensor) {
+  place.version = tensor.impl().storage->version();
+  place.tensor = std::move(tensor);
+}
+
+}  // namespace
+
+Ref<Entry> Entry::make(const Op& op, const Attributes& attributes, size_t inputs, size_t outputs, size_t saved) {
+  auto* entry = new (allocate_block(entry_bytes(inputs, outputs, saved))) Entry(op, attributes);
+  entry->inputs_ = static_cast<uint32_t>(inputs);
+  entry->outputs_ = static_cast<uint16_t>(outputs);
+  entry->saved_ = static_cast<uint32_t>(saved);
+  entry->number_ = ++last_number;
+  std::uninitialized_default_construct_n(entry->outputs().data(), outputs);
+  std::uninitialized_default_construct_n(entry->inputs().data(), inputs);
+  std::uninitialized_default_construct_n(entry->saved().data(), saved);
+  return Ref(entry);
+}
+
+// A loop, not recursion: a graph can be deeper than the stack.
+void destroy(Entry* entry) noexcept {
+  entry->next_to_destroy_ = std::exchange(doomed, entry);
+  if (std::exchange(destroying, true)) return;
+  while (doomed != nullptr) {
+    Entry* next = std::exchange(doomed, doomed->next_to_destroy_);
+    const size_t bytes = entry_bytes(next->inputs_, next->outputs_, next->saved_);
+    std::destroy(next->saved().begin(), next->saved().end());
+    std::destroy(next->inputs().begin(), next->inputs().end());
+    next->~Entry();
+    free_block(next, bytes);
+  }
+  destroying = false;
+}
+
+void Entry::check_saved(const char* caller) {
+  if (released_) {
+    fail(caller, "the values that ", op_->name, " saved were freed by an earlier backward pass; ",
+         "pass retain_graph = true to that one to go through the graph a second time");
+  }
+  for (const SavedValue& value : saved()) {
+    if (value.tensor.defined() && value.tensor.impl().storage->version() != value.version) {
+      fail(caller, "a ", value.tensor.dtype(), " tensor of shape ", value.tensor.sizes(), " that ", op_->name,
+           " saved was changed in place afterwards; change a clone() instead");
+    }
+  }
+}
+
+void Entry::release_saved() {
+  for (SavedValue& value : saved()) {
+    if (!value.tensor.defined()) continue;
+    value.tensor = Tensor();
+    released_ = true;
+  }
+}
+
+Leaf& leaf_of(const Tensor& tensor) {
+  std::shared_ptr<Leaf>& leaf = tensor.impl().leaf;
+  if (leaf == nullptr) {
+    auto made = std::make_shared<Leaf>();
+    Ref<Entry> entry = source_entry(kLeaf, tensor);
+    entry->leaf_ = made;
+    made->alias = tensor.detach();
+    made->alias.impl().edge = {std::move(entry), 0};
+    leaf = std::move(made);
+  }
+  return *leaf;
+}
+
+void record(const Call& call, std::span<const Tensor> outputs) {
+  const Saves saves = call.op.saves;
+  const size_t count = call.inputs.size();
+  const size_t places = saves <= Saves::kShapes ? 0 : count + (saves_output(saves) ? 1 : 0);
+  const Ref<Entry> entry = Entry::make(call.op, call.attributes, count, outputs.size(), places);
+
+  for (size_t i = 0; i < count; ++i) {
+    const Tensor& input = call.input(i);
+    const TensorImpl& impl = input.impl();
+    Edge& edge = entry->inputs()[i];
+    if (impl.edge.entry) {
+      edge = impl.edge;
+    } else if (saves == Saves::kShapes) {
+      edge.entry = source_entry(kConstant, input);
+    }
+    if (edge.entry) last_number = std::max(last_number, edge.entry->number());
+    if (!saves_input(call, i)) continue;
+    // An entry must not own a Leaf: its gradient may own the entry.
+    if (impl.leaf == nullptr) {
+      save(entry->saved()[i], input);
+    } else {
+      save(entry->saved()[i], impl.edge.entry ? impl.leaf->alias : input.detach());
+    }
+  }
+  entry->number_ = ++last_number;
+
+  if (saves_output(saves)) save(entry->saved()[count], outputs[0].detach());
+  for (uint32_t k = 0; k < outputs.size(); ++k) {
+    if (!outputs[k].defined()) continue;
+    entry->outputs()[k] = type_of(outputs[k]);
+    outputs[k].impl().edge = {entry, k};
+  }
+}
+
+Tensor Context::output() const {
+  const Tensor& saved = entry_.saved().back().tensor;
+  if (!GradMode::is_enabled()) return saved;
+  Tensor attached = saved.detach();
+  entry_.retain();
+  attached.impl().edge = {Ref(&entry_), 0};
+  return attached;
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,114 @@
+// The tape: an entry for each op whose result needs a gradient. Tensors own their entries, and entries
+// own those of their inputs, so a branch that nobody holds frees itself.
+#pragma once
+
+#include <spool/core/op.h>
+
+#include <memory>
+#include <mutex>
+#include <span>
+
+namespace spool::detail {
+
+/// A user's tensor that gradients end in. Its entry holds it weakly, since a gradient can hold the graph.
+struct Leaf {
+  std::mutex mutex;  // for `grad`: threads may share parameters
+  Tensor grad;
+  Tensor alias;  // the same elements and edge, without the ownership of this Leaf: what entries save
+  std::atomic<bool> wanted = false;
+};
+
+/// The Leaf of `tensor`, made on first use.
+Leaf& leaf_of(const Tensor& tensor);
+
+/// What a gradient must look like.
+struct OutputType {
+  Shape shape;
+  Dtype dtype = kFloat32;
+  Device device;
+};
+
+struct SavedValue {
+  Tensor tensor;
+  uint32_t version = 0;
+};
+
+/// Its output types, edges and saved values lie behind it in one block.
+class Entry : public Counted {
+ public:
+  static Ref<Entry> make(const Op& op, const Attributes& attributes, size_t inputs, size_t outputs, size_t saved);
+  friend void destroy(Entry* entry) noexcept;
+
+  const Op& op() const { return *op_; }
+  const Attributes& attributes() const { return attributes_; }
+  /// Higher than that of every input.
+  uint64_t number() const { return number_; }
+
+  std::span<OutputType> outputs() { return {reinterpret_cast<OutputType*>(this + 1), outputs_}; }
+  /// Empty for an input that needs no gradient.
+  std::span<Edge> inputs() { return {reinterpret_cast<Edge*>(outputs().data() + outputs_), inputs_}; }
+  /// A place for each input, then for the output; none if the op saves nothing.
+  std::span<SavedValue> saved() { return {reinterpret_cast<SavedValue*>(inputs().data() + inputs_), saved_}; }
+
+  /// Null unless this is the entry of a leaf that is still alive.
+  std::shared_ptr<Leaf> leaf() const { return leaf_.lock(); }
+
+  /// Refuses saved values that were released or written to. `caller` names the sweep in the error.
+  void check_saved(const char* caller);
+  void release_saved();
+
+ private:
+  friend Leaf& leaf_of(const Tensor& tensor);
+  friend void record(const Call& call, std::span<const Tensor> outputs);
+
+  Entry(const Op& op, const Attributes& attributes) : op_(&op), attributes_(attributes) {}
+
+  uint32_t inputs_ = 0;
+  uint32_t saved_ = 0;
+  uint16_t outputs_ = 0;
+  bool released_ = false;
+  const Op* op_;
+  union {
+    uint64_t number_ = 0;
+    Entry* next_to_destroy_;
+  };
+  Attributes attributes_;
+  std::weak_ptr<Leaf> leaf_;
+};
+
+/// Puts `outputs`, fresh tensors that `call` produced, on the tape. Undefined ones are skipped.
+void record(const Call& call, std::span<const Tensor> outputs);
+
+/// What a gradient function knows of its entry.
+class Context {
+ public:
+  /// `targets` holds, for each input, a number that is negative if its gradient was not asked for.
+  Context(Entry& entry, const int32_t* targets, std::span<const Tensor> gradients)
+      : entry_(entry), targets_(targets), gradients_(gradients) {}
+
+  size_t input_count() const { return entry_.inputs().size(); }
+  bool needs(size_t input) const { return targets_[input] >= 0; }
+
+  const Tensor& input(size_t i) const { return entry_.saved()[i].tensor; }
+  /// The saved output, back on the tape if gradients are being recorded.
+  Tensor output() const;
+  /// The gradient of one of several outputs; undefined for zero.
+  const Tensor& gradient(size_t output) const { return gradients_[output]; }
+
+  /// Known for the inputs that need a gradient, and for all with Saves::kShapes.
+  const OutputType& input_type(size_t i) const {
+    const Edge& edge = entry_.inputs()[i];
+    return edge.entry->outputs()[edge.output];
+  }
+  const Shape& input_shape(size_t i) const { return input_type(i).shape; }
+
+  const Attributes& attributes() const { return entry_.attributes(); }
+  int64_t integer(size_t i) const { return attributes().ints[i]; }
+
+ private:
+  Entry& entry_;
+  const int32_t* targets_;
+  std::span<const Tensor> gradients_;
+};
+
+}  // namespace spool::detail

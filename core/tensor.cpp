@@ -1,0 +1,91 @@
+#include <spool/core/error.h>
+#include <spool/core/memory.h>
+#include <spool/core/tape.h>
+#include <spool/core/tensor.h>
+
+#include <new>
+
+namespace spool {
+namespace detail {
+
+TensorImpl::TensorImpl(const View& layout, Ref<Storage> memory) : view(layout), storage(std::move(memory)) {}
+TensorImpl::~TensorImpl() = default;
+
+void destroy(TensorImpl* impl) noexcept {
+  impl->~TensorImpl();
+  free_block(impl, sizeof(TensorImpl));
+}
+
+Tensor make_tensor(const View& view, Ref<Storage> storage) {
+  return Tensor(Ref(new (allocate_block(sizeof(TensorImpl))) TensorImpl(view, std::move(storage))));
+}
+
+Tensor allocate_tensor(const char* op, const Shape& shape, Dtype dtype, Device device) {
+  const int64_t numel = checked_numel(op, shape);
+  const int64_t bytes = numel * element_size(dtype);
+  Ref<Storage> storage = Storage::allocate(device, bytes);
+  if (!storage) fail(op, "out of memory on ", device, " for ", bytes, " bytes (", dtype, " ", shape, ")");
+  const View view{storage->data(), numel, dtype, device, true, shape, dense_strides(shape)};
+  return make_tensor(view, std::move(storage));
+}
+
+namespace {
+
+int64_t existing_axis(const char* op, int64_t dim, const Shape& shape) {
+  if (shape.empty()) fail(op, "a 0-d tensor has no axis ", dim);
+  return wrap_axis(op, dim, shape);
+}
+
+}  // namespace
+}  // namespace detail
+
+using namespace detail;
+
+void Tensor::refuse_undefined(const char* op) { fail(op, "the tensor is undefined"); }
+
+int64_t Tensor::size(int64_t dim) const { return sizes()[existing_axis("size", dim, sizes())]; }
+int64_t Tensor::stride(int64_t dim) const { return strides()[existing_axis("stride", dim, sizes())]; }
+
+void* Tensor::data_as(Dtype dtype) const {
+  const View& view = impl("data_ptr").view;
+  if (view.dtype != dtype) fail("data_ptr", "asked for ", dtype, " elements of a ", view.dtype, " tensor");
+  return view.data;
+}
+
+Scalar Tensor::item() const {
+  const View& view = impl("item").view;
+  if (view.numel != 1) fail("item", "shape ", view.sizes, " has ", view.numel, " elements, not one");
+  return visit_dtype(view.dtype, [&]<class T>(T) { return Scalar(*reinterpret_cast<const T*>(view.data)); });
+}
+
+Tensor Tensor::detach() const {
+  const TensorImpl& self = impl("detach");
+  return make_tensor(self.view, self.storage);
+}
+
+bool Tensor::is_leaf() const { return !impl("is_leaf").edge.entry || impl_->leaf != nullptr; }
+
+const Tensor& Tensor::requires_grad_(bool wanted) const {
+  TensorImpl& self = impl("requires_grad_");
+  if (wanted == requires_grad()) return *this;
+  if (!is_leaf()) fail("requires_grad_", "the result of ", self.edge.entry->op().name, " is not a leaf; use detach()");
+  if (is_integral(dtype())) fail("requires_grad_", "a tensor of dtype ", dtype(), " cannot have a gradient");
+  Leaf& leaf = leaf_of(*this);
+  leaf.wanted = wanted;
+  self.edge = wanted ? leaf.alias.impl().edge : Edge{};
+  return *this;
+}
+
+Tensor Tensor::grad() const {
+  Leaf* leaf = impl("grad").leaf.get();
+  if (leaf == nullptr) return {};
+  const std::lock_guard lock(leaf->mutex);
+  return leaf->grad;
+}
+
+Tensor& Tensor::mutable_grad() const {
+  if (!is_leaf()) fail("mutable_grad", "the result of ", impl_->edge.entry->op().name, " is not a leaf");
+  return leaf_of(*this).grad;
+}
+
+}  // namespace spool

@@ -1,0 +1,204 @@
+#pragma once
+
+#include <spool/core/options.h>
+#include <spool/core/scalar.h>
+#include <spool/core/shape.h>
+#include <spool/core/tensor_impl.h>
+
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <tuple>
+#include <vector>
+
+namespace spool {
+
+/// A counted handle to an array of numbers. Copies and views share the elements; `clone()` does not.
+class Tensor {
+ public:
+  Tensor() = default;
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+  ~Tensor() = default;
+
+  // Assigning to a variable rebinds it. Assigning to a temporary, such as `t[i]`, copies values.
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & noexcept = default;
+  Tensor& operator=(const Tensor& source) &&;
+  Tensor& operator=(const Scalar& value) &&;
+
+  // Layout
+  bool defined() const { return static_cast<bool>(impl_); }
+  const Shape& sizes() const { return impl("sizes").view.sizes; }
+  const Shape& strides() const { return impl("strides").view.strides; }
+  int64_t size(int64_t dim) const;
+  int64_t stride(int64_t dim) const;
+  int64_t dim() const { return impl("dim").view.sizes.rank(); }
+  int64_t numel() const { return impl("numel").view.numel; }
+  Dtype dtype() const { return impl("dtype").view.dtype; }
+  Dtype scalar_type() const { return dtype(); }
+  int64_t element_size() const { return detail::element_size(dtype()); }
+  Device device() const { return impl("device").view.device; }
+  TensorOptions options() const { return TensorOptions(dtype()).device(device()); }
+  bool is_contiguous() const { return impl("is_contiguous").view.contiguous; }
+  bool is_floating_point() const { return detail::is_floating(dtype()); }
+  bool is_complex() const { return detail::is_complex(dtype()); }
+  bool is_same(const Tensor& other) const { return impl_.get() == other.impl_.get(); }
+
+  // Elements. The tape cannot see writes through these pointers.
+  void* data_ptr() const { return impl("data_ptr").view.data; }
+  template <class T>
+  T* data_ptr() const {
+    return static_cast<T*>(data_as(detail::dtype_of<std::remove_const_t<T>>()));
+  }
+  Scalar item() const;
+  template <class T>
+  T item() const {
+    return item().to<T>();
+  }
+
+  // The tape
+  bool requires_grad() const { return impl_ && impl_->edge.entry.get() != nullptr; }
+  const Tensor& requires_grad_(bool wanted = true) const;
+  const Tensor& set_requires_grad(bool wanted) const { return requires_grad_(wanted); }
+  bool is_leaf() const;
+  /// What `backward` has accumulated for this leaf; undefined before that.
+  Tensor grad() const;
+  /// The same, to assign to. Not for use while another thread runs `backward` into this leaf.
+  Tensor& mutable_grad() const;
+  Tensor detach() const;
+  void backward(const Tensor& gradient = {}, std::optional<bool> retain_graph = {}, bool create_graph = false) const;
+
+  // Writing in place: off the tape, or under NoGradGuard.
+  const Tensor& copy_(const Tensor& source) const;
+  const Tensor& fill_(const Scalar& value) const;
+  const Tensor& zero_() const;
+  const Tensor& add_(const Tensor& other, const Scalar& alpha = 1) const;
+  const Tensor& add_(const Scalar& other) const;
+  const Tensor& sub_(const Tensor& other, const Scalar& alpha = 1) const;
+  const Tensor& sub_(const Scalar& other) const;
+  const Tensor& mul_(const Tensor& other) const;
+  const Tensor& mul_(const Scalar& other) const;
+  const Tensor& div_(const Tensor& other) const;
+  const Tensor& div_(const Scalar& other) const;
+  const Tensor& clamp_(const std::optional<Scalar>& min, const std::optional<Scalar>& max = {}) const;
+  const Tensor& uniform_(double low = 0, double high = 1) const;
+  const Tensor& normal_(double mean = 0, double deviation = 1) const;
+
+  // The rest are the free functions of the same names, for chaining.
+  Tensor to(const TensorOptions& options) const;
+  Tensor to(Device device, Dtype dtype) const;
+  Tensor cpu() const;
+  Tensor clone() const;
+  Tensor contiguous() const;
+
+  Tensor operator[](int64_t index) const;
+  Tensor view(IntArrayRef sizes) const;
+  Tensor reshape(IntArrayRef sizes) const;
+  Tensor flatten(int64_t start_dim = 0, int64_t end_dim = -1) const;
+  Tensor squeeze() const;
+  Tensor squeeze(int64_t dim) const;
+  Tensor unsqueeze(int64_t dim) const;
+  Tensor expand(IntArrayRef sizes) const;
+  Tensor expand_as(const Tensor& other) const;
+  Tensor t() const;
+  Tensor transpose(int64_t dim0, int64_t dim1) const;
+  Tensor permute(IntArrayRef dims) const;
+  Tensor select(int64_t dim, int64_t index) const;
+  Tensor slice(int64_t dim = 0, std::optional<int64_t> start = {}, std::optional<int64_t> end = {},
+               int64_t step = 1) const;
+  Tensor narrow(int64_t dim, int64_t start, int64_t length) const;
+  Tensor diagonal(int64_t offset = 0, int64_t dim1 = 0, int64_t dim2 = 1) const;
+  Tensor flip(IntArrayRef dims) const;
+  Tensor index_select(int64_t dim, const Tensor& index) const;
+  Tensor gather(int64_t dim, const Tensor& index) const;
+
+  Tensor sum(IntArrayRef dims = {}, bool keepdim = false) const;
+  Tensor mean(IntArrayRef dims = {}, bool keepdim = false) const;
+  Tensor prod() const;
+  Tensor prod(int64_t dim, bool keepdim = false) const;
+  Tensor amax(IntArrayRef dims = {}, bool keepdim = false) const;
+  Tensor amin(IntArrayRef dims = {}, bool keepdim = false) const;
+  Tensor max() const;
+  Tensor min() const;
+  std::tuple<Tensor, Tensor> max(int64_t dim, bool keepdim = false) const;
+  std::tuple<Tensor, Tensor> min(int64_t dim, bool keepdim = false) const;
+  Tensor argmax(std::optional<int64_t> dim = {}, bool keepdim = false) const;
+  Tensor argmin(std::optional<int64_t> dim = {}, bool keepdim = false) const;
+  Tensor logsumexp(IntArrayRef dims, bool keepdim = false) const;
+  Tensor softmax(int64_t dim) const;
+  Tensor log_softmax(int64_t dim) const;
+  Tensor cumsum(int64_t dim) const;
+  Tensor cumprod(int64_t dim) const;
+
+  Tensor add(const Tensor& other) const;
+  Tensor add(const Scalar& other) const;
+  Tensor sub(const Tensor& other) const;
+  Tensor sub(const Scalar& other) const;
+  Tensor mul(const Tensor& other) const;
+  Tensor mul(const Scalar& other) const;
+  Tensor div(const Tensor& other) const;
+  Tensor div(const Scalar& other) const;
+  Tensor pow(const Tensor& exponent) const;
+  Tensor pow(const Scalar& exponent) const;
+  Tensor eq(const Tensor& other) const;
+  Tensor eq(const Scalar& other) const;
+  Tensor clamp(const std::optional<Scalar>& min, const std::optional<Scalar>& max = {}) const;
+  Tensor lerp(const Tensor& end, const Tensor& weight) const;
+  Tensor lerp(const Tensor& end, const Scalar& weight) const;
+  Tensor matmul(const Tensor& other) const;
+  Tensor mm(const Tensor& other) const;
+  Tensor neg() const;
+  Tensor abs() const;
+  Tensor conj() const;
+  Tensor reciprocal() const;
+  Tensor square() const;
+  Tensor sqrt() const;
+  Tensor exp() const;
+  Tensor log() const;
+  Tensor log1p() const;
+  Tensor sin() const;
+  Tensor cos() const;
+  Tensor tanh() const;
+  Tensor sigmoid() const;
+  Tensor relu() const;
+  Tensor lgamma() const;
+  Tensor digamma() const;
+  Tensor polygamma(int64_t n) const;
+
+  // For the library's own use.
+  explicit Tensor(detail::Ref<detail::TensorImpl> impl) : impl_(std::move(impl)) {}
+  /// `op` names the caller in the error for an undefined tensor.
+  detail::TensorImpl& impl(const char* op = "Tensor") const {
+    if (!impl_) refuse_undefined(op);
+    return *impl_;
+  }
+
+ private:
+  [[noreturn]] static void refuse_undefined(const char* op);
+  void* data_as(Dtype dtype) const;
+
+  detail::Ref<detail::TensorImpl> impl_;
+};
+
+using Tensors = std::vector<Tensor>;
+
+/// Prints the values, shape and dtype. The stream's precision applies; long axes are cut to their ends.
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+
+namespace detail {
+
+/// A dense tensor whose elements are not set.
+Tensor allocate_tensor(const char* op, const Shape& shape, Dtype dtype, Device device);
+
+/// A tensor off the tape that lays `view` over `storage`.
+Tensor make_tensor(const View& view, Ref<Storage> storage);
+
+/// Whether no other handle or view, and no user, can see the elements.
+inline bool is_sole_owner(const Tensor& tensor) {
+  const TensorImpl& impl = tensor.impl();
+  return impl.owners() == 1 && impl.storage->owners() == 1 && !impl.storage->is_users();
+}
+
+}  // namespace detail
+}  // namespace spool
