@@ -1,0 +1,9 @@
+#include <spool/backends/cpu/kernels/elementwise.h>
+#include <spool/backends/cpu/kernels/kernels.h>
+#include <spool/backends/math/elementary_formulas.h>
+
+namespace spool::detail::cpu {
+
+void add_elementary_kernels(KernelTable& table) { add_formulas(table, math::ElementaryFormulas{}); }
+
+}  // namespace spool::detail::cpu

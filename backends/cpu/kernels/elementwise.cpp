@@ -1,0 +1,332 @@
+#include <spool/backends/cpu/kernels/elementwise.h>
+#include <spool/backends/cpu/thread_pool.h>
+#include <spool/core/memory.h>
+
+#include <optional>
+
+namespace spool::detail::cpu {
+namespace {
+
+using math::kVectorBytes;
+
+constexpr int64_t kTileBytes = 4096;
+constexpr int64_t kLongRow = 256;  // from here on, rows are read in place
+
+struct alignas(kVectorBytes) LaneBuffer {
+  std::byte bytes[kVectorBytes];
+};
+struct alignas(kVectorBytes) TileBuffer {
+  std::byte bytes[kTileBytes];
+};
+
+/// A call's views: outputs, then inputs.
+struct Operands {
+  std::array<const View*, kMaxOperands> views{};
+  int outputs;
+  int count;
+  const View* largest = nullptr;  // spans the broadcast shape
+
+  explicit Operands(const KernelCall& call)
+      : outputs(static_cast<int>(call.outputs.size())), count(outputs + static_cast<int>(call.inputs.size())) {
+    for (int k = 0; k < count; ++k) {
+      const View* view = views[k] = k < outputs ? call.outputs[k] : call.inputs[k - outputs];
+      if (view == nullptr) continue;
+      // An empty operand makes the whole shape empty, so as unsigned, 0 - 1 counts as the largest.
+      if (largest == nullptr || static_cast<uint64_t>(view->numel - 1) > static_cast<uint64_t>(largest->numel - 1)) {
+        largest = view;
+      }
+    }
+  }
+
+  bool is_summed(int k) const { return k < outputs && views[k] != nullptr && views[k]->numel != largest->numel; }
+};
+
+/// Fills a lane with copies of one element of the loop's type.
+void repeat(std::byte* lane, const std::byte* value, const Loop& loop) {
+  if (loop.dtype == kFloat32) {
+    store(reinterpret_cast<float*>(lane), math::splat<Floats>(*reinterpret_cast<const float*>(value)));
+  } else if (loop.dtype == kFloat64) {
+    store(reinterpret_cast<double*>(lane), math::splat<Doubles>(*reinterpret_cast<const double*>(value)));
+  } else {
+    std::memmove(lane, value, element_size(loop.dtype));
+  }
+}
+
+void repeat(std::byte* lane, std::byte* value, Dtype dtype, const Loop& loop) {
+  if (dtype != loop.dtype) copy_grid({lane, loop.dtype, 0, 0}, {value, dtype, 0, 0}, 1, 1);
+  repeat(lane, dtype != loop.dtype ? lane : value, loop);
+}
+
+/// Runs the loop on any number of elements. The last few are padded with a real element, which cannot send
+/// the formula down a slow path that the data would not.
+void run_span(const Loop& loop, const Operands& operands, const Arrays& arrays, int64_t count) {
+  const int64_t whole = count & -int64_t{loop.width};
+  if (whole > 0) loop.run(loop.function, arrays, whole);
+  if (whole == count) return;
+
+  const int64_t size = element_size(loop.dtype);
+  std::array<LaneBuffer, kMaxOperands> lanes;
+  Arrays last = arrays;
+  for (int k = 0; k < operands.count; ++k) {
+    if (arrays.data[k] == nullptr || arrays.masks[k] == 0) continue;
+    last.data[k] = lanes[k].bytes;
+    if (k < operands.outputs) continue;
+    repeat(last.data[k], arrays.data[k] + whole * size, loop);
+    std::memcpy(last.data[k], arrays.data[k] + whole * size, (count - whole) * size);
+  }
+  loop.run(loop.function, last, loop.width);
+  for (int k = 0; k < operands.outputs; ++k) {
+    if (arrays.data[k] != nullptr) std::memcpy(arrays.data[k] + whole * size, last.data[k], (count - whole) * size);
+  }
+}
+
+/// The common case, at the least cost: every operand is dense and of the loop's type, or a single input value.
+bool try_dense(const Loop& loop, const Operands& operands) {
+  const int64_t total = operands.largest->numel;
+  std::array<LaneBuffer, kMaxOperands> lanes;
+  Arrays arrays;
+  for (int k = 0; k < operands.count; ++k) {
+    const View* view = operands.views[k];
+    const bool dense = view != nullptr && view->numel == total && view->contiguous && view->dtype == loop.dtype;
+    arrays.masks[k] = dense ? -1 : 0;
+    if (dense || view == nullptr) {
+      arrays.data[k] = dense ? view->data : nullptr;
+    } else if (k >= operands.outputs && view->numel == 1) {
+      repeat(arrays.data[k] = lanes[k].bytes, view->data, view->dtype, loop);
+    } else {
+      return false;
+    }
+  }
+  if (total * loop.cost < 2 * kWorkPerPiece) {
+    run_span(loop, operands, arrays, total);
+    return true;
+  }
+  parallel_for(Partition(total, loop.cost, kVectorBytes), [&](int64_t begin, int64_t end) {
+    Arrays part = arrays;
+    for (int k = 0; k < operands.count; ++k) part.data[k] += (begin * element_size(loop.dtype)) & part.masks[k];
+    run_span(loop, operands, part, end - begin);
+  });
+  return true;
+}
+
+/// Adds dense rows of T to sums that are carried in Wide<T>.
+template <class T>
+void accumulate(const Grid& sums, const T* values, int64_t rows, int64_t columns) {
+  using L = WideLane<T>;
+  for (int64_t row = 0; row < rows; ++row, values += columns) {
+    auto* target = reinterpret_cast<Wide<T>*>(sums.at(row, 0).data);
+    if (sums.column_stride != 0) {
+      for (int64_t i = 0; i < columns; ++i) target[i] += values[i];
+      continue;
+    }
+    L even{};
+    L odd{};
+    int64_t i = 0;
+    for (; i + 2 * kWidth<L> <= columns; i += 2 * kWidth<L>) {
+      even += load<L>(values + i);
+      odd += load<L>(values + i + kWidth<L>);
+    }
+    Wide<T> total{};
+    for (int lane = 0; lane < kWidth<L>; ++lane) total += element(even + odd, lane);
+    for (; i < columns; ++i) total += values[i];
+    *target += total;
+  }
+}
+
+template <class Visit>
+void visit_summable(Dtype dtype, const Visit& visit) {
+  if (dtype == kFloat32) return visit(float{});
+  return dtype == kFloat64 ? visit(double{}) : visit(Complex{});
+}
+
+/// Takes one piece of a walk through the loop, a tile at a time.
+class Tiler {
+ public:
+  using Bases = std::array<std::byte*, kMaxOperands>;
+
+  Tiler(const Loop& loop, const Operands& operands, const Walk& walk, const Bases& bases)
+      : loop_(loop), operands_(operands), walk_(walk), bases_(bases), by_rows_(walk.columns().size >= kLongRow) {
+    for (int k = 0; k < operands.count; ++k) {
+      access_[k] = choose_access(k);
+      arrays_.data[k] = access_[k] == Access::kUnused ? nullptr : buffers_[k].bytes;
+      arrays_.masks[k] = access_[k] == Access::kConstant || access_[k] == Access::kConstantInRow ? 0 : -1;
+      if (access_[k] == Access::kConstant) repeat(arrays_.data[k], bases[k], dtype(k), loop);
+      buffered_ = buffered_ || access_[k] == Access::kBuffered;
+    }
+  }
+
+  void run(int64_t begin, int64_t end) {
+    const int64_t width = walk_.columns().size;
+    int64_t tile = buffered_ ? kTileBytes / size() : end - begin;
+    if (!by_rows_ && width <= tile) tile -= tile % width;  // whole rows make fewer rectangles
+    while (begin < end) {
+      const int64_t count = std::min({tile, end - begin, by_rows_ ? width - begin % width : tile});
+      run_tile(begin, count);
+      begin += count;
+    }
+  }
+
+ private:
+  enum class Access : uint8_t { kUnused, kLinear, kInRow, kConstant, kConstantInRow, kBuffered };
+
+  int64_t size() const { return element_size(loop_.dtype); }
+  Dtype dtype(int k) const { return operands_.views[k]->dtype; }
+
+  Access choose_access(int k) const {
+    if (operands_.views[k] == nullptr) return Access::kUnused;
+    if (operands_.is_summed(k)) return Access::kBuffered;
+    const bool is_input = k >= operands_.outputs;
+    const int64_t step = walk_.columns().strides[k];
+    if (is_input && walk_.is_linear(k, 0)) return Access::kConstant;
+    if (is_input && by_rows_ && step == 0) return Access::kConstantInRow;
+    if (dtype(k) != loop_.dtype) return Access::kBuffered;
+    if (walk_.is_linear(k, size())) return Access::kLinear;
+    return by_rows_ && step == size() ? Access::kInRow : Access::kBuffered;
+  }
+
+  /// Calls `visit(k, tensor, buffer, rows, columns)` for each rectangle of the buffered operands from `first` to
+  /// `last`.
+  template <class Visit>
+  void for_each_buffered(int first, int last, int64_t begin, int64_t count, const Visit& visit) {
+    if (std::count(&access_[first], access_.data() + last, Access::kBuffered) == 0) return;
+    walk_.for_each_rectangle(
+        begin, begin + count, [&](int64_t index, const Strides& offsets, int64_t rows, int64_t columns) {
+          for (int k = first; k < last; ++k) {
+            if (access_[k] != Access::kBuffered) continue;
+            const Grid buffer{buffers_[k].bytes + (index - begin) * size(), loop_.dtype, columns * size(), size()};
+            visit(k, walk_.grid(k, bases_[k] + offsets[k], dtype(k)), buffer, rows, columns);
+          }
+        });
+  }
+
+  void run_tile(int64_t begin, int64_t count) {
+    const Strides offsets = by_rows_ ? walk_.offsets(begin) : Strides{};
+    for (int k = 0; k < operands_.count; ++k) {
+      if (access_[k] == Access::kLinear) arrays_.data[k] = bases_[k] + begin * size();
+      if (access_[k] == Access::kInRow) arrays_.data[k] = bases_[k] + offsets[k];
+      if (access_[k] == Access::kConstantInRow) repeat(arrays_.data[k], bases_[k] + offsets[k], dtype(k), loop_);
+    }
+    for_each_buffered(operands_.outputs, operands_.count, begin, count,
+                      [](int, const Grid& tensor, const Grid& buffer, int64_t rows, int64_t columns) {
+                        copy_grid(buffer, tensor, rows, columns);
+                      });
+    run_span(loop_, operands_, arrays_, count);
+    for_each_buffered(0, operands_.outputs, begin, count,
+                      [&](int k, const Grid& tensor, const Grid& buffer, int64_t rows, int64_t columns) {
+                        if (!operands_.is_summed(k)) return copy_grid(tensor, buffer, rows, columns);
+                        visit_summable(loop_.dtype, [&]<class T>(T) {
+                          accumulate(tensor, reinterpret_cast<const T*>(buffer.data), rows, columns);
+                        });
+                      });
+  }
+
+  std::array<TileBuffer, kMaxOperands> buffers_;
+  const Loop& loop_;
+  const Operands& operands_;
+  const Walk& walk_;
+  const Bases& bases_;
+  Arrays arrays_;
+  std::array<Access, kMaxOperands> access_;
+  bool by_rows_;
+  bool buffered_ = false;
+};
+
+/// The axis to share out when outputs are sums. Pieces that would add to the same elements each need a copy of
+/// them, so this is the outermost long axis for which the copies are small.
+int choose_shared_axis(const Walk& walk, const Operands& operands, int64_t& most_pieces) {
+  int best = 0;
+  int64_t best_pieces = 0;
+  for (int axis = 0; axis < walk.rank() && best_pieces < 16; ++axis) {
+    int64_t pieces = std::min<int64_t>(64, walk[axis].size / (axis == walk.rank() - 1 ? kLongRow : 1));
+    for (int k = 0; k < operands.outputs; ++k) {
+      if (!operands.is_summed(k) || walk[axis].strides[k] != 0) continue;
+      pieces = std::min(pieces, operands.largest->numel / (16 * operands.views[k]->numel));
+    }
+    if (pieces > best_pieces) {
+      best = axis;
+      best_pieces = pieces;
+    }
+  }
+  most_pieces = std::max<int64_t>(best_pieces, 1);
+  return best;
+}
+
+/// Summed outputs, which are dense, collect in doubles first.
+void run_with_sums(const Loop& loop, const Operands& operands, Tiler::Bases bases) {
+  const Dtype wide = is_complex(loop.dtype) ? kComplex128 : kFloat64;
+  std::array<View, 3> sum_views;
+  std::array<const View*, kMaxOperands> views = operands.views;
+  for (int k = 0; k < operands.outputs; ++k) {
+    if (!operands.is_summed(k)) continue;
+    sum_views.at(k) = *views[k];
+    sum_views[k].dtype = wide;
+    views[k] = &sum_views[k];
+  }
+  const Walk walk = walk_of(views, operands.largest->sizes);
+  int64_t most_pieces = 1;
+  const int axis = choose_shared_axis(walk, operands, most_pieces);
+  const Partition partition(walk[axis].size, walk.count() / walk[axis].size * loop.cost, 1, most_pieces);
+
+  std::array<std::optional<Scratch<double>>, 3> sums;
+  const auto doubles = [&](int k) { return views[k]->numel * element_size(wide) / 8; };
+  const auto copies = [&](int k) { return walk[axis].strides[k] == 0 ? partition.pieces() : 1; };
+  for (int k = 0; k < operands.outputs; ++k) {
+    if (!operands.is_summed(k)) continue;
+    double* first = sums[k].emplace(copies(k) * doubles(k)).data();
+    std::fill_n(first, copies(k) * doubles(k), 0.0);
+    bases[k] = reinterpret_cast<std::byte*>(first);
+  }
+
+  parallel_for(partition.pieces(), [&](int64_t piece) {
+    Walk part = walk;
+    part[axis].size = partition.end(piece) - partition.begin(piece);
+    Tiler::Bases starts = bases;
+    for (int k = 0; k < operands.count; ++k) {
+      const bool own_copy = operands.is_summed(k) && copies(k) > 1;
+      starts[k] += own_copy ? piece * doubles(k) * 8 : partition.begin(piece) * walk[axis].strides[k];
+    }
+    Tiler(loop, operands, part, starts).run(0, part.count());
+  });
+
+  for (int k = 0; k < operands.outputs; ++k) {
+    if (!operands.is_summed(k)) continue;
+    auto* total = reinterpret_cast<double*>(bases[k]);
+    const int64_t length = doubles(k);
+    for (int64_t copy = 1; copy < copies(k); ++copy) {
+      for (int64_t i = 0; i < length; ++i) total[i] += total[copy * length + i];
+    }
+    const View& output = *operands.views[k];
+    copy_grid({output.data, output.dtype, 0, element_size(output.dtype)}, {bases[k], wide, 0, element_size(wide)}, 1,
+              output.numel);
+  }
+}
+
+[[gnu::noinline]] void run_strided(const Loop& loop, const Operands& operands) {
+  Tiler::Bases bases{};
+  bool has_sums = false;
+  for (int k = 0; k < operands.count; ++k) {
+    if (operands.views[k] != nullptr) bases[k] = operands.views[k]->data;
+    has_sums = has_sums || operands.is_summed(k);
+  }
+  if (has_sums) return run_with_sums(loop, operands, bases);
+  const Walk walk = walk_of(operands.views, operands.largest->sizes);
+  const int64_t width = walk.columns().size;
+  parallel_for(Partition(walk.count(), loop.cost, width < kWorkPerPiece / loop.cost ? width : kVectorBytes),
+               [&](int64_t begin, int64_t end) { Tiler(loop, operands, walk, bases).run(begin, end); });
+}
+
+}  // namespace
+
+void run_elementwise(const KernelCall& call, const Loop& loop) {
+  const Operands operands(call);
+  if (operands.largest->numel == 0) {
+    for (const View* output : call.outputs) {  // sums of nothing
+      if (output != nullptr && output->numel > 0)
+        std::memset(output->data, 0, output->numel * element_size(output->dtype));
+    }
+  } else if (!try_dense(loop, operands)) {
+    run_strided(loop, operands);
+  }
+}
+
+}  // namespace spool::detail::cpu

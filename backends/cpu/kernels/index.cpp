@@ -1,0 +1,96 @@
+// gather and its adjoint. An index that is constant along a row, as index_select makes it, moves the row at once.
+#include <spool/backends/cpu/kernels/kernels.h>
+#include <spool/backends/cpu/kernels/walk.h>
+#include <spool/backends/cpu/thread_pool.h>
+#include <spool/core/error.h>
+
+namespace spool::detail::cpu {
+namespace {
+
+constexpr int kPicked = 0;  // has the shape of the index
+constexpr int kIndex = 1;
+constexpr int kTable = 2;  // is indexed along one axis
+
+/// Calls `move(picked, table element)` for the elements of the index from `begin` to `end`.
+template <class T>
+class Picker {
+ public:
+  Picker(const char* op, const View& picked, const View& index, const View& table, int64_t axis)
+      : op_(op), picked_(picked), index_(index), table_(table), axis_(axis) {
+    View rest = table;
+    rest.strides[axis] = 0;
+    walk_ = walk_of(std::array{&picked, &index, static_cast<const View*>(&rest)}, index.sizes);
+  }
+
+  template <class Move>
+  void run(int64_t begin, int64_t end, const Move& move) const {
+    const Strides& down = walk_.rows().strides;
+    const Strides& across = walk_.columns().strides;
+    const bool whole_rows = across[kIndex] == 0 && across[kPicked] == sizeof(T) && across[kTable] == sizeof(T);
+    walk_.for_each_rectangle(begin, end, [&](int64_t, const Strides& offsets, int64_t rows, int64_t columns) {
+      for (int64_t row = 0; row < rows; ++row) {
+        const auto at = [&](int k, const View& view, int64_t column) {
+          return view.data + offsets[k] + row * down[k] + column * across[k];
+        };
+        const auto picked = [&](int64_t column) { return reinterpret_cast<T*>(at(kPicked, picked_, column)); };
+        const auto entry = [&](int64_t column) {
+          return reinterpret_cast<T*>(at(kTable, table_, column)) +
+                 read_index(at(kIndex, index_, column)) * table_.strides[axis_];
+        };
+        if (whole_rows) {
+          T* __restrict a = picked(0);
+          T* __restrict b = entry(0);
+          for (int64_t i = 0; i < columns; ++i) move(a[i], b[i]);
+        } else {
+          for (int64_t i = 0; i < columns; ++i) move(*picked(i), *entry(i));
+        }
+      }
+    });
+  }
+
+ private:
+  int64_t read_index(const std::byte* at) const {
+    const int64_t value =
+        index_.dtype == kInt64 ? *reinterpret_cast<const int64_t*>(at) : *reinterpret_cast<const int32_t*>(at);
+    if (value < 0 || value >= table_.sizes[axis_]) {
+      fail(op_, "index ", value, " is out of range for axis ", axis_, " of shape ", table_.sizes);
+    }
+    return value;
+  }
+
+  const char* op_;
+  const View& picked_;
+  const View& index_;
+  const View& table_;
+  int64_t axis_;
+  Walk walk_;
+};
+
+void gather(const KernelCall& call) {
+  const View& out = *call.outputs[0];
+  visit_dtype(out.dtype, [&]<class T>(T) {
+    const Picker<T> picker(call.op, out, *call.inputs[1], *call.inputs[0], call.attributes.ints[0]);
+    parallel_for(Partition(out.numel, 1), [&](int64_t begin, int64_t end) {
+      picker.run(begin, end, [](T& picked, const T& entry) { picked = entry; });
+    });
+  });
+}
+
+/// On one thread, since indices may repeat and the order of a sum must not vary.
+void scatter_add(const KernelCall& call) {
+  const View& index = *call.inputs[0];
+  if (index.numel == 0) return;
+  visit_dtype(call.outputs[0]->dtype, [&]<class T>(T) {
+    const Picker<T> picker(call.op, *call.inputs[1], index, *call.outputs[0], call.attributes.ints[0]);
+    picker.run(0, index.numel, [](const T& picked, T& entry) { entry = convert<T>(entry + picked); });
+  });
+}
+
+}  // namespace
+
+void add_index_kernels(KernelTable& table) {
+  table.add(KernelId::kGather, gather);
+  table.add(KernelId::kScatterAdd, scatter_add);
+}
+
+}  // namespace spool::detail::cpu

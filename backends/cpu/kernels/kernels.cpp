@@ -1,0 +1,14 @@
+#include <spool/backends/cpu/kernels/kernels.h>
+
+extern "C" void SPOOL_KERNELS_ENTRY(spool::detail::KernelTable& table) {
+  using namespace spool::detail::cpu;
+  add_arithmetic_kernels(table);
+  add_elementary_kernels(table);
+  add_gamma_kernels(table);
+  add_copy_kernels(table);
+  add_index_kernels(table);
+  add_reduce_kernels(table);
+  add_scan_kernels(table);
+  add_matmul_kernels(table);
+  add_generate_kernels(table);
+}

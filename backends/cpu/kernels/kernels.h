@@ -1,0 +1,19 @@
+// This folder is compiled once for each instruction set. Nothing in it may have a dynamic initialiser,
+// which would run on every CPU.
+#pragma once
+
+#include <spool/core/backend.h>
+
+namespace spool::detail::cpu {
+
+void add_arithmetic_kernels(KernelTable& table);
+void add_elementary_kernels(KernelTable& table);
+void add_gamma_kernels(KernelTable& table);
+void add_copy_kernels(KernelTable& table);
+void add_index_kernels(KernelTable& table);
+void add_reduce_kernels(KernelTable& table);
+void add_scan_kernels(KernelTable& table);
+void add_matmul_kernels(KernelTable& table);
+void add_generate_kernels(KernelTable& table);
+
+}  // namespace spool::detail::cpu

@@ -1,0 +1,284 @@
+// Matrix products, cut into tiles for Eigen's kernels. Eigen is column-major, so it is given c' = b' a'.
+#include <spool/backends/cpu/kernels/kernels.h>
+#include <spool/backends/cpu/kernels/walk.h>
+#include <spool/backends/cpu/thread_pool.h>
+#include <spool/core/cpu.h>
+#include <spool/core/memory.h>
+
+#include <Eigen/Core>
+
+#include <cmath>
+#include <optional>
+
+namespace spool::detail::cpu {
+namespace {
+
+namespace eigen = Eigen::internal;
+using Eigen::ColMajor;
+using Eigen::Index;
+using Eigen::RowMajor;
+
+constexpr int kOut = 0;
+constexpr int kA = 1;
+constexpr int kB = 2;
+constexpr int kBias = 3;
+
+/// a is m by k, and b is k by n.
+struct Sizes {
+  int64_t m, n, k;
+
+  bool has_vector() const { return m == 1 || n == 1; }
+};
+
+/// A matrix as Eigen can read it: in place, or converted into scratch memory.
+template <class T>
+class Operand {
+ public:
+  Operand(const Grid& grid, int64_t rows, int64_t columns, bool rows_only = false) {
+    const auto readable = [](const Grid& g, int64_t height, int64_t width) {
+      return g.dtype == dtype_of<T>() && (g.has_rows_of<T>() || width == 1) && (g.row_stride > 0 || height == 1);
+    };
+    constexpr auto kSize = static_cast<int64_t>(sizeof(T));
+    data = reinterpret_cast<const T*>(grid.data);
+    if (readable(grid, rows, columns)) {
+      stride = grid.row_stride / kSize;
+    } else if (!rows_only && readable(grid.transposed(), columns, rows)) {
+      stride = grid.column_stride / kSize;
+      row_major = false;
+    } else {
+      data = copy_.emplace(rows * columns).data();
+      stride = columns;
+      copy_grid(dense_grid(copy_->data(), columns), grid, rows, columns);
+    }
+  }
+
+  const T* data;
+  int64_t stride;
+  bool row_major = true;
+
+ private:
+  std::optional<Scratch<T>> copy_;
+};
+
+/// Gives Eigen cached memory to pack into, and block sizes that do not vary with the machine.
+template <class T>
+class Blocking : public eigen::level3_blocking<T, T> {
+ public:
+  static constexpr int64_t kColumnsAtOnce = eigen::gebp_traits<T, T>::mr;
+  static constexpr int64_t kRowsAtOnce = eigen::gebp_traits<T, T>::nr;
+  static constexpr int64_t kDepth = 256;
+
+  explicit Blocking(const Sizes& sizes)
+      : packed_b_(room(sizes.n * sizes.k)), packed_a_(room(std::min(sizes.m, kPackedRows) * sizes.k)) {
+    this->m_mc = sizes.n;
+    this->m_nc = kPackedRows;
+    this->m_kc = sizes.k;
+    this->m_blockA = packed_b_.data();
+    this->m_blockB = packed_a_.data();
+  }
+
+ private:
+  static constexpr int64_t kPackedRows = 1024 / sizeof(T);  // 256 KB, which stays in the second-level cache
+  static int64_t room(int64_t count) { return std::max<int64_t>(count, kSmallBlockBytes); }  // large blocks are aligned
+
+  Scratch<T> packed_b_;
+  Scratch<T> packed_a_;
+};
+
+template <class T, int OrderOfB, int OrderOfA>
+void eigen_product(const Operand<T>& a, const Operand<T>& b, T* c, int64_t pitch, const Sizes& sizes) {
+  Blocking<T> blocking(sizes);
+  eigen::general_matrix_matrix_product<Index, T, OrderOfB, false, T, OrderOfA, false, ColMajor, 1>::run(
+      sizes.n, sizes.m, sizes.k, b.data, b.stride, a.data, a.stride, c, 1, pitch, T(1), blocking);
+}
+
+/// c += matrix * vector, where c is dense.
+template <class T>
+void multiply_vector(const Grid& matrix, const Grid& vector, T* c, int64_t rows, int64_t depth) {
+  using Rows = eigen::const_blas_data_mapper<T, Index, RowMajor>;
+  using Columns = eigen::const_blas_data_mapper<T, Index, ColMajor>;
+  const Operand<T> m(matrix, rows, depth);
+  const Operand<T> v(vector, 1, depth, /*rows_only=*/true);
+  if (m.row_major) {
+    eigen::general_matrix_vector_product<Index, T, Rows, RowMajor, false, T, Columns, false>::run(
+        rows, depth, Rows(m.data, m.stride), Columns(v.data, 1), c, 1, T(1));
+  } else {
+    eigen::general_matrix_vector_product<Index, T, Columns, ColMajor, false, T, Rows, false>::run(
+        rows, depth, Columns(m.data, m.stride), Rows(v.data, 1), c, 1, T(1));
+  }
+}
+
+template <class T>
+void multiply_matrices(const Grid& left, const Grid& right, T* c, int64_t pitch, const Sizes& sizes) {
+  const Operand<T> a(left, sizes.m, sizes.k, std::integral<T>);
+  const Operand<T> b(right, sizes.k, sizes.n, std::integral<T>);
+  if constexpr (std::integral<T>) {
+    for (int64_t i = 0; i < sizes.m; ++i) {
+      for (int64_t p = 0; p < sizes.k; ++p) {
+        for (int64_t j = 0; j < sizes.n; ++j) c[i * pitch + j] += a.data[i * a.stride + p] * b.data[p * b.stride + j];
+      }
+    }
+  } else if (b.row_major) {
+    (a.row_major ? eigen_product<T, ColMajor, ColMajor> : eigen_product<T, ColMajor, RowMajor>)(a, b, c, pitch, sizes);
+  } else {
+    (a.row_major ? eigen_product<T, RowMajor, ColMajor> : eigen_product<T, RowMajor, RowMajor>)(a, b, c, pitch, sizes);
+  }
+}
+
+/// How a product is cut. The cuts across k, and all those of a product with a vector, depend on the sizes alone.
+/// The others follow the thread count, since each repeats some packing; they fall on the edges of Eigen's
+/// register blocks, so that every element still takes the same path and gets the same bits.
+template <class T>
+struct Tiling {
+  using Packed = Blocking<std::conditional_t<std::integral<T>, double, T>>;
+
+  Sizes tile;
+  int64_t depth;  // of one call to Eigen
+
+  Tiling(const Sizes& whole, int64_t batch) : tile(whole), depth(whole.has_vector() ? 4096 : Packed::kDepth) {
+    const double products = static_cast<double>(whole.m) * static_cast<double>(whole.n) * static_cast<double>(whole.k);
+    const double worth_a_thread = whole.has_vector() ? 0x1p14 : 0x1p17;
+    const auto pieces = static_cast<int64_t>(std::clamp(products / worth_a_thread, 1.0, 1024.0));
+    if (batch == 1 && whole.k >= 2048 && whole.k >= 8 * std::max(whole.m, whole.n) && whole.m * whole.n <= 16384) {
+      tile.k = Partition(whole.k, kWorkPerPiece, 16, std::min({pieces, whole.k / 512, int64_t{32}})).per_piece;
+    } else if (whole.has_vector()) {
+      int64_t& length = whole.n == 1 ? tile.m : tile.n;
+      length = std::min<int64_t>(Partition(length, kWorkPerPiece, 64, std::min<int64_t>(pieces, 16)).per_piece, 4096);
+    } else {
+      cut_output(whole, std::min(pieces, divide_up(get_num_threads(), batch)));
+    }
+    depth = std::max<int64_t>(round_up(divide_up(tile.k, std::max<int64_t>(divide_up(tile.k, depth), 1)), 8), 1);
+  }
+
+ private:
+  /// At least `pieces` tiles, as square as can be, and none too large for the cache.
+  void cut_output(const Sizes& whole, int64_t pieces) {
+    double least_cost = INFINITY;
+    for (int64_t down = 1; down <= pieces; ++down) {
+      if (pieces % down != 0) continue;
+      const int64_t across = pieces / down;
+      const int64_t m = round_up(divide_up(whole.m, down * divide_up(whole.m, down * 2048)), Packed::kRowsAtOnce);
+      const int64_t n =
+          round_up(divide_up(whole.n, across * divide_up(whole.n, across * 1536)), Packed::kColumnsAtOnce);
+      const auto rows = static_cast<double>(std::min(m, whole.m));
+      const auto columns = static_cast<double>(std::min(n, whole.n));
+      const auto rounds = static_cast<double>(divide_up(divide_up(whole.m, m) * divide_up(whole.n, n), pieces));
+      // Packing an element takes about as long as sixteen multiplications.
+      const double cost = rounds * (rows * columns + 16 * (rows + columns));
+      if (cost >= least_cost) continue;
+      least_cost = cost;
+      tile.m = m;
+      tile.n = n;
+    }
+  }
+};
+
+template <class T>
+class Product {
+ public:
+  explicit Product(const KernelCall& call)
+      : views_{call.outputs[0], call.inputs[0], call.inputs[1], call.inputs.size() > 2 ? call.inputs[2] : nullptr},
+        rank_(views_[kOut]->sizes.rank()),
+        whole_{views_[kOut]->sizes[rank_ - 2], views_[kOut]->sizes.back(), views_[kA]->sizes.back()},
+        batch_(walk_of(views_, views_[kOut]->sizes, (AxisMask{1} << (rank_ - 2)) - 1)),
+        tiling_(whole_, batch_.count()) {}
+
+  void run() const {
+    const Sizes& tile = tiling_.tile;
+    if (tile.k < whole_.k) return run_in_slices();
+    const int64_t down = divide_up(whole_.m, tile.m);
+    const int64_t across = divide_up(whole_.n, tile.n);
+    const int64_t work =
+        std::min(tile.m, whole_.m) * std::min(tile.n, whole_.n) * std::min(whole_.k + 1, kWorkPerPiece);
+    parallel_for(Partition(batch_.count() * down * across, work / (whole_.has_vector() ? 1 : 8) + 256),
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t index = begin; index < end; ++index) {
+                     run_tile(batch_.offsets(index / (down * across)), index / across % down * tile.m,
+                              index % across * tile.n);
+                   }
+                 });
+  }
+
+ private:
+  Grid grid(int k, const Strides& offsets) const {
+    const View& view = *views_[k];
+    const int64_t size = element_size(view.dtype);
+    return {view.data + offsets[k], view.dtype, broadcast_stride(view, rank_ - 2, rank_) * size,
+            broadcast_stride(view, rank_ - 1, rank_) * size};
+  }
+
+  void start_from_bias(T* c, int64_t pitch, const Strides& offsets, int64_t row, int64_t column,
+                       const Sizes& sizes) const {
+    T zero{};
+    const Grid bias = views_[kBias] != nullptr ? grid(kBias, offsets).at(row, column)
+                                               : Grid{reinterpret_cast<std::byte*>(&zero), dtype_of<T>(), 0, 0};
+    copy_grid(dense_grid(c, pitch), bias, sizes.m, sizes.n);
+  }
+
+  /// c += a b.
+  void accumulate(const Grid& a, const Grid& b, T* c, int64_t pitch, const Sizes& sizes) const {
+    for (int64_t p = 0; p < sizes.k; p += tiling_.depth) {
+      const int64_t depth = std::min(tiling_.depth, sizes.k - p);
+      if constexpr (!std::integral<T>) {
+        if (whole_.has_vector()) {
+          if (whole_.n == 1) multiply_vector(a.at(0, p), b.at(p, 0).transposed(), c, sizes.m, depth);
+          if (whole_.n != 1) multiply_vector(b.at(p, 0).transposed(), a.at(0, p), c, sizes.n, depth);
+          continue;
+        }
+      }
+      multiply_matrices(a.at(0, p), b.at(p, 0), c, pitch, {sizes.m, sizes.n, depth});
+    }
+  }
+
+  void run_tile(const Strides& offsets, int64_t row, int64_t column) const {
+    const Sizes sizes{std::min(tiling_.tile.m, whole_.m - row), std::min(tiling_.tile.n, whole_.n - column), whole_.k};
+    const Grid out = grid(kOut, offsets).at(row, column);
+    std::optional<Scratch<T>> widened;
+    if (out.dtype != dtype_of<T>()) widened.emplace(sizes.m * sizes.n);
+    T* c = widened ? widened->data() : reinterpret_cast<T*>(out.data);
+    const int64_t pitch = widened ? sizes.n : whole_.n;
+    start_from_bias(c, pitch, offsets, row, column, sizes);
+    accumulate(grid(kA, offsets).at(row, 0), grid(kB, offsets).at(0, column), c, pitch, sizes);
+    if (widened) copy_grid(out, dense_grid(c, pitch), sizes.m, sizes.n);
+  }
+
+  /// A small result of a long sum: each slice of k gets a result of its own.
+  void run_in_slices() const {
+    const int64_t length = tiling_.tile.k;
+    const int64_t slices = divide_up(whole_.k, length);
+    const int64_t pitch = round_up(whole_.m * whole_.n, 16);  // no two threads write to one cache line
+    const Scratch<T> partials(slices * pitch);
+    std::fill_n(partials.data(), slices * pitch, T{});
+    start_from_bias(partials.data(), whole_.n, {}, 0, 0, whole_);
+    parallel_for(slices, [&](int64_t slice) {
+      const int64_t p = slice * length;
+      accumulate(grid(kA, {}).at(0, p), grid(kB, {}).at(p, 0), &partials[slice * pitch], whole_.n,
+                 {whole_.m, whole_.n, std::min(length, whole_.k - p)});
+    });
+    for (int64_t slice = 1; slice < slices; ++slice) {
+      for (int64_t i = 0; i < pitch; ++i) partials[i] += partials[slice * pitch + i];
+    }
+    copy_grid(grid(kOut, {}), dense_grid(partials.data(), whole_.n), whole_.m, whole_.n);
+  }
+
+  std::array<const View*, 4> views_;
+  int64_t rank_;
+  Sizes whole_;
+  Walk batch_;
+  Tiling<T> tiling_;
+};
+
+template <class T>
+void matmul(const KernelCall& call) {
+  Product<T>(call).run();
+}
+
+}  // namespace
+
+void add_matmul_kernels(KernelTable& table) {
+  table.add(KernelId::kMatmul, kFloat32, matmul<float>);
+  table.add(KernelId::kMatmul, kFloat64, matmul<double>);
+  table.add(KernelId::kMatmul, kInt64, matmul<int64_t>);
+}
+
+}  // namespace spool::detail::cpu

@@ -1,0 +1,223 @@
+#include <spool/backends/cpu/kernels/kernels.h>
+#include <spool/backends/cpu/kernels/panels.h>
+#include <spool/backends/cpu/kernels/simd.h>
+#include <spool/backends/math/reducers.h>
+#include <spool/core/memory.h>
+
+namespace spool::detail::cpu {
+namespace {
+
+using math::Partial;
+
+constexpr int kOut = 0;
+constexpr int kIn = 1;
+constexpr int64_t kWidest = 256;
+constexpr int kChains = 4;  // independent vectors, to hide the latency of each step
+
+/// Which elements go into which result, and how the work is cut. The same for every reducer.
+struct Plan {
+  const View& out;
+  const View& in;
+  Walk steps;
+  Panels panels;
+  bool along_rows;     // vectors run along one row at a time, not across the rows of a panel
+  Partition segments;  // of the steps, for when there are too few panels to share out
+
+  explicit Plan(const KernelCall& call)
+      : out(*call.outputs[0]),
+        in(*call.inputs[0]),
+        steps(walk_of(std::array<const View*, 2>{nullptr, &in}, in.sizes, call.attributes.ints[0])),
+        panels(kept_axes(in, out.dtype, call.attributes.ints[0]), kIn, element_size(in.dtype)),
+        along_rows(!panels.dense() && (steps.columns().size >= 48 || panels.lanes().size < 4)),
+        segments(cut()) {}
+
+ private:
+  static Walk kept_axes(const View& in, Dtype out_dtype, AxisMask reduced) {
+    View out = in;
+    out.dtype = out_dtype;
+    for (int64_t axis = 0; axis < in.sizes.rank(); ++axis) {
+      if (has_axis(reduced, axis)) out.sizes[axis] = 1;
+    }
+    out.strides = dense_strides(out.sizes);
+    return walk_of(std::array{static_cast<const View*>(&out), &in}, in.sizes, ~reduced);
+  }
+
+  Partition cut() {
+    const int64_t length = std::max<int64_t>(steps.count(), 1);
+    panels.set_width(panels.dense() ? kWidest
+                                    : std::clamp(kWorkPerPiece / length, along_rows ? 1 : int64_t{16}, int64_t{64}));
+    return {steps.count(), panels.width(), 16, std::max<int64_t>(32 / panels.count(), 1)};
+  }
+};
+
+template <class Reducer, class T>
+class Reduction {
+ public:
+  using A = Wide<T>;
+  using L = WideLane<T>;
+
+  explicit Reduction(const Plan& plan) : plan_(plan) {}
+
+  /// Reduces the steps from `begin` to `end` of each row of the panel.
+  void run(const Panel& panel, int64_t begin, int64_t end, Partial<A>* results) {
+    const Axis& steps = plan_.steps.columns();
+    const int64_t vectors = divide_up(panel.lanes, kWidth<L>);
+    std::fill_n(results, panel.lanes, Reducer::template identity<A>());
+    if (!plan_.along_rows) std::fill_n(totals_, vectors, Reducer::template identity<L>());
+
+    plan_.steps.for_each_rectangle(
+        begin, end, [&](int64_t index, const Strides& offsets, int64_t runs, int64_t length) {
+          for (int64_t run = 0; run < runs; ++run, index += length) {
+            std::byte* first =
+                plan_.in.data + panel.offsets[kIn] + offsets[kIn] + run * plan_.steps.rows().strides[kIn];
+            const Grid grid{first, plan_.in.dtype, steps.strides[kIn], plan_.panels.lanes().strides[kIn]};
+            if (!plan_.along_rows) {
+              across_rows(grid, index, length, panel.lanes);
+              continue;
+            }
+            for (int64_t lane = 0; lane < panel.lanes; ++lane)
+              along_row(grid.at(0, lane).transposed(), index, length, results[lane]);
+          }
+        });
+
+    for (int64_t lane = 0; lane < panel.lanes && !plan_.along_rows; ++lane) {
+      results[lane] = lane_of(totals_[lane / kWidth<L>], lane % kWidth<L>);
+    }
+  }
+
+ private:
+  static constexpr int64_t kTile = 16384 / sizeof(T);
+
+  static Partial<A> lane_of(const Partial<L>& partial, int lane) {
+    return {element(partial.value, lane), element(partial.extra, lane)};
+  }
+  static L position(int64_t index) { return math::splat<L>(convert<A>(index)); }
+
+  void along_row(const Grid& row, int64_t index, int64_t length, Partial<A>& result) {
+    static constexpr A kCounting[] = {0, 1, 2, 3, 4, 5, 6, 7};
+    for (int64_t start = 0; start < length; start += kTile) {
+      const int64_t count = std::min(kTile, length - start);
+      const T* values = reinterpret_cast<const T*>(row.at(0, start).data);
+      if (!row.has_rows_of<T>()) {
+        copy_grid(dense_grid(buffer(), 0), row.at(0, start), 1, count);
+        values = buffer();
+      }
+      const auto add = [&](Partial<L>& chain, int64_t i) {
+        chain = Reducer::add(chain, load<L>(values + i), load<L>(kCounting) + position(index + start + i));
+      };
+      Partial<L> chains[kChains];
+      std::fill_n(chains, kChains, Reducer::template identity<L>());
+      int64_t i = 0;
+      for (; i + kChains * kWidth<L> <= count; i += kChains * kWidth<L>) {
+#pragma GCC unroll 4
+        for (int c = 0; c < kChains; ++c) add(chains[c], i + c * kWidth<L>);
+      }
+      for (; i + kWidth<L> <= count; i += kWidth<L>) add(chains[0], i);
+      const Partial<L> all = Reducer::merge(Reducer::merge(chains[0], chains[1]), Reducer::merge(chains[2], chains[3]));
+
+      Partial<A> tile = Reducer::template identity<A>();
+      for (; i < count; ++i) tile = Reducer::add(tile, A(values[i]), convert<A>(index + start + i));
+      for (int lane = 0; lane < kWidth<L>; ++lane) tile = Reducer::merge(tile, lane_of(all, lane));
+      result = Reducer::merge(result, tile);
+    }
+  }
+
+  void across_rows(const Grid& grid, int64_t index, int64_t length, int64_t lanes) {
+    const int64_t padded = round_up(lanes, kWidth<L>);
+    const int64_t height = std::min<int64_t>(kTile / padded, padded > 64 ? 8 : 64);
+    const bool in_place = grid.has_rows_of<T>();
+    // Whole vectors are read where they lie, if they can be; the others go through the buffer.
+    const int64_t direct = in_place ? lanes - lanes % kWidth<L> : 0;
+    if (padded != lanes) std::fill_n(buffer(), std::min(height, length) * (padded - direct), T{});
+    for (int64_t start = 0; start < length; start += height) {
+      const int64_t count = std::min(height, length - start);
+      const auto add_columns = [&](const T* values, int64_t pitch, int64_t first, int64_t last) {
+        for (int64_t lane = first; lane < last; lane += kWidth<L>) {
+          Partial<L> tile = Reducer::template identity<L>();
+          for (int64_t step = 0; step < count; ++step) {
+            tile = Reducer::add(tile, load<L>(values + step * pitch + (lane - first)), position(index + start + step));
+          }
+          totals_[lane / kWidth<L>] = Reducer::merge(totals_[lane / kWidth<L>], tile);
+        }
+      };
+      add_columns(reinterpret_cast<const T*>(grid.at(start, 0).data), grid.row_stride / static_cast<int64_t>(sizeof(T)),
+                  0, direct);
+      if (direct == lanes) continue;
+      copy_grid(dense_grid(buffer(), padded - direct), grid.at(start, direct), count, lanes - direct);
+      add_columns(buffer(), padded - direct, direct, padded);
+    }
+  }
+
+  T* buffer() const { return buffer_.data(); }
+
+  const Plan& plan_;
+  Scratch<T> buffer_{kTile};
+  Partial<L> totals_[kWidest / kWidth<L>];
+};
+
+template <class Reducer, class T>
+void reduce(const KernelCall& call) {
+  using A = Wide<T>;
+  const Plan plan(call);
+  const Panels& panels = plan.panels;
+  const auto write = [&](const Panel& panel, const Partial<A>* partials) {
+    A results[kWidest];
+    for (int64_t lane = 0; lane < panel.lanes; ++lane)
+      results[lane] = Reducer::finish(partials[lane], call.attributes.reals[0]);
+    const Grid target{plan.out.data + panel.offsets[kOut], plan.out.dtype, 0, panels.lanes().strides[kOut]};
+    copy_grid(target, dense_grid(results, 0), 1, panel.lanes);
+  };
+
+  const int64_t segments = plan.segments.pieces();
+  if (segments <= 1) {
+    return parallel_for(Partition(panels.count(), panels.width() * (plan.steps.count() + 4)),
+                        [&](int64_t begin, int64_t end) {
+                          Reduction<Reducer, T> reduction(plan);
+                          Partial<A> partials[kWidest];
+                          for (int64_t index = begin; index < end; ++index) {
+                            const Panel panel = panels[index];
+                            reduction.run(panel, 0, plan.steps.count(), partials);
+                            write(panel, partials);
+                          }
+                        });
+  }
+
+  const Scratch<Partial<A>> partials(segments * panels.count() * panels.width());
+  const auto partials_of = [&](int64_t segment, int64_t index) {
+    return &partials[(segment * panels.count() + index) * panels.width()];
+  };
+  parallel_for(segments * panels.count(), [&](int64_t piece) {
+    const int64_t segment = piece / panels.count();
+    const int64_t index = piece % panels.count();
+    Reduction<Reducer, T>(plan).run(panels[index], plan.segments.begin(segment), plan.segments.end(segment),
+                                    partials_of(segment, index));
+  });
+  for (int64_t index = 0; index < panels.count(); ++index) {
+    const Panel panel = panels[index];
+    Partial<A>* total = partials_of(0, index);
+    for (int64_t segment = 1; segment < segments; ++segment) {
+      const Partial<A>* part = partials_of(segment, index);
+      for (int64_t lane = 0; lane < panel.lanes; ++lane) total[lane] = Reducer::merge(total[lane], part[lane]);
+    }
+    write(panel, total);
+  }
+}
+
+template <class Reducer, class... Types>
+void add_reducer(KernelTable& table, KernelId id) {
+  (table.add(id, dtype_of<Types>(), reduce<Reducer, Types>), ...);
+}
+
+}  // namespace
+
+void add_reduce_kernels(KernelTable& table) {
+  using math::ExtremeReducer;
+  add_reducer<math::SumReducer, float, double, int64_t, Complex>(table, KernelId::kSum);
+  add_reducer<math::ProdReducer, float, double, int64_t, Complex>(table, KernelId::kProd);
+  add_reducer<ExtremeReducer<true, false>, float, double, int64_t>(table, KernelId::kAmax);
+  add_reducer<ExtremeReducer<false, false>, float, double, int64_t>(table, KernelId::kAmin);
+  add_reducer<ExtremeReducer<true, true>, float, double, int64_t>(table, KernelId::kArgmax);
+  add_reducer<ExtremeReducer<false, true>, float, double, int64_t>(table, KernelId::kArgmin);
+}
+
+}  // namespace spool::detail::cpu

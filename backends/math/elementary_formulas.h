@@ -1,0 +1,231 @@
+#pragma once
+
+#include <spool/backends/math/exponential.h>
+#include <spool/backends/math/formula.h>
+#include <spool/backends/math/trigonometry.h>
+
+namespace spool::detail::math {
+
+struct Sqrt : Formula<KernelId::kSqrt, 1, kFields, kCheap> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return sqrt(x);
+  }
+};
+
+struct Rsqrt : Formula<KernelId::kRsqrt, 1, kFields, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return splat<L>(1) / sqrt(x);
+  }
+};
+
+struct Exp : Formula<KernelId::kExp, 1, kFields, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return exp(x);
+  }
+};
+
+struct Expm1 : Formula<KernelId::kExpm1, 1, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return expm1(x);
+  }
+};
+
+struct Log : Formula<KernelId::kLog, 1, kFields, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return log(x);
+  }
+};
+
+struct Log1p : Formula<KernelId::kLog1p, 1, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return log1p(x);
+  }
+};
+
+struct Log2 : Formula<KernelId::kLog2, 1, kFields, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return log2(x);
+  }
+};
+
+struct Sin : Formula<KernelId::kSin, 1, kFields, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return sin(x);
+  }
+};
+
+struct Cos : Formula<KernelId::kCos, 1, kFields, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return cos(x);
+  }
+};
+
+struct Tan : Formula<KernelId::kTan, 1, kFields, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return tan(x);
+  }
+};
+
+struct Asin : Formula<KernelId::kAsin, 1, kFields, kCostly> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return asin(x);
+  }
+};
+
+struct Acos : Formula<KernelId::kAcos, 1, kFields, kCostly> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return acos(x);
+  }
+};
+
+struct Atan : Formula<KernelId::kAtan, 1, kFields, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return atan(x);
+  }
+};
+
+struct Sinh : Formula<KernelId::kSinh, 1, kFields, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return sinh(x);
+  }
+};
+
+struct Cosh : Formula<KernelId::kCosh, 1, kFields, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return cosh(x);
+  }
+};
+
+struct Tanh : Formula<KernelId::kTanh, 1, kFields, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return tanh(x);
+  }
+};
+
+struct Sigmoid : Formula<KernelId::kSigmoid, 1, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return sigmoid(x);
+  }
+};
+
+struct Softplus : Formula<KernelId::kSoftplus, 1, kReals, kCostly> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return softplus(x);
+  }
+};
+
+struct Atan2 : Formula<KernelId::kAtan2, 2, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L y, L x) const {
+    return atan2(y, x);
+  }
+};
+
+struct Hypot : Formula<KernelId::kHypot, 2, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L a, L b) const {
+    return hypot(a, b);
+  }
+};
+
+struct SigmoidGrad : Formula<KernelId::kSigmoidGrad, 2, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x, L g) const {
+    return chain(g, sigmoid_slope(x));
+  }
+};
+
+struct SoftplusGrad : Formula<KernelId::kSoftplusGrad, 2, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x, L g) const {
+    return chain(g, sigmoid(x));
+  }
+};
+
+struct TanhGrad : Formula<KernelId::kTanhGrad, 2, kFields, kModerate> {
+  template <Real L>
+  SPOOL_INLINE L operator()(L x, L g) const {
+    return chain(g, 4 * sigmoid_slope(x + x));
+  }
+  SPOOL_INLINE Complex operator()(Complex x, Complex g) const {
+    const Complex e = exp(x.real() < 0 ? 2.0 * x : -2.0 * x);
+    return chain(g, conjugate(4.0 * e / ((1.0 + e) * (1.0 + e))));
+  }
+};
+
+struct Pow : Formula<KernelId::kPow, 2, kNumbers, kCostly> {
+  template <Real L>
+  SPOOL_INLINE L operator()(L x, L y) const {
+    return pow(x, y);
+  }
+  SPOOL_INLINE Complex operator()(Complex x, Complex y) const {
+    if (y == 0.0) return 1;
+    return x == 0.0 && y.real() > 0 ? Complex() : exp(y * log(x));
+  }
+  /// A negative power is truncated towards zero.
+  SPOOL_INLINE int64_t operator()(int64_t x, int64_t y) const {
+    if (y < 0 && x != 1 && x != -1) return 0;
+    int64_t result = 1;
+    for (auto bits = static_cast<uint64_t>(y); bits != 0; bits >>= 1, x *= x) {
+      if ((bits & 1) != 0) result *= x;
+    }
+    return result;
+  }
+};
+
+// The softmax family works from three numbers for each row: its maximum, how many elements reach that, and the
+// sum of exp(x - maximum) over the others. Kept apart, that sum has all its digits even where it is tiny.
+struct ExpSum : Formula<KernelId::kExpSum, 2, kReals, kModerate, 2> {
+  template <class L>
+  SPOOL_INLINE Several<L, 2> operator()(L x, L top) const {
+    return {{select(x == top, splat<L>(1), L{}), select(x == top, L{}, exp(x - top))}};
+  }
+};
+
+struct Softmax : Formula<KernelId::kSoftmax, 3, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x, L top, L total) const {
+    return exp(x - top) / total;
+  }
+};
+
+struct LogSoftmax : Formula<KernelId::kLogSoftmax, 3, kReals, kCheap> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x, L top, L log_total) const {
+    return (x - top) - log_total;
+  }
+};
+
+/// g - exp(y) total, arranged so that nothing cancels when one class takes both the probability and the gradient.
+struct LogSoftmaxGrad : Formula<KernelId::kLogSoftmaxGrad, 3, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L y, L g, L total) const {
+    const auto [n, rest] = exp_parts(clamp(y, -kExpRange<L>, kExpRange<L>));
+    const L probability = times_power_of_two(rest + 1, n);
+    return select(n == 0, (g - total) - chain(total, rest), g - chain(total, probability));
+  }
+};
+
+using ElementaryFormulas = FormulaList<Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Log2, Sin, Cos, Tan, Asin, Acos, Atan, Sinh,
+                                       Cosh, Tanh, Sigmoid, Softplus, Atan2, Hypot, SigmoidGrad, SoftplusGrad, TanhGrad,
+                                       Pow, ExpSum, Softmax, LogSoftmax, LogSoftmaxGrad>;
+
+}  // namespace spool::detail::math

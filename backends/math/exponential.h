@@ -1,0 +1,194 @@
+// exp, log and what is built on them. Complex arguments find the standard library's functions instead.
+#pragma once
+
+#include <spool/backends/math/coefficients.h>
+#include <spool/backends/math/lane.h>
+
+namespace spool::detail::math {
+
+/// exp(x) = 2^n (1 + rest).
+template <class L>
+struct ExpParts {
+  L n, rest;
+};
+
+/// `low` is a small correction to `x`.
+template <Real L>
+SPOOL_INLINE ExpParts<L> exp_parts(L x, L low = -L{}) {
+  using T = Element<L>;
+  constexpr T kShift = Format<L>::kAllIntegers * 3 / 2;
+  const L n = fma(x, splat<L>(kLog2E<T>), splat<L>(kShift)) - kShift;
+  const L r_high = fma(n, splat<L>(-kLn2High<T>), x);  // exact
+  const L r_low = fma(n, splat<L>(-kLn2Low<T>), low);
+  const L r = r_high + r_low;
+  return {n, r_high + fma(r * r, exp_rest(r), r_low)};
+}
+
+/// Past this size, exp is zero or infinite.
+template <class L>
+inline constexpr Element<L> kExpRange = kIsSingle<L> ? 110 : 750;
+
+template <Real L>
+SPOOL_INLINE L exp(L x) {
+  const auto [n, rest] = exp_parts(clamp(x, -kExpRange<L>, kExpRange<L>));
+  return times_power_of_two(rest + 1, n);
+}
+
+/// expm1 for x between -60 and 60.
+template <Real L>
+SPOOL_INLINE L moderate_expm1(L x) {
+  const auto [n, rest] = exp_parts(x);
+  const L scale = power_of_two(n);
+  return fma(rest, scale, scale - 1);
+}
+
+template <Real L>
+SPOOL_INLINE L expm1(L x) {
+  const L result = select(x == 0, x, moderate_expm1(clamp(x, -60, 60)));
+  return any(x > 60) ? select(x > 60, exp(x), result) : result;
+}
+
+/// x = 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
+template <class L>
+struct LogParts {
+  L n, f;
+};
+
+/// For x > 0. Otherwise `n` is what log(x) is, and `f` is zero.
+template <Real L>
+SPOOL_INLINE LogParts<L> log_parts(L x) {
+  using F = Format<L>;
+  using T = Element<L>;
+  const auto split = [](L normal) {
+    const auto lowest = bits_of(T(0.70710678118654752));
+    const Bits<L> shifted = bits_of(normal) + (bits_of(T(1)) - lowest);
+    return LogParts<L>{exponent_of(from_bits<L>(shifted)), from_bits<L>((shifted & F::kFraction) + lowest) - 1};
+  };
+  if (!any(!(x >= F::kLeastNormal && x < F::kInfinity))) [[likely]] {
+    return split(x);
+  }
+  const auto denormal = x < F::kLeastNormal;
+  const auto [n, f] = split(select(denormal, x * T(0x1p64), x));
+  const auto regular = x > 0 && x < F::kInfinity;
+  const L limit = select(x == 0, splat<L>(-F::kInfinity), select(x < 0, splat<L>(F::kNan), x));
+  return {select(regular, select(denormal, n - 64, n), limit), select(regular, f, L{})};
+}
+
+/// f - log(1 + f), from log(1 + f) = 2 atanh(s) with s = f / (2 + f), and 2s = f - s f.
+template <Real L>
+SPOOL_INLINE L log_deficit(L f) {
+  const L s = f / (f + 2);
+  const L z = s * s;
+  return s * fma(-z, atanh_rest(z), f);
+}
+
+/// log(x) + correction, for a correction that is small beside the result.
+template <Real L>
+SPOOL_INLINE L log(L x, L correction = -L{}) {
+  using T = Element<L>;
+  const auto [n, f] = log_parts(x);
+  static_assert(kLn2Low<T> > 0, "an infinite n must not meet its own negative");
+  return fma(n, splat<L>(kLn2High<T>), f - (log_deficit(f) - fma(n, splat<L>(kLn2Low<T>), correction)));
+}
+
+template <Real L>
+SPOOL_INLINE L log2(L x) {
+  const auto [n, f] = log_parts(x);
+  return fma(f - log_deficit(f), splat<L>(kLog2E<Element<L>>), n);
+}
+
+SPOOL_INLINE Complex log2(Complex z) { return log(z) * kLog2E<double>; }
+
+template <Real L>
+SPOOL_INLINE L log1p(L x) {
+  const L rounded = x + 1;
+  const L lost = (x - (rounded - 1)) / rounded;
+  return select(x == 0, x, log(rounded, select(is_finite(lost), lost, L{})));
+}
+
+/// log(x) to about ten bits more than the format has.
+template <Real L>
+SPOOL_INLINE Sum<L> fine_log(L x) {
+  using T = Element<L>;
+  const auto [n, f] = log_parts(x);
+  const Sum<L> divisor = exact_sum(splat<L>(2), f);
+  const L s = f / divisor.high;
+  const Sum<L> back = exact_product(s, divisor.high);
+  const L s_low = (((f - back.high) - back.low) - s * divisor.low) / divisor.high;
+
+  const Sum<L> square = exact_product(s, s);
+  const Sum<L> cube = exact_product(square.high, s);
+  const Sum<L> factor = exact_sum(splat<L>(kTwoThirdsHigh<T>), square.high * atanh_fine_rest(square.high));
+  const Sum<L> term = exact_product(cube.high, factor.high);
+  const L term_low = term.low + cube.high * (factor.low + kTwoThirdsLow<T>)+fma(square.low, s, cube.low) * factor.high;
+
+  const Sum<L> first = exact_sum(n * kLn2High<T>, s + s);
+  const Sum<L> second = exact_sum(first.high, term.high);
+  const L low = first.low + second.low + term_low + 2 * fma(s_low, square.high, s_low) + n * kLn2Low<T>;
+  const Sum<L> total = exact_sum(second.high, low);
+  return {select(is_finite(n), total.high, n), total.low};
+}
+
+/// With the special cases of C's pow.
+template <Real L>
+SPOOL_INLINE L pow(L x, L y) {
+  const Sum<L> log_x = fine_log(abs(x));
+  const Sum<L> product = exact_product(y, log_x.high);
+  const L low = select(abs(product.high) < kExpRange<L>, fma(y, log_x.low, product.low), L{});
+  const auto [n, rest] = exp_parts(clamp(product.high, -kExpRange<L>, kExpRange<L>), low);
+  const auto is_one = y == 0 || x == 1 || (x == -1 && !is_nan(y));
+  const L size = select(is_one, splat<L>(1), times_power_of_two(rest + 1, n));
+
+  const auto whole = round(y) == y;
+  const L half = y * Element<L>(0.5);
+  const L result = select(whole && round(half) != half, times_sign(size, x), size);
+  return select(!whole && x < 0 && is_finite(x), splat<L>(Format<L>::kNan), result);
+}
+
+/// exp(x) / 2 for a large x, without overflowing before the result does.
+template <Real L>
+SPOOL_INLINE L half_exp(L x) {
+  const auto [n, rest] = exp_parts(min(splat<L>(kExpRange<L>), x));
+  return times_power_of_two(rest + 1, n - 1);
+}
+
+template <Real L>
+SPOOL_INLINE L sinh(L x) {
+  const L size = abs(x);
+  const L t = moderate_expm1(min(splat<L>(60), size));
+  L result = (t + t / (t + 1)) * Element<L>(0.5);
+  if (any(size > 60)) result = select(size > 60, half_exp(size), result);
+  return times_sign(result, x);
+}
+
+template <Real L>
+SPOOL_INLINE L cosh(L x) {
+  const L half = half_exp(abs(x));
+  return half + Element<L>(0.25) / half;
+}
+
+template <Real L>
+SPOOL_INLINE L tanh(L x) {
+  const L t = moderate_expm1(min(splat<L>(40), 2 * abs(x)));
+  return times_sign(t / (t + 2), x);
+}
+
+template <Real L>
+SPOOL_INLINE L sigmoid(L x) {
+  const L e = exp(-abs(x));
+  return select(x < 0, e, splat<L>(1)) / (e + 1);
+}
+
+/// From x, since y (1 - y) has lost every digit where y rounds to 1.
+template <Real L>
+SPOOL_INLINE L sigmoid_slope(L x) {
+  const L e = exp(-abs(x));
+  return e / fma(e, e + 2, splat<L>(1));
+}
+
+template <Real L>
+SPOOL_INLINE L softplus(L x) {
+  return max(L{}, x) + log1p(exp(-abs(x)));
+}
+
+}  // namespace spool::detail::math

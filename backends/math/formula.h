@@ -1,0 +1,46 @@
+// An elementwise kernel is a formula: a function object over lanes, which every backend turns into a loop.
+#pragma once
+
+#include <spool/backends/math/lane.h>
+#include <spool/core/backend.h>
+
+namespace spool::detail::math {
+
+/// The kinds of dtype that a formula is for.
+enum Domain : unsigned {
+  kIntegers = 1,
+  kReals = 2,
+  kComplexes = 4,
+  kOrdered = kIntegers | kReals,
+  kFields = kReals | kComplexes,
+  kNumbers = kIntegers | kReals | kComplexes,
+};
+
+/// The rough time per element, in additions. It decides how soon threads pay.
+enum Cost : int { kCheap = 1, kModerate = 4, kCostly = 12 };
+
+template <KernelId Id, int Inputs, Domain Dtypes, Cost Time = kCheap, int Outputs = 1>
+struct Formula {
+  static constexpr KernelId kId = Id;
+  static constexpr int kInputs = Inputs;
+  static constexpr int kOutputs = Outputs;
+  static constexpr Domain kDomain = Dtypes;
+  static constexpr Cost kCost = Time;
+
+  /// The function object for elements of type T. A formula with attributes hides this with its own.
+  template <class Self, class T>
+  static Self prepare(const Attributes& /*attributes*/) {
+    return {};
+  }
+};
+
+/// The results of a formula with several outputs.
+template <class L, int N>
+struct Several {
+  L values[N];
+};
+
+template <class... Formulas>
+struct FormulaList {};
+
+}  // namespace spool::detail::math

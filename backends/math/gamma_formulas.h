@@ -1,0 +1,56 @@
+#pragma once
+
+#include <spool/backends/math/formula.h>
+#include <spool/backends/math/gamma.h>
+#include <spool/backends/math/polygamma.h>
+
+namespace spool::detail::math {
+
+struct Lgamma : Formula<KernelId::kLgamma, 1, kReals, kCostly> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return lgamma(x);
+  }
+};
+
+struct LgammaGrad : Formula<KernelId::kLgammaGrad, 2, kReals, kCostly> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x, L g) const {
+    return chain(g, digamma(x));
+  }
+};
+
+struct Digamma : Formula<KernelId::kDigamma, 1, kReals, kCostly> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return digamma(x);
+  }
+};
+
+template <class T>
+struct PreparedPolygamma {
+  PolygammaOfOrder<T> weighted;
+
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return weighted(x, splat<L>(1));
+  }
+  template <class L>
+  SPOOL_INLINE L operator()(L x, L g) const {
+    return select(g == 0, L{}, weighted(x, g));
+  }
+};
+
+/// The gradient is the next order, weighted.
+template <KernelId Id, int Derivative>
+struct PolygammaFormula : Formula<Id, 1 + Derivative, kReals, kCostly> {
+  template <class Self, class T>
+  static PreparedPolygamma<T> prepare(const Attributes& attributes) {
+    return {PolygammaOfOrder<T>(static_cast<uint64_t>(attributes.ints[0]) + Derivative)};
+  }
+};
+
+using GammaFormulas = FormulaList<Lgamma, LgammaGrad, Digamma, PolygammaFormula<KernelId::kPolygamma, 0>,
+                                  PolygammaFormula<KernelId::kPolygammaGrad, 1>>;
+
+}  // namespace spool::detail::math

@@ -1,0 +1,287 @@
+// A lane is what a formula computes on: a vector of floats or doubles, or one number. Comparing lanes gives
+// a mask, and formulas select with masks where scalar code would branch.
+#pragma once
+
+#include <spool/backends/math/vector.h>
+
+#include <cmath>
+#include <complex>
+#include <concepts>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+#define SPOOL_INLINE [[gnu::always_inline]] inline
+/// For the exact path that rare hard lanes take.
+#define SPOOL_RARE [[gnu::noinline]]
+
+namespace spool::detail::math {
+
+using Complex = std::complex<double>;
+
+template <class L>
+struct LaneTraits {
+  using Element = L;
+  using Bits = std::conditional_t<sizeof(L) == 4, uint32_t, uint64_t>;
+};
+template <>
+struct LaneTraits<Floats> {
+  using Element = float;
+  using Bits = FloatBits;
+};
+template <>
+struct LaneTraits<Doubles> {
+  using Element = double;
+  using Bits = DoubleBits;
+};
+
+template <class L>
+using Element = typename LaneTraits<L>::Element;
+template <class L>
+using Bits = typename LaneTraits<L>::Bits;
+
+template <class L>
+concept Real = std::floating_point<Element<L>>;
+template <class L>
+concept Vector = !std::same_as<L, Element<L>>;
+
+template <class L>
+inline constexpr bool kIsSingle = std::same_as<Element<L>, float>;
+template <class L>
+inline constexpr int kWidth = sizeof(L) / sizeof(Element<L>);
+
+/// The layout and limits of a lane's floating-point format.
+template <Real L>
+struct Format {
+  using T = Element<L>;
+  using Word = Bits<T>;
+  static constexpr int kFractionBits = std::numeric_limits<T>::digits - 1;
+  static constexpr int kBias = std::numeric_limits<T>::max_exponent - 1;
+  static constexpr Word kSign = Word{1} << (8 * sizeof(T) - 1);
+  static constexpr Word kFraction = (Word{1} << kFractionBits) - 1;
+  static constexpr T kLeastNormal = std::numeric_limits<T>::min();
+  static constexpr T kInfinity = std::numeric_limits<T>::infinity();
+  static constexpr T kNan = std::numeric_limits<T>::quiet_NaN();
+  static constexpr T kAllIntegers = T(Word{1} << kFractionBits);  // from here on, every value is an integer
+};
+
+template <class L>
+SPOOL_INLINE L splat(Element<L> value) {
+  if constexpr (Vector<L>) {
+    return value - L{};
+  } else {
+    return value;
+  }
+}
+
+template <class Mask, class L>
+SPOOL_INLINE L select(Mask mask, L chosen, L otherwise) {
+  return mask ? chosen : otherwise;
+}
+
+SPOOL_INLINE bool any(bool mask) { return mask; }
+
+template <std::floating_point T>
+SPOOL_INLINE T fma(T a, T b, T c) {
+  if constexpr (kHasFma) {
+    return std::fma(a, b, c);
+  } else {
+    return a * b + c;
+  }
+}
+
+template <std::floating_point T>
+SPOOL_INLINE T sqrt(T x) {
+  return std::sqrt(x);
+}
+
+/// As the x86 instructions: `b` if either is NaN.
+template <class L>
+SPOOL_INLINE L min(L a, L b) {
+  return a < b ? a : b;
+}
+template <class L>
+SPOOL_INLINE L max(L a, L b) {
+  return a > b ? a : b;
+}
+
+/// Keeps NaN.
+template <Real L>
+SPOOL_INLINE L clamp(L x, Element<L> low, Element<L> high) {
+  return min(splat<L>(high), max(splat<L>(low), x));
+}
+
+template <Real L>
+SPOOL_INLINE Bits<L> bits_of(L x) {
+  return __builtin_bit_cast(Bits<L>, x);
+}
+template <Real L>
+SPOOL_INLINE L from_bits(Bits<L> bits) {
+  return __builtin_bit_cast(L, bits);
+}
+
+template <Real L>
+SPOOL_INLINE L abs(L x) {
+  return from_bits<L>(bits_of(x) & ~Format<L>::kSign);
+}
+
+/// `x` with its sign flipped where `other` has its sign bit set.
+template <Real L>
+SPOOL_INLINE L times_sign(L x, L other) {
+  return from_bits<L>(bits_of(x) ^ (bits_of(other) & Format<L>::kSign));
+}
+
+template <class L>
+SPOOL_INLINE auto is_nan(L x) {
+  return x != x;  // NOLINT(misc-redundant-expression)
+}
+
+template <class L>
+SPOOL_INLINE auto is_finite(L x) {
+  if constexpr (Real<L>) {
+    return abs(x) < Format<L>::kInfinity;
+  } else if constexpr (std::same_as<L, Complex>) {
+    return is_finite(x.real()) && is_finite(x.imag());
+  } else {
+    return true;
+  }
+}
+
+template <class L>
+SPOOL_INLINE L conjugate(L x) {
+  if constexpr (std::same_as<L, Complex>) {
+    return conj(x);
+  } else {
+    return x;
+  }
+}
+
+/// To the nearest integer, and ties to even.
+template <Real L>
+SPOOL_INLINE L round(L x) {
+  constexpr Element<L> kShift = Format<L>::kAllIntegers;
+  const L size = abs(x);
+  return select(size < kShift, times_sign((size + kShift) - kShift, x), x);
+}
+
+template <Real L>
+SPOOL_INLINE L floor(L x) {
+  const L nearest = round(x);
+  return select(nearest > x, nearest - 1, nearest);
+}
+
+/// 2^n, for an integer n in the range of normal exponents.
+template <Real L>
+SPOOL_INLINE L power_of_two(L n) {
+  return from_bits<L>(bits_of(n + (Format<L>::kAllIntegers + Format<L>::kBias)) << Format<L>::kFractionBits);
+}
+
+/// x 2^n, for an integer n of up to twice that range.
+template <Real L>
+SPOOL_INLINE L times_power_of_two(L x, L n) {
+  constexpr Element<L> kShift = Format<L>::kAllIntegers * 3 / 2;
+  const L half = fma(n, splat<L>(0.5), splat<L>(kShift)) - kShift;
+  return x * power_of_two(half) * power_of_two(n - half);
+}
+
+/// The exponent of a positive normal number.
+template <Real L>
+SPOOL_INLINE L exponent_of(L x) {
+  constexpr Element<L> kShift = Format<L>::kAllIntegers;
+  return from_bits<L>((bits_of(x) >> Format<L>::kFractionBits) | bits_of(kShift)) - (kShift + Format<L>::kBias);
+}
+
+/// A number held as a sum, for twice the precision.
+template <class L>
+struct Sum {
+  L high, low;
+};
+
+/// For |a| >= |b|, or a = 0 (Dekker, 1971).
+template <Real L>
+SPOOL_INLINE Sum<L> exact_sum(L a, L b) {
+  const L sum = a + b;
+  return {sum, (a - sum) + b};
+}
+
+template <Real L>
+SPOOL_INLINE Sum<L> exact_product(L a, L b) {
+  const L product = a * b;
+  if constexpr (kHasFma) {
+    return {product, fma(a, b, -product)};
+  } else {
+    const auto halves = [](L x) {
+      const L scaled = x * Element<L>(kIsSingle<L> ? 0x1p12 + 1 : 0x1p27 + 1);
+      const L high = scaled - (scaled - x);
+      return Sum<L>{high, x - high};
+    };
+    const Sum<L> p = halves(a);
+    const Sum<L> q = halves(b);
+    return {product, ((p.high * q.high - product) + p.high * q.low + p.low * q.high) + p.low * q.low};
+  }
+}
+
+/// c0 + c2 z + c4 z^2 + ...
+template <Real L, class... Rest>
+SPOOL_INLINE L every_other_term(L z, double c0, double /*c1*/ = 0, Rest... rest) {
+  const L first = splat<L>(Element<L>(c0));
+  if constexpr (sizeof...(rest) == 0) {
+    return first;
+  } else {
+    return fma(every_other_term(z, rest...), z, first);
+  }
+}
+
+/// c0 + c1 x + c2 x^2 + ..., as two chains that run side by side.
+template <Real L, class... Rest>
+SPOOL_INLINE L polynomial(L x, double c0, double c1, Rest... rest) {
+  const L z = x * x;
+  L tail = every_other_term(z, c1, rest...);
+  if constexpr (sizeof...(rest) > 0) tail = fma(every_other_term(z, rest...), x, tail);
+  return fma(tail, x, splat<L>(Element<L>(c0)));
+}
+
+/// Applies a scalar function to each element.
+template <Real L, class Function>
+SPOOL_RARE L each_element(L x, Function function) {
+  if constexpr (Vector<L>) {
+    for (int i = 0; i < kWidth<L>; ++i) x[i] = function(x[i]);
+    return x;
+  } else {
+    return function(x);
+  }
+}
+
+/// Evaluates `function(a, b)` on lanes of doubles, and rounds the result once.
+template <Real L, class Function>
+SPOOL_INLINE L in_double(L a, L b, const Function& function) {
+  if constexpr (std::same_as<L, Floats>) {
+    struct Halves {
+      HalfOfFloats first, second;
+    };
+    const auto p = __builtin_bit_cast(Halves, a);
+    const auto q = __builtin_bit_cast(Halves, b);
+    const Halves result{narrow(function(widen(p.first), widen(q.first))),
+                        narrow(function(widen(p.second), widen(q.second)))};
+    return __builtin_bit_cast(Floats, result);
+  } else if constexpr (std::same_as<L, float>) {
+    return static_cast<float>(function(double{a}, double{b}));
+  } else {
+    return function(a, b);
+  }
+}
+
+/// a b, but zero where `a` is zero, whatever `b` is.
+template <class L>
+SPOOL_INLINE L chain(L a, L b) {
+  return select(a == L{}, L{}, a * b);
+}
+
+/// a b, but zero where either is zero.
+template <class L>
+SPOOL_INLINE L product_or_zero(L a, L b) {
+  return select(a == L{} || b == L{}, L{}, a * b);
+}
+
+}  // namespace spool::detail::math

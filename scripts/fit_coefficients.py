@@ -1,0 +1,155 @@
+#!/usr/bin/env python3
+"""Writes backends/math/coefficients.h. Needs mpmath and clang-format.
+
+Each polynomial interpolates its function at Chebyshev nodes, which is within a bit of the best
+possible, and gets the lowest degree whose error is below its share of an ulp.
+"""
+
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import mpmath as mp
+
+mp.mp.dps = 120
+PRECISIONS = (24, 53)
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
+DIGAMMA_SPLIT = mp.mpf(2.5)
+LGAMMA_SPLIT = mp.mpf(4)
+LGAMMA_CENTRE = mp.mpf(1.4375)  # near the geometric mean of the range, and exact in float
+
+
+@dataclass(frozen=True)
+class Fit:
+    name: str
+    meaning: str
+    function: Callable[[mp.mpf], mp.mpf]
+    low: mp.mpf
+    high: mp.mpf
+    weight: float  # the largest share of the final result that the polynomial makes up
+
+
+def of_square(function: Callable[[mp.mpf], mp.mpf]) -> Callable[[mp.mpf], mp.mpf]:
+    return lambda z: function(mp.sqrt(z))
+
+
+def of_inverse_square(function: Callable[[mp.mpf], mp.mpf]) -> Callable[[mp.mpf], mp.mpf]:
+    return lambda z: function(1 / mp.sqrt(z))
+
+
+def digamma_core(t: mp.mpf) -> mp.mpf:
+    x = t + DIGAMMA_SPLIT / 2
+    return x * mp.digamma(x) / (x - DIGAMMA_ROOT)
+
+
+def lgamma_core(t: mp.mpf) -> mp.mpf:
+    x = LGAMMA_CENTRE * (1 + t) / (1 - t)
+    return mp.loggamma(x) / ((x - 1) * (x - 2))
+
+
+def stirling_rest(x: mp.mpf) -> mp.mpf:
+    return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
+
+
+def fits() -> list[Fit]:
+    half_ln2 = mp.log(2) / 2 * 1.01
+    atanh_range = ((mp.sqrt(2) - 1) / (mp.sqrt(2) + 1)) ** 2
+    eighth_turn = (mp.pi / 4 * 1.01) ** 2
+    zero = mp.mpf(0)
+    lgamma_ends = [(x - LGAMMA_CENTRE) / (x + LGAMMA_CENTRE) for x in (0.5, LGAMMA_SPLIT)]
+    return [
+        Fit("exp_rest", "(exp(r) - 1 - r) / r^2", lambda r: (mp.expm1(r) - r) / r**2, -half_ln2, half_ln2 * 1.001, 0.4),
+        Fit("atanh_rest", "(2 atanh(s) - 2s) / s^3, of s^2",
+            of_square(lambda s: (2 * mp.atanh(s) - 2 * s) / s**3), zero, atanh_range, 0.01),
+        Fit("atanh_fine_rest", "(2 atanh(s) - 2s - 2s^3/3) / s^5, of s^2",
+            of_square(lambda s: (2 * mp.atanh(s) - 2 * s - 2 * s**3 / 3) / s**5), zero, atanh_range, 0.1),
+        Fit("sin_rest", "(sin(r) - r) / r^3, of r^2", of_square(lambda r: (mp.sin(r) - r) / r**3), zero, eighth_turn, 0.12),
+        Fit("cos_rest", "(cos(r) - 1 + r^2/2) / r^4, of r^2",
+            of_square(lambda r: (mp.cos(r) - 1 + r**2 / 2) / r**4), zero, eighth_turn, 0.03),
+        Fit("atan_rest", "(atan(u) - u) / u^3, of u^2", of_square(lambda u: (mp.atan(u) - u) / u**3), zero, mp.mpf(0.25), 0.08),
+        Fit("sinpi_rest", "(sin(pi a) / pi - a) / a^3, of a^2",
+            of_square(lambda a: (mp.sinpi(a) / mp.pi - a) / a**3), zero, mp.mpf(0.25), 0.6),
+        Fit("digamma_core", "x digamma(x) / (x - root), of x - kDigammaSplit / 2", digamma_core,
+            -DIGAMMA_SPLIT / 2, DIGAMMA_SPLIT / 2 * 1.001, 1),
+        Fit("digamma_rest", "x^2 (log(x) - 1/2x - digamma(x)), of 1/x^2",
+            of_inverse_square(lambda x: x**2 * (mp.log(x) - 1 / (2 * x) - mp.digamma(x))), zero, DIGAMMA_SPLIT**-2, 0.02),
+        Fit("lgamma_core", "lgamma(x) / (x - 1)(x - 2), of (x - kLgammaCentre) / (x + kLgammaCentre)", lgamma_core,
+            lgamma_ends[0], lgamma_ends[1], 1),
+        Fit("lgamma_rest", "x times the remainder of Stirling's formula, of 1/x^2", of_inverse_square(stirling_rest),
+            zero, LGAMMA_SPLIT**-2, 0.012),
+    ]  # fmt: skip
+
+
+def coefficients(fit: Fit, bits: int) -> list[mp.mpf]:
+    """Lowest power first."""
+    points = [fit.low + (fit.high - fit.low) * (k + mp.mpf(0.01)) / 200.02 for k in range(201)]
+    exact = [fit.function(x) for x in points]
+    for count in range(2, 40):
+        found = mp.chebyfit(fit.function, [fit.low, fit.high], count)
+        error = max(abs(mp.polyval(found, x) / y - 1) for x, y in zip(points, exact, strict=True))
+        if error * fit.weight < mp.ldexp(0.3, -bits):
+            return list(reversed(found))
+    raise ValueError(f"{fit.name} does not converge")
+
+
+def rounded(value: mp.mpf, bits: int) -> mp.mpf:
+    with mp.workprec(bits):
+        return +value
+
+
+def literal(value: mp.mpf, bits: int) -> str:
+    return repr(float(rounded(value, bits)))
+
+
+def split(value: mp.mpf, widths: list[int]) -> list[mp.mpf]:
+    """Parts of so many bits each that add up to the value. Short parts multiply an integer exactly."""
+    parts: list[mp.mpf] = []
+    for width in widths:
+        parts.append(rounded(value - sum(parts), width))
+    return parts
+
+
+def constants(name: str, value: mp.mpf, single: list[int], double: list[int]) -> str:
+    suffixes = {1: [""], 2: ["High", "Low"]}.get(len(single)) or [str(k + 1) for k in range(len(single))]
+    rows = zip(suffixes, split(value, single), split(value, double), strict=True)
+    return "".join(
+        f"template <class T>\ninline constexpr T k{name}{suffix} = "
+        f"T(sizeof(T) == 4 ? {literal(narrow, 24)} : {literal(wide, 53)});\n"
+        for suffix, narrow, wide in rows
+    )
+
+
+def polynomial(fit: Fit) -> str:
+    narrow, wide = (", ".join(literal(c, bits) for c in coefficients(fit, bits)) for bits in PRECISIONS)
+    return (
+        f"\n/// {fit.meaning}\ntemplate <Real L>\nSPOOL_INLINE L {fit.name}(L x) {{\n"
+        f"if constexpr (kIsSingle<L>) {{ return polynomial(x, {narrow}); }}\n"
+        f"else {{ return polynomial(x, {wide}); }}\n}}\n"
+    )
+
+
+def main() -> None:
+    text = (
+        "// Written by scripts/fit_coefficients.py. Change that, not this.\n#pragma once\n\n"
+        "#include <spool/backends/math/lane.h>\n\nnamespace spool::detail::math {\n\n"
+        + constants("Ln2", mp.log(2), [15, 24], [42, 53])
+        + constants("Log2E", 1 / mp.log(2), [24], [53])
+        + constants("TwoThirds", mp.mpf(2) / 3, [24, 24], [53, 53])
+        + constants("Pi", mp.pi, [24, 24], [53, 53])
+        + constants("HalfPi", mp.pi / 2, [12, 12, 12, 24], [30, 30, 30, 53])
+        + constants("StirlingOffset", (mp.log(2 * mp.pi) - 1) / 2, [24], [53])
+        + constants("DigammaRoot", DIGAMMA_ROOT, [24, 24], [53, 53])
+        + constants("DigammaSplit", DIGAMMA_SPLIT, [24], [53])
+        + constants("LgammaSplit", LGAMMA_SPLIT, [24], [53])
+        + constants("LgammaCentre", LGAMMA_CENTRE, [24], [53])
+        + "".join(map(polynomial, fits()))
+        + "\n}  // namespace spool::detail::math\n"
+    )
+    path = Path(__file__).resolve().parent.parent / "backends/math/coefficients.h"
+    path.write_text(text)
+    subprocess.run(["clang-format", "-i", path], check=True)
+
+
+if __name__ == "__main__":
+    main()
