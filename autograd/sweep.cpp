@@ -1,0 +1,149 @@
+#include <spool/autograd/sweep.h>
+#include <spool/core/grad_mode.h>
+#include <spool/ops/arithmetic.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/reduce.h>
+
+#include <algorithm>
+
+namespace spool::detail {
+
+void accumulate(Tensor& total, Tensor term) {
+  if (!total.defined()) {
+    total = std::move(term);
+    return;
+  }
+  const auto is_free = [](const Tensor& g) { return is_sole_owner(g) && g.is_contiguous(); };
+  if (!total.requires_grad() && !term.requires_grad()) {
+    if (!is_free(total) && is_free(term)) std::swap(total, term);
+    if (is_free(total))
+      return launch("add", KernelId::kAdd, total.dtype(), {view_of(total)}, {view_of(total), view_of(term)});
+  }
+  total = total + term;
+}
+
+Tensor fit_gradient(Tensor g, const OutputType& type) {
+  const View& view = *view_of(g);
+  if (view.sizes != type.shape) return to(sum_to(g, type.shape, promote_types(view.dtype, type.dtype)), type.dtype);
+  if (view.dtype != type.dtype) return to(g, type.dtype);
+  return g;
+}
+
+Sweep::Sweep(const char* caller, const Tensors& outputs, uint64_t lowest)
+    : caller_(caller), outputs_(outputs), buckets_(128, -1) {
+  nodes_.reserve(64);
+  for (const Tensor& output : outputs) node_of(output.impl().edge.entry.get());
+  for (size_t index = 0; index < nodes_.size(); ++index) {  // NOLINT(modernize-loop-convert): it grows
+    nodes_[index].first_input = static_cast<int32_t>(sources_.size());
+    for (const Edge& edge : nodes_[index].entry->inputs()) {
+      sources_.push_back(edge.entry && edge.entry->number() >= lowest ? node_of(edge.entry.get()) : -1);
+    }
+  }
+}
+
+size_t Sweep::bucket_of(const Entry* entry) const {
+  const size_t mask = buckets_.size() - 1;
+  size_t bucket = (reinterpret_cast<uintptr_t>(entry) * 0x9E3779B97F4A7C15ULL >> 32) & mask;  // Fibonacci hashing
+  while (buckets_[bucket] >= 0 && nodes_[buckets_[bucket]].entry != entry) bucket = (bucket + 1) & mask;
+  return bucket;
+}
+
+int32_t Sweep::node_of(Entry* entry) {
+  int32_t& bucket = buckets_[bucket_of(entry)];
+  if (bucket >= 0) return bucket;
+  const int32_t index = bucket = static_cast<int32_t>(nodes_.size());
+  if (index >= 1 << 28) fail(caller_, "the graph is past the limit of 2^28 ops");
+  nodes_.push_back({entry, 0, places_});
+  places_ += static_cast<int32_t>(entry->outputs().size());
+  if (2 * nodes_.size() > buckets_.size()) {
+    buckets_.assign(4 * buckets_.size(), -1);
+    for (int32_t i = 0; i <= index; ++i) buckets_[bucket_of(nodes_[i].entry)] = i;
+  }
+  return index;
+}
+
+int32_t Sweep::place_of(const Edge& edge) const {
+  const int32_t index = buckets_[bucket_of(edge.entry.get())];
+  return index < 0 ? -1 : nodes_[index].first_place + static_cast<int32_t>(edge.output);
+}
+
+int32_t Sweep::want(const Edge& edge) {
+  const int32_t index = buckets_[bucket_of(edge.entry.get())];
+  if (index >= 0) nodes_[index].wanted = true;
+  return place_of(edge);
+}
+
+std::vector<Sweep::WantedLeaf> Sweep::want_leaves() {
+  std::vector<WantedLeaf> leaves;
+  for (Node& node : nodes_) {
+    std::shared_ptr<Leaf> leaf = node.entry->leaf();
+    if (leaf == nullptr || !leaf->wanted) continue;
+    node.wanted = true;
+    leaves.push_back({std::move(leaf), node.first_place});
+  }
+  return leaves;
+}
+
+/// Decides which gradients are needed, and checks what they rest on before anything is computed or freed.
+void Sweep::plan() {
+  std::vector<std::pair<uint64_t, int32_t>> by_number;
+  by_number.reserve(nodes_.size());
+  for (auto index = static_cast<int32_t>(nodes_.size()) - 1; index >= 0; --index) {
+    if (!nodes_[index].entry->inputs().empty()) by_number.emplace_back(nodes_[index].entry->number(), index);
+  }
+  if (!std::is_sorted(by_number.begin(), by_number.end())) std::sort(by_number.begin(), by_number.end());
+
+  targets_.assign(sources_.size(), -1);
+  order_.reserve(by_number.size());
+  for (const auto& [number, index] : by_number) {
+    Node& node = nodes_[index];
+    int32_t input = node.first_input;
+    for (const Edge& edge : node.entry->inputs()) {
+      if (const int32_t source = sources_[input]; source >= 0 && (nodes_[source].wanted || nodes_[source].passes)) {
+        targets_[input] = nodes_[source].first_place + static_cast<int32_t>(edge.output);
+        node.passes = true;
+      }
+      ++input;
+    }
+    if (!node.passes) continue;
+    node.entry->check_saved(caller_);
+    order_.push_back(index);
+  }
+}
+
+void Sweep::pass_back(const Node& node) {
+  Entry& entry = *node.entry;
+  const std::span<Tensor> arrived(&gradients_[node.first_place], entry.outputs().size());
+  if (std::none_of(arrived.begin(), arrived.end(), [](const Tensor& g) { return g.defined(); })) return;
+  const int32_t* targets = &targets_[node.first_input];
+  const Context context(entry, targets, arrived);
+  const auto release_arrived = [&] {
+    if (!node.wanted) std::fill(arrived.begin(), arrived.end(), Tensor());
+  };
+
+  if (const Op* adjoint = entry.op().adjoint; adjoint != nullptr) {
+    Tensor& total = gradients_[targets[0]];
+    total = total.defined() ? call_op(*adjoint, {arrived[0], total}, entry.attributes(), context.input_shape(0))
+                            : call_op(*adjoint, {arrived[0]}, entry.attributes(), context.input_shape(0));
+    return release_arrived();
+  }
+
+  Gradients results = entry.op().gradient(context, arrived[0]);
+  release_arrived();  // first, so that a gradient that was passed through has one owner again
+  for (size_t i = 0; i < context.input_count(); ++i) {
+    if (targets[i] < 0 || !results[i].defined()) continue;
+    accumulate(gradients_[targets[i]], fit_gradient(std::move(results[i]), context.input_type(i)));
+  }
+}
+
+void Sweep::run(const Tensors& seeds, bool retain_graph) {
+  plan();
+  gradients_.resize(places_);
+  for (size_t k = 0; k < seeds.size(); ++k) accumulate(gradients_[place_of(outputs_[k].impl().edge)], seeds[k]);
+  for (auto index = order_.rbegin(); index != order_.rend(); ++index) {
+    pass_back(nodes_[*index]);
+    if (!retain_graph) nodes_[*index].entry->release_saved();
+  }
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <spool/core/tape.h>
+
+#include <cstdint>
+#include <vector>
+
+namespace spool::detail {
+
+/// One pass back through the tape. All its state is its own, so threads can sweep graphs that share entries.
+class Sweep {
+ public:
+  /// Finds the entries that `outputs` reach, down to those numbered `lowest`. `caller` is for messages.
+  Sweep(const char* caller, const Tensors& outputs, uint64_t lowest);
+
+  /// Asks for the gradient at an edge. Returns its place, or -1 if the outputs do not reach it.
+  int32_t want(const Edge& edge);
+
+  struct WantedLeaf {
+    std::shared_ptr<Leaf> leaf;
+    int32_t place;
+  };
+  /// Asks for the gradient of every leaf that the outputs reach.
+  std::vector<WantedLeaf> want_leaves();
+
+  /// Computes the gradients that were asked for, and no others. Whether they are recorded is up to GradMode.
+  void run(const Tensors& seeds, bool retain_graph);
+
+  /// Undefined stands for zero.
+  Tensor& gradient(int32_t place) { return gradients_[place]; }
+
+ private:
+  struct Node {
+    Entry* entry;
+    int32_t first_input;  // in sources_ and targets_
+    int32_t first_place;  // in gradients_: one for each output
+    bool wanted = false;  // one of its own gradients was asked for
+    bool passes = false;  // its inputs lead to one that was
+  };
+
+  size_t bucket_of(const Entry* entry) const;
+  int32_t node_of(Entry* entry);
+  int32_t place_of(const Edge& edge) const;
+  void plan();
+  void pass_back(const Node& node);
+
+  const char* caller_;
+  const Tensors& outputs_;
+  std::vector<Node> nodes_;
+  std::vector<int32_t> buckets_;  // an open hash table of nodes by entry
+  std::vector<int32_t> sources_;  // for each input of each node, its node or -1
+  std::vector<int32_t> targets_;  // and the place for its gradient, or -1 if that is not needed
+  std::vector<int32_t> order_;    // the nodes that pass gradients on, first to last
+  int32_t places_ = 0;
+  Tensors gradients_;
+};
+
+/// total += term, in place if nobody could tell.
+void accumulate(Tensor& total, Tensor term);
+
+/// Sums and casts a gradient to the shape and dtype of its tensor.
+Tensor fit_gradient(Tensor g, const OutputType& type);
+
+}  // namespace spool::detail

@@ -1,0 +1,49 @@
+# Dependencies come from the system, or else from a pinned release. Eigen and spdlog are used as headers and
+# sealed into the library, so an installed Spool needs only zlib and threads.
+
+include(FetchContent)
+find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
+
+# Fetches a release for its headers, without running its CMakeLists.txt.
+function(spool_fetch_headers name repository tag)
+  FetchContent_Declare(${name} GIT_REPOSITORY ${repository} GIT_TAG ${tag} GIT_SHALLOW ON SOURCE_SUBDIR headers-only)
+  FetchContent_MakeAvailable(${name})
+  set(${name}_SOURCE_DIR ${${name}_SOURCE_DIR} PARENT_SCOPE)
+endfunction()
+
+if(NOT TARGET Eigen3::Eigen)
+  find_package(Eigen3 3.4 QUIET NO_MODULE)
+endif()
+if(NOT TARGET Eigen3::Eigen)
+  spool_fetch_headers(eigen https://gitlab.com/libeigen/eigen.git 3.4.0)
+  add_library(Eigen3::Eigen INTERFACE IMPORTED)
+  target_include_directories(Eigen3::Eigen INTERFACE ${eigen_SOURCE_DIR})
+endif()
+
+add_library(spool_spdlog_headers INTERFACE IMPORTED)
+target_compile_definitions(spool_spdlog_headers INTERFACE FMT_HEADER_ONLY=1)
+if(NOT TARGET spdlog::spdlog_header_only)
+  find_package(spdlog 1.9 QUIET)
+endif()
+if(TARGET spdlog::spdlog_header_only)
+  target_link_libraries(spool_spdlog_headers INTERFACE spdlog::spdlog_header_only)
+else()
+  spool_fetch_headers(spdlog https://github.com/gabime/spdlog.git v1.14.1)
+  target_include_directories(spool_spdlog_headers INTERFACE ${spdlog_SOURCE_DIR}/include)
+endif()
+
+if(SPOOL_BUILD_TESTS)
+  set(INSTALL_GTEST OFF)
+  FetchContent_Declare(googletest GIT_REPOSITORY https://github.com/google/googletest.git GIT_TAG v1.14.0
+                       GIT_SHALLOW ON SYSTEM FIND_PACKAGE_ARGS NAMES GTest)
+  FetchContent_MakeAvailable(googletest)
+endif()
+
+if(SPOOL_BUILD_BENCHMARKS)
+  set(BENCHMARK_ENABLE_TESTING OFF)
+  set(BENCHMARK_ENABLE_INSTALL OFF)
+  FetchContent_Declare(benchmark GIT_REPOSITORY https://github.com/google/benchmark.git GIT_TAG v1.8.3
+                       GIT_SHALLOW ON SYSTEM FIND_PACKAGE_ARGS)
+  FetchContent_MakeAvailable(benchmark)
+endif()

@@ -1,0 +1,27 @@
+# The linker keeps one copy of each inline function. So code built for AVX2 would leak into the baseline and
+# crash old CPUs, or the other way round and run slowly, and our Eigen or spdlog would mix with a user's.
+# Sealing merges some objects into one, and makes every symbol local but a single entry point.
+
+if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF" AND CMAKE_OBJCOPY AND CMAKE_LINKER)
+  set(spool_can_seal ON)
+else()
+  set(spool_can_seal OFF)
+endif()
+
+function(spool_add_sealed library objects entry_point)
+  if(NOT spool_can_seal)
+    target_sources(${library} PRIVATE $<TARGET_OBJECTS:${objects}>)
+    return()
+  endif()
+  set_target_properties(${objects} PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
+  target_compile_options(${objects} PRIVATE -fno-lto $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
+  set(sealed ${CMAKE_CURRENT_BINARY_DIR}/${objects}$<$<BOOL:${CMAKE_CONFIGURATION_TYPES}>:-$<CONFIG>>.o)
+  add_custom_command(
+    OUTPUT ${sealed}
+    COMMAND ${CMAKE_LINKER} -r --force-group-allocation -o ${sealed} $<TARGET_OBJECTS:${objects}>
+    COMMAND ${CMAKE_OBJCOPY} --keep-global-symbol=${entry_point} ${sealed}
+    DEPENDS ${objects} $<TARGET_OBJECTS:${objects}>
+    COMMENT "Sealing ${objects}"
+    COMMAND_EXPAND_LISTS VERBATIM)
+  target_sources(${library} PRIVATE ${sealed})
+endfunction()

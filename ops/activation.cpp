@@ -1,0 +1,119 @@
+#include <spool/ops/activation.h>
+#include <spool/ops/arithmetic.h>
+#include <spool/ops/chain.h>
+#include <spool/ops/compare.h>
+#include <spool/ops/registry.h>
+#include <spool/ops/rules.h>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+Tensor relu_grad(const Tensor& y, const Tensor& g);
+Tensor tanh_grad(const Tensor& x, const Tensor& g);
+Tensor sigmoid_grad(const Tensor& x, const Tensor& g);
+Tensor softplus_grad(const Tensor& x, const Tensor& g);
+
+constexpr Op kRelu{
+    .name = "relu",
+    .result = elementwise,
+    .kernel = KernelId::kRelu,
+    .saves = Saves::kOutput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {relu_grad(e.output(), g)}; },
+};
+
+constexpr Op kReluGrad{
+    .name = "relu_grad",
+    .result = floating_elementwise,
+    .kernel = KernelId::kReluGrad,
+    .saves = Saves::kFirstInput,
+    .gradient = [](const Context& e, const Tensor& gg) -> Gradients {
+      return {Tensor(), e.needs(1) ? relu_grad(e.input(0), gg) : Tensor()};
+    },
+};
+
+constexpr Op kTanh{
+    .name = "tanh",
+    .result = floating_elementwise,
+    .kernel = KernelId::kTanh,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {tanh_grad(e.input(0), g)}; },
+};
+
+constexpr Op kTanhGrad{
+    .name = "tanh_grad",
+    .result = floating_elementwise,
+    .kernel = KernelId::kTanhGrad,
+    .saves = Saves::kInputs,
+    .gradient =
+        [](const Context& e, const Tensor& gg) {
+          return gradient_of_fused(
+              e, gg, tanh_grad, [](const Tensor& x, const Tensor& g) { return tanh_grad(x, chain(g, -2 * tanh(x))); });
+        },
+};
+
+constexpr Op kSigmoid{
+    .name = "sigmoid",
+    .result = floating_elementwise,
+    .kernel = KernelId::kSigmoid,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {sigmoid_grad(e.input(0), g)}; },
+};
+
+constexpr Op kSigmoidGrad{
+    .name = "sigmoid_grad",
+    .result = floating_elementwise,
+    .kernel = KernelId::kSigmoidGrad,
+    .saves = Saves::kInputs,
+    .gradient =
+        [](const Context& e, const Tensor& gg) {
+          // 1 - 2 sigmoid(x), without its cancellation at 0.
+          return gradient_of_fused(e, gg, sigmoid_grad, [](const Tensor& x, const Tensor& g) {
+            return sigmoid_grad(x, chain(g, tanh(-0.5 * x)));
+          });
+        },
+};
+
+constexpr Op kSoftplus{
+    .name = "softplus",
+    .result = floating_elementwise,
+    .kernel = KernelId::kSoftplus,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {softplus_grad(e.input(0), g)}; },
+};
+
+constexpr Op kSoftplusGrad{
+    .name = "softplus_grad",
+    .result = floating_elementwise,
+    .kernel = KernelId::kSoftplusGrad,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e,
+                   const Tensor& gg) { return gradient_of_fused(e, gg, softplus_grad, sigmoid_grad); },
+};
+
+Tensor relu_grad(const Tensor& y, const Tensor& g) { return call_op(kReluGrad, {y, g}); }
+Tensor tanh_grad(const Tensor& x, const Tensor& g) { return call_op(kTanhGrad, {x, g}); }
+Tensor sigmoid_grad(const Tensor& x, const Tensor& g) { return call_op(kSigmoidGrad, {x, g}); }
+Tensor softplus_grad(const Tensor& x, const Tensor& g) { return call_op(kSoftplusGrad, {x, g}); }
+
+}  // namespace
+
+OpList detail::activation_ops() {
+  return {&kRelu, &kReluGrad, &kTanh, &kTanhGrad, &kSigmoid, &kSigmoidGrad, &kSoftplus, &kSoftplusGrad};
+}
+
+Tensor relu(const Tensor& x) { return call_op(kRelu, {x}); }
+Tensor tanh(const Tensor& x) { return call_op(kTanh, {x}); }
+Tensor sigmoid(const Tensor& x) { return call_op(kSigmoid, {x}); }
+
+Tensor softplus(const Tensor& x, double beta, double threshold) {
+  const OpScope scope("softplus");
+  if (beta == 0) fail("softplus", "beta is 0");
+  const Tensor scaled = beta == 1 ? x : x * beta;
+  const Tensor smooth = beta == 1 ? call_op(kSoftplus, {x}) : call_op(kSoftplus, {scaled}) / beta;
+  return threshold == std::numeric_limits<double>::infinity() ? smooth : where(scaled > threshold, x, smooth);
+}
+
+}  // namespace spool

@@ -1,0 +1,190 @@
+#include <spool/ops/arithmetic.h>
+#include <spool/ops/chain.h>
+#include <spool/ops/compare.h>
+#include <spool/ops/complex.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/elementary.h>
+#include <spool/ops/in_place.h>
+#include <spool/ops/registry.h>
+#include <spool/ops/rules.h>
+
+#include <limits>
+
+namespace spool {
+namespace detail {
+namespace {
+
+Result signed_elementwise(const Call& call) {
+  const Result result = elementwise(call);
+  if (result.dtype == kBool) fail(call.op.name, "dtype bool is not supported");
+  return result;
+}
+
+/// `loses` marks where the other input was chosen.
+Tensor share_of(const Context& e, const Tensor& g, const Tensor& loses) {
+  return where(loses, 0, where(e.input(0) == e.input(1), g * 0.5, g));
+}
+
+constexpr Op kAdd{
+    .name = "add",
+    .result = elementwise,
+    .kernel = KernelId::kAdd,
+    .gradient = [](const Context&, const Tensor& g) -> Gradients {
+      return {g, g};
+    },
+};
+
+constexpr Op kSub{
+    .name = "sub",
+    .result = signed_elementwise,
+    .kernel = KernelId::kSub,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {g, e.needs(1) ? -g : Tensor()};
+    },
+};
+
+constexpr Op kMul{
+    .name = "mul",
+    .result = elementwise,
+    .kernel = KernelId::kMul,
+    .saves = Saves::kOtherFactor,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {e.needs(0) ? chain(g, e.input(1)) : Tensor(), e.needs(1) ? chain(g, e.input(0)) : Tensor()};
+    },
+};
+
+constexpr Op kDiv{
+    .name = "div",
+    .result = floating_elementwise,
+    .kernel = KernelId::kDiv,
+    .saves = Saves::kSecondInputAndOutput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {e.needs(0) ? chain_div(g, e.input(1)) : Tensor(),
+              e.needs(1) ? -chain_div(chain(g, e.output()), e.input(1)) : Tensor()};
+    },
+};
+
+constexpr Op kNeg{
+    .name = "neg",
+    .result = signed_elementwise,
+    .kernel = KernelId::kNeg,
+    .gradient = [](const Context&, const Tensor& g) -> Gradients { return {-g}; },
+};
+
+constexpr Op kAbs{
+    .name = "abs",
+    .result = elementwise,
+    .kernel = KernelId::kAbs,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {product_or_zero(g, sign(e.input(0).detach()))};
+    },
+};
+
+constexpr Op kSign{.name = "sign", .result = elementwise, .kernel = KernelId::kSign, .gradient = zero_gradient};
+constexpr Op kFloor{.name = "floor", .result = elementwise, .kernel = KernelId::kFloor, .gradient = zero_gradient};
+constexpr Op kCeil{.name = "ceil", .result = elementwise, .kernel = KernelId::kCeil, .gradient = zero_gradient};
+constexpr Op kRound{.name = "round", .result = elementwise, .kernel = KernelId::kRound, .gradient = zero_gradient};
+
+constexpr Op kMinimum{
+    .name = "minimum",
+    .result = elementwise,
+    .kernel = KernelId::kMinimum,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {e.needs(0) ? share_of(e, g, e.input(0) > e.input(1)) : Tensor(),
+              e.needs(1) ? share_of(e, g, e.input(1) > e.input(0)) : Tensor()};
+    },
+};
+
+constexpr Op kMaximum{
+    .name = "maximum",
+    .result = elementwise,
+    .kernel = KernelId::kMaximum,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {e.needs(0) ? share_of(e, g, e.input(0) < e.input(1)) : Tensor(),
+              e.needs(1) ? share_of(e, g, e.input(1) < e.input(0)) : Tensor()};
+    },
+};
+
+constexpr Op kClamp{
+    .name = "clamp",
+    .result = elementwise,
+    .kernel = KernelId::kClamp,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {where(e.input(0) >= e.input(1), where(e.input(0) <= e.input(2), g, 0), 0), Tensor(), Tensor()};
+    },
+};
+
+Tensor round_with(const Op& op, const Tensor& x) {
+  return is_integral(x.impl(op.name).view.dtype) ? clone(x) : call_op(op, {x});
+}
+
+}  // namespace
+
+OpList arithmetic_ops() {
+  return {&kAdd, &kSub, &kMul, &kDiv, &kNeg, &kAbs, &kSign, &kFloor, &kCeil, &kRound, &kMinimum, &kMaximum, &kClamp};
+}
+
+const Op& op_of(Update kind) { return *std::array{&kAdd, &kSub, &kMul, &kDiv}.at(static_cast<size_t>(kind)); }
+
+}  // namespace detail
+
+using namespace detail;
+
+Tensor add(const Tensor& a, const Tensor& b) { return call_op(kAdd, {a, b}); }
+Tensor sub(const Tensor& a, const Tensor& b) { return call_op(kSub, {a, b}); }
+Tensor mul(const Tensor& a, const Tensor& b) { return call_op(kMul, {a, b}); }
+Tensor div(const Tensor& a, const Tensor& b) { return call_op(kDiv, {a, b}); }
+
+Tensor add(const Tensor& a, const Scalar& b) { return add(a, number("add", b, a)); }
+Tensor sub(const Tensor& a, const Scalar& b) { return sub(a, number("sub", b, a)); }
+Tensor mul(const Tensor& a, const Scalar& b) { return mul(a, number("mul", b, a)); }
+Tensor div(const Tensor& a, const Scalar& b) { return div(a, number("div", b, a)); }
+Tensor operator-(const Scalar& a, const Tensor& b) { return sub(number("sub", a, b), b); }
+Tensor operator/(const Scalar& a, const Tensor& b) { return div(number("div", a, b), b); }
+
+Tensor add(const Tensor& a, const Tensor& b, const Scalar& alpha) {
+  const OpScope scope("add");
+  return a + b * alpha;
+}
+
+Tensor sub(const Tensor& a, const Tensor& b, const Scalar& alpha) {
+  const OpScope scope("sub");
+  return a - b * alpha;
+}
+
+Tensor neg(const Tensor& x) { return call_op(kNeg, {x}); }
+
+Tensor reciprocal(const Tensor& x) {
+  const OpScope scope("reciprocal");
+  return 1 / x;
+}
+
+Tensor square(const Tensor& x) {
+  const OpScope scope("square");
+  return x * x;
+}
+
+Tensor abs(const Tensor& x) {
+  return is_complex(x.impl("abs").view.dtype) ? hypot(real(x), imag(x)) : call_op(kAbs, {x});
+}
+
+Tensor sign(const Tensor& x) { return call_op(kSign, {x}); }
+Tensor floor(const Tensor& x) { return round_with(kFloor, x); }
+Tensor ceil(const Tensor& x) { return round_with(kCeil, x); }
+Tensor round(const Tensor& x) { return round_with(kRound, x); }
+Tensor minimum(const Tensor& a, const Tensor& b) { return call_op(kMinimum, {a, b}); }
+Tensor maximum(const Tensor& a, const Tensor& b) { return call_op(kMaximum, {a, b}); }
+
+Tensor clamp(const Tensor& x, const std::optional<Scalar>& min, const std::optional<Scalar>& max) {
+  if (!min && !max) fail("clamp", "needs a min or a max");
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const bool integers = is_integral(x.impl("clamp").view.dtype);
+  return call_op(kClamp, {x, number("clamp", min.value_or(integers ? Scalar(INT64_MIN) : Scalar(-kInfinity)), x),
+                          number("clamp", max.value_or(integers ? Scalar(INT64_MAX) : Scalar(kInfinity)), x)});
+}
+
+}  // namespace spool

@@ -1,0 +1,129 @@
+#include <spool/ops/arithmetic.h>
+#include <spool/ops/compare.h>
+#include <spool/ops/complex.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/creation.h>
+#include <spool/ops/reduce.h>
+#include <spool/ops/registry.h>
+#include <spool/ops/rules.h>
+
+#include <limits>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+constexpr Op kEq{.name = "eq", .result = predicate, .kernel = KernelId::kEq};
+constexpr Op kNe{.name = "ne", .result = predicate, .kernel = KernelId::kNe};
+constexpr Op kLt{.name = "lt", .result = predicate, .kernel = KernelId::kLt};
+constexpr Op kLe{.name = "le", .result = predicate, .kernel = KernelId::kLe};
+constexpr Op kIsFinite{.name = "isfinite", .result = predicate, .kernel = KernelId::kIsFinite};
+
+constexpr Op kWhere{
+    .name = "where",
+    .result = [](const Call& call) -> Result {
+      if (call.view(0).dtype != kBool) fail("where", "the condition has dtype ", call.view(0).dtype, ", not bool");
+      return {broadcast_shape(call), result_dtype(call.inputs.subspan(1))};
+    },
+    .kernel = KernelId::kWhere,
+    .saves = Saves::kFirstInput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {Tensor(), e.needs(1) ? where(e.input(0), g, 0) : Tensor(),
+              e.needs(2) ? where(e.input(0), 0, g) : Tensor()};
+    },
+};
+
+/// Rounded as `x` is, so that a 16-bit 0.1 equals 0.1.
+Tensor comparand(const char* op, const Scalar& value, const Tensor& x) {
+  const Dtype dtype = x.impl(op).view.dtype;
+  if (!is_half(dtype) || is_complex(value.dtype())) return number(op, value, x);
+  return number(op, dtype == kFloat16 ? Scalar(value.to<Half>()) : Scalar(value.to<BFloat16>()), x);
+}
+
+const Tensor& boolean(const char* op, const Tensor& x) {
+  if (x.impl(op).view.dtype != kBool) fail(op, "needs bool tensors, not ", x.dtype());
+  return x;
+}
+
+}  // namespace
+
+OpList detail::compare_ops() { return {&kEq, &kNe, &kLt, &kLe, &kIsFinite, &kWhere}; }
+
+Tensor eq(const Tensor& a, const Tensor& b) { return call_op(kEq, {a, b}); }
+Tensor ne(const Tensor& a, const Tensor& b) { return call_op(kNe, {a, b}); }
+Tensor lt(const Tensor& a, const Tensor& b) { return call_op(kLt, {a, b}); }
+Tensor le(const Tensor& a, const Tensor& b) { return call_op(kLe, {a, b}); }
+
+Tensor gt(const Tensor& a, const Tensor& b) {
+  const OpScope scope("gt");
+  return lt(b, a);
+}
+
+Tensor ge(const Tensor& a, const Tensor& b) {
+  const OpScope scope("ge");
+  return le(b, a);
+}
+
+Tensor eq(const Tensor& a, const Scalar& b) { return eq(a, comparand("eq", b, a)); }
+Tensor ne(const Tensor& a, const Scalar& b) { return ne(a, comparand("ne", b, a)); }
+Tensor lt(const Tensor& a, const Scalar& b) { return lt(a, comparand("lt", b, a)); }
+Tensor le(const Tensor& a, const Scalar& b) { return le(a, comparand("le", b, a)); }
+Tensor gt(const Tensor& a, const Scalar& b) { return gt(a, comparand("gt", b, a)); }
+Tensor ge(const Tensor& a, const Scalar& b) { return ge(a, comparand("ge", b, a)); }
+
+Tensor isnan(const Tensor& x) {
+  const OpScope scope("isnan");
+  return ne(x, x);
+}
+
+Tensor isinf(const Tensor& x) {
+  const OpScope scope("isinf");
+  if (x.is_complex()) return isinf(real(x)) | isinf(imag(x));
+  return abs(x.detach()) == std::numeric_limits<double>::infinity();
+}
+
+Tensor isfinite(const Tensor& x) { return call_op(kIsFinite, {x}); }
+
+Tensor logical_not(const Tensor& x) {
+  const OpScope scope("logical_not");
+  return eq(x, false);
+}
+
+Tensor logical_and(const Tensor& a, const Tensor& b) {
+  const OpScope scope("logical_and");
+  return minimum(to(a, kBool), to(b, kBool));
+}
+
+Tensor logical_or(const Tensor& a, const Tensor& b) {
+  const OpScope scope("logical_or");
+  return maximum(to(a, kBool), to(b, kBool));
+}
+
+Tensor operator~(const Tensor& x) { return logical_not(boolean("operator~", x)); }
+Tensor operator&(const Tensor& a, const Tensor& b) {
+  return logical_and(boolean("operator&", a), boolean("operator&", b));
+}
+Tensor operator|(const Tensor& a, const Tensor& b) {
+  return logical_or(boolean("operator|", a), boolean("operator|", b));
+}
+
+bool equal(const Tensor& a, const Tensor& b) {
+  const OpScope scope("equal");
+  return a.sizes() == b.sizes() && sum(a != b).item<int64_t>() == 0;
+}
+
+Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b) { return call_op(kWhere, {condition, a, b}); }
+Tensor where(const Tensor& condition, const Tensor& a, const Scalar& b) {
+  return where(condition, a, number("where", b, a));
+}
+Tensor where(const Tensor& condition, const Scalar& a, const Tensor& b) {
+  return where(condition, number("where", a, b), b);
+}
+Tensor where(const Tensor& condition, const Scalar& a, const Scalar& b) {
+  const OpScope scope("where");
+  return where(condition, full({}, a, condition.device()), b);
+}
+
+}  // namespace spool

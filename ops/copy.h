@@ -1,0 +1,25 @@
+#pragma once
+
+#include <spool/core/tensor.h>
+
+namespace spool {
+
+/// A dense copy.
+Tensor clone(const Tensor& x);
+
+/// `x` itself if it is dense and row-major, and else a copy that is.
+Tensor contiguous(const Tensor& x);
+
+/// `x` itself if it has that dtype and device already. A complex number cast to a real one loses its imaginary part.
+Tensor to(const Tensor& x, const TensorOptions& options);
+
+/// A copy, with the order along those axes reversed.
+Tensor flip(const Tensor& x, IntArrayRef dims);
+
+namespace detail {
+
+/// Broadcasts and converts. The two must not overlap.
+void copy_elements(const char* op, const View& to, const View& from);
+
+}  // namespace detail
+}  // namespace spool

@@ -1,0 +1,188 @@
+#include <spool/core/op.h>
+#include <spool/ops/arithmetic.h>
+#include <spool/ops/compare.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/creation.h>
+#include <spool/ops/in_place.h>
+#include <spool/ops/regions.h>
+#include <spool/ops/rules.h>
+
+#include <cmath>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+Tensor allocate(const char* op, IntArrayRef sizes, const TensorOptions& options) {
+  const OpScope scope(op);
+  check_rank(op, sizes.size());
+  return allocate_tensor(op, Shape(sizes), options.dtype(), options.device());
+}
+
+Tensor filled(const char* op, IntArrayRef sizes, const Scalar& value, const TensorOptions& options) {
+  const OpScope scope(op);
+  return finish(allocate(op, sizes, options).fill_(value), options);
+}
+
+/// The dtype that C++ numbers of this dtype give.
+TensorOptions default_for(Dtype dtype) {
+  return is_integral(dtype) ? dtype : (is_complex(dtype) ? kComplex64 : kFloat32);
+}
+
+TensorOptions like(const char* op, const Tensor& x, const TensorOptions& options) {
+  x.impl(op);
+  return options.or_else(x.options());
+}
+
+int64_t range_length(const Scalar& start, const Scalar& end, const Scalar& step, bool integers) {
+  // 64 bits of fraction hold every int64, and their difference closely enough for any length that fits in memory.
+  const auto wide = [](const Scalar& value) { return value.to<long double>(); };
+  const double steps = integers ? static_cast<double>(std::ceil((wide(end) - wide(start)) / wide(step)))
+                                : std::ceil((end.to<double>() - start.to<double>()) / step.to<double>());
+  const bool backwards = (wide(end) - wide(start)) * wide(step) < 0;
+  if (backwards || !(steps < 0x1p58) || !std::isfinite(steps) || !std::isfinite(step.to<double>())) {
+    fail("arange", "steps of ", step, " do not lead from ", start, " to ", end);
+  }
+  return static_cast<int64_t>(steps);
+}
+
+}  // namespace
+
+namespace detail {
+
+Literal::Literal(std::initializer_list<Literal> rows) {
+  const OpScope scope("tensor");
+  if (rows.size() > 0) shape = rows.begin()->shape;
+  for (const Literal& row : rows) {
+    if (row.shape != shape) fail("tensor", "rows of shapes ", shape, " and ", row.shape, " do not make a tensor");
+    values.insert(values.end(), row.values.begin(), row.values.end());
+  }
+  shape.insert(0, static_cast<int64_t>(rows.size()));
+}
+
+Tensor tensor_from_array(const void* data, size_t count, Dtype stored, const TensorOptions& options) {
+  const auto size = static_cast<int64_t>(count);
+  const Tensor result = allocate("tensor", size, options.or_else(default_for(stored)));
+  return finish(result.copy_(from_blob(const_cast<void*>(data), size, stored)), options);
+}
+
+Tensor finish(Tensor tensor, const TensorOptions& options) {
+  if (options.requires_grad()) tensor.requires_grad_();
+  return tensor;
+}
+
+}  // namespace detail
+
+Tensor empty(IntArrayRef sizes, const TensorOptions& options) {
+  return finish(allocate("empty", sizes, options), options);
+}
+Tensor zeros(IntArrayRef sizes, const TensorOptions& options) { return filled("zeros", sizes, 0, options); }
+Tensor ones(IntArrayRef sizes, const TensorOptions& options) { return filled("ones", sizes, 1, options); }
+
+Tensor full(IntArrayRef sizes, const Scalar& value, const TensorOptions& options) {
+  return filled("full", sizes, value, options.or_else(default_for(value.dtype())));
+}
+
+Tensor empty_like(const Tensor& x, const TensorOptions& options) {
+  const TensorOptions complete = like("empty_like", x, options);
+  return empty(x.sizes(), complete);
+}
+
+Tensor full_like(const Tensor& x, const Scalar& value, const TensorOptions& options) {
+  const TensorOptions complete = like("full_like", x, options);
+  return filled("full_like", x.sizes(), value, complete);
+}
+
+Tensor zeros_like(const Tensor& x, const TensorOptions& options) {
+  return full_like(x, 0, like("zeros_like", x, options));
+}
+Tensor ones_like(const Tensor& x, const TensorOptions& options) {
+  return full_like(x, 1, like("ones_like", x, options));
+}
+
+Tensor arange(const Scalar& end, const TensorOptions& options) { return arange(0, end, 1, options); }
+Tensor arange(const Scalar& start, const Scalar& end, const TensorOptions& options) {
+  return arange(start, end, 1, options);
+}
+
+Tensor arange(const Scalar& start, const Scalar& end, const Scalar& step, const TensorOptions& options) {
+  const Dtype widest = std::max({start.dtype(), end.dtype(), step.dtype(), kInt64});
+  if (is_complex(widest)) fail("arange", "complex numbers have no order");
+  const Tensor result =
+      allocate("arange", range_length(start, end, step, widest == kInt64), options.or_else(default_for(widest)));
+  launch("arange", KernelId::kArange, widest, {view_of(result)}, {},
+         {{start.to<int64_t>(), step.to<int64_t>()}, {start.to<double>(), step.to<double>()}});
+  return finish(result, options);
+}
+
+Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options) {
+  const OpScope scope("linspace");
+  if (steps < 0) fail("linspace", "the number of steps ", steps, " is negative");
+  const TensorOptions exact = TensorOptions(kFloat64).device(options.device());
+  const Tensor index = arange(steps, exact);
+  const auto intervals = static_cast<double>(std::max<int64_t>(steps - 1, 1));
+  const double step = (end / 2 - start / 2) / intervals * 2;  // the whole span may overflow
+  // Each half is measured from its own end, so that both ends are exact.
+  const Tensor values = where(index < intervals / 2, start + index * step, end - (intervals - index) * step);
+  return finish(to(values, options.dtype()), options);
+}
+
+Tensor eye(int64_t n, const TensorOptions& options) { return eye(n, n, options); }
+
+Tensor eye(int64_t rows, int64_t columns, const TensorOptions& options) {
+  const Tensor result = filled("eye", {rows, columns}, 0, options.requires_grad(false));
+  diagonal(result).fill_(1);
+  return finish(result, options);
+}
+
+Tensor from_blob(void* data, IntArrayRef sizes, const TensorOptions& options) {
+  return from_blob(data, sizes, std::function<void(void*)>(), options);
+}
+
+Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, const TensorOptions& options) {
+  return from_blob(data, sizes, strides, {}, options);
+}
+
+Tensor from_blob(void* data, IntArrayRef sizes, std::function<void(void*)> deleter, const TensorOptions& options) {
+  return from_blob(data, sizes, dense_strides(checked_shape("from_blob", sizes)), std::move(deleter), options);
+}
+
+Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, std::function<void(void*)> deleter,
+                 const TensorOptions& options) {
+  View view;
+  view.data = static_cast<std::byte*>(data);
+  view.dtype = options.dtype();
+  view.sizes = checked_shape("from_blob", sizes);
+  bool fits = strides.size() == sizes.size();
+  for (size_t axis = 0; fits && axis < sizes.size(); ++axis) {
+    fits = strides[axis] >= 0 && strides[axis] <= (int64_t{1} << 58) / std::max<int64_t>(sizes[axis], 1);
+  }
+  if (!fits) fail("from_blob", "strides ", strides, " do not fit shape ", sizes);
+  view.strides = Shape(strides);
+  view.refresh();
+  if (!options.device().is_cpu()) fail("from_blob", "memory on device ", options.device(), " is not supported");
+  if (data == nullptr && view.numel > 0) fail("from_blob", "the pointer for shape ", sizes, " is null");
+  if (reinterpret_cast<uintptr_t>(data) % element_size(real_dtype(view.dtype)) != 0) {
+    fail("from_blob", "the pointer ", data, " is not aligned for ", view.dtype);
+  }
+  // Checked first, since after an error the memory is still the caller's.
+  if (options.requires_grad() && is_integral(view.dtype))
+    fail("from_blob", "a tensor of dtype ", view.dtype, " cannot have a gradient");
+  return finish(make_tensor(view, Storage::wrap(data, std::move(deleter))), options);
+}
+
+Tensor tensor(const Literal& values, const TensorOptions& options) {
+  const OpScope scope("tensor");
+  Dtype widest = values.values.empty() ? kFloat64 : kBool;
+  for (const Scalar& value : values.values) widest = std::max(widest, value.dtype());
+  const Tensor exact = allocate("tensor", values.shape, widest);
+  visit_dtype(widest, [&]<class T>(T) {
+    std::transform(values.values.begin(), values.values.end(), exact.data_ptr<T>(),
+                   [](const Scalar& value) { return value.to<T>(); });
+  });
+  return finish(to(exact, options.or_else(default_for(widest)).requires_grad(false)), options);
+}
+
+}  // namespace spool

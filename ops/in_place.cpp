@@ -1,0 +1,184 @@
+#include <spool/core/grad_mode.h>
+#include <spool/ops/arithmetic.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/in_place.h>
+#include <spool/ops/rules.h>
+
+#include <utility>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+/// Whether two indices may name one element: some axis does not step past all the finer ones.
+bool overlaps_itself(const View& view) {
+  if (view.contiguous) return false;
+  for (int64_t axis = 0; axis < view.sizes.rank(); ++axis) {
+    int64_t reach = 0;
+    for (int64_t other = 0; other < view.sizes.rank(); ++other) {
+      if (other != axis && view.strides[other] <= view.strides[axis])
+        reach += (view.sizes[other] - 1) * view.strides[other];
+    }
+    if (view.sizes[axis] > 1 && view.strides[axis] <= reach) return true;
+  }
+  return false;
+}
+
+bool same_elements(const View& a, const View& b) {
+  return a.data == b.data && a.dtype == b.dtype && a.sizes == b.sizes && a.strides == b.strides;
+}
+
+bool may_overlap(const View& a, const View& b) {
+  const auto end = [](const View& view) {
+    int64_t last = 0;
+    for (int64_t axis = 0; axis < view.sizes.rank(); ++axis) last += (view.sizes[axis] - 1) * view.strides[axis];
+    return view.data + (last + 1) * element_size(view.dtype);
+  };
+  return a.numel > 0 && b.numel > 0 && std::less()(a.data, end(b)) && std::less()(b.data, end(a));
+}
+
+/// `source`, or a copy of it if writing to `target` could change it before it is read.
+Tensor safe_source(const char* op, const Tensor& target, const Tensor& source) {
+  const View& to = *view_of(target);
+  const View& from = source.impl(op).view;
+  if (broadcast_shapes(op, to.sizes, from.sizes) != to.sizes)
+    fail(op, "shape ", from.sizes, " does not broadcast to the target's shape ", to.sizes);
+  return may_overlap(to, from) && !same_elements(to, from) ? clone(source.detach()) : source;
+}
+
+void check_result_fits(const char* op, Dtype result, const Tensor& target) {
+  if (category(result) > category(target.dtype()))
+    fail(op, "a ", result, " result does not fit a target of dtype ", target.dtype());
+}
+
+const Tensor& apply(const char* name, Update kind, const Tensor& target, const Tensor& other) {
+  const Op& op = op_of(kind);
+  const OpScope scope(name);
+  check_writable(name, target, other, op.name);
+  const Tensor source = safe_source(name, target, other);
+  const std::array<Input, 2> inputs{target, source};
+  const Attributes none;
+  const Call call{op, inputs, none};
+  check_inputs(call);
+  const Result result = op.result(call);
+  check_result_fits(name, result.dtype, target);
+  launch(name, op.kernel, result.operands, {view_of(target)}, {view_of(target), view_of(source)});
+  target.impl().storage->mark_written();
+  return target;
+}
+
+Tensor scaled(const Tensor& x, const Scalar& alpha) { return alpha.to<std::complex<double>>() == 1.0 ? x : x * alpha; }
+
+/// Whether `variable = variable + x` would look like a write in place to the rest of the program.
+bool can_rebind(const Tensor& variable) {
+  const TensorImpl& impl = variable.impl();
+  uint32_t holders = 1;
+  if (impl.edge.entry) {
+    if (impl.leaf != nullptr) return false;
+    for (const SavedValue& saved : impl.edge.entry->saved()) {  // its own entry may have saved it as the output
+      if (saved.tensor.defined() && saved.tensor.impl().storage.get() == impl.storage.get()) ++holders;
+    }
+  }
+  return impl.owners() == 1 && impl.storage->owners() == holders && !impl.storage->is_users();
+}
+
+}  // namespace
+
+namespace detail {
+
+void check_writable(const char* op, const Tensor& target, const Tensor& source, const char* instead) {
+  const View& view = target.impl(op).view;
+  if (GradMode::is_enabled() && (target.requires_grad() || source.requires_grad())) {
+    fail(op, "cannot write in place, since the ", target.requires_grad() ? "target" : "source",
+         " needs a gradient; use ", instead != nullptr ? concat(instead, " for a new tensor, or ") : "",
+         "NoGradGuard to leave the tape");
+  }
+  if (overlaps_itself(view)) {
+    fail(op, "a target of shape ", view.sizes, " with strides ", view.strides, " overlaps itself; write to a clone()");
+  }
+}
+
+void update(Update kind, const Tensor& target, Tensor* variable, const Tensor& other) {
+  static constexpr std::array kNames{"operator+=", "operator-=", "operator*=", "operator/="};
+  const char* name = kNames.at(static_cast<size_t>(kind));
+  const OpScope scope(name);
+  const bool on_tape = GradMode::is_enabled() && (target.requires_grad() || other.requires_grad());
+  if (!on_tape || variable == nullptr || !can_rebind(target)) {
+    apply(name, kind, target, other);
+    return;
+  }
+  const Tensor result = call_op(op_of(kind), {target, safe_source(name, target, other)});
+  check_result_fits(name, result.dtype(), target);
+  *variable = to(result, target.dtype());
+}
+
+void update(Update kind, const Tensor& target, Tensor* variable, const Scalar& other) {
+  update(kind, target, variable, number("compound assignment", other, target));
+}
+
+}  // namespace detail
+
+const Tensor& Tensor::add_(const Tensor& other, const Scalar& alpha) const {
+  return apply("add_", Update::kPlus, *this, scaled(other, alpha));
+}
+const Tensor& Tensor::sub_(const Tensor& other, const Scalar& alpha) const {
+  return apply("sub_", Update::kMinus, *this, scaled(other, alpha));
+}
+const Tensor& Tensor::mul_(const Tensor& other) const { return apply("mul_", Update::kTimes, *this, other); }
+const Tensor& Tensor::div_(const Tensor& other) const { return apply("div_", Update::kOver, *this, other); }
+
+const Tensor& Tensor::add_(const Scalar& other) const { return add_(number("add_", other, *this)); }
+const Tensor& Tensor::sub_(const Scalar& other) const { return sub_(number("sub_", other, *this)); }
+const Tensor& Tensor::mul_(const Scalar& other) const { return mul_(number("mul_", other, *this)); }
+const Tensor& Tensor::div_(const Scalar& other) const { return div_(number("div_", other, *this)); }
+
+const Tensor& Tensor::copy_(const Tensor& source) const {
+  check_writable("copy_", *this, source, "where, cat or stack");
+  const Tensor from = safe_source("copy_", *this, source);
+  if (!same_elements(impl_->view, *view_of(from))) copy_elements("copy_", impl_->view, *view_of(from));
+  impl_->storage->mark_written();
+  return *this;
+}
+
+const Tensor& Tensor::fill_(const Scalar& value) const {
+  const OpScope scope("fill_");
+  const Dtype target = dtype();
+  const auto is_held = [&]<class T>(T) {
+    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+      return std::abs(value.to<long double>() - static_cast<long double>(value.to<T>())) < 1;
+    } else {
+      return kIsComplex<T> || value.to<std::complex<double>>().imag() == 0;
+    }
+  };
+  if (!visit_dtype(target, is_held)) fail("fill_", value, " does not fit dtype ", target);
+  return copy_(number("fill_", value, *this));
+}
+
+const Tensor& Tensor::zero_() const {
+  const OpScope scope("zero_");
+  return fill_(0);
+}
+
+const Tensor& Tensor::clamp_(const std::optional<Scalar>& min, const std::optional<Scalar>& max) const {
+  const OpScope scope("clamp_");
+  check_writable("clamp_", *this, {}, "clamp");
+  const Tensor result = clamp(min, max);
+  check_result_fits("clamp_", result.dtype(), *this);
+  return copy_(result);
+}
+
+Tensor& Tensor::operator=(const Tensor& source) && {
+  const OpScope scope("operator=");
+  copy_(source);
+  return *this;
+}
+
+Tensor& Tensor::operator=(const Scalar& value) && {
+  const OpScope scope("operator=");
+  fill_(value);
+  return *this;
+}
+
+}  // namespace spool

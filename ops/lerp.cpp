@@ -1,0 +1,112 @@
+#include <spool/ops/arithmetic.h>
+#include <spool/ops/chain.h>
+#include <spool/ops/complex.h>
+#include <spool/ops/lerp.h>
+#include <spool/ops/registry.h>
+#include <spool/ops/rules.h>
+#include <spool/ops/views.h>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+constexpr Op kLerp{
+    .name = "lerp",
+    .result = elementwise,
+    .kernel = KernelId::kLerp,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      auto [start, end, weight] =
+          lerp_grad(e.input(0), e.input(1), e.input(2), g, {e.needs(0), e.needs(1), e.needs(2)});
+      return {std::move(start), std::move(end), std::move(weight)};
+    },
+};
+
+void add_to(Tensor& total, const Tensor& term) { total = total.defined() ? total + term : term; }
+
+Gradients lerp_grad_gradient(const Context& e, const Tensor& /*first*/) {
+  const Tensor& weight = e.input(2);
+  const Tensor& g = e.input(3);
+  Gradients result(4);
+  if (const Tensor& gg = e.gradient(0); gg.defined()) {
+    if (e.needs(2)) add_to(result[2], -product_or_zero(g, gg));
+    if (e.needs(3)) add_to(result[3], chain(gg, conj(1 - weight)));
+  }
+  if (const Tensor& gg = e.gradient(1); gg.defined()) {
+    if (e.needs(2)) add_to(result[2], product_or_zero(g, gg));
+    if (e.needs(3)) add_to(result[3], chain(gg, conj(weight)));
+  }
+  if (const Tensor& gg = e.gradient(2); gg.defined()) {
+    if (e.needs(0) || e.needs(1)) result[1] = product_or_zero(g, gg);
+    if (e.needs(0)) result[0] = -result[1];
+    if (e.needs(3)) add_to(result[3], chain(gg, conj(e.input(1) - e.input(0))));
+  }
+  if (result[3].defined()) result[3] = expand(result[3], g.sizes());
+  return result;
+}
+
+/// It has three outputs, so lerp_grad launches and records it itself.
+constexpr Op kLerpGrad{
+    .name = "lerp_grad",
+    .result = elementwise,
+    .kernel = KernelId::kLerpGrad,
+    .saves = Saves::kInputs,
+    .gradient = lerp_grad_gradient,
+};
+
+/// A scalar weight, in the precision of the wider end.
+Tensor weight_of(const char* op, const Scalar& weight, const Tensor& start, const Tensor& end) {
+  return number(op, weight, start.impl(op).view.dtype > end.impl(op).view.dtype ? start : end);
+}
+
+}  // namespace
+
+OpList detail::lerp_ops() { return {&kLerp, &kLerpGrad}; }
+
+Tensor lerp(const Tensor& start, const Tensor& end, const Tensor& weight) {
+  return call_op(kLerp, {start, end, weight});
+}
+
+Tensor lerp(const Tensor& start, const Tensor& end, const Scalar& weight) {
+  return lerp(start, end, weight_of("lerp", weight, start, end));
+}
+
+LerpGradients lerp_grad(const Tensor& start, const Tensor& end, const Tensor& weight, const Tensor& g,
+                        LerpNeeds needs) {
+  const std::array<Input, 4> inputs{start, end, weight, g};
+  const Attributes none;
+  const Call call{kLerpGrad, inputs, none};
+  const bool recorded = check_inputs(call);
+  const Shape shape = broadcast_shape({kLerpGrad, call.inputs.first(3), none});
+  if (g.sizes() != shape)
+    fail("lerp_grad", "the gradient has shape ", g.sizes(), ", but lerp's result has shape ", shape);
+  if (!needs.start && !needs.end && !needs.weight) return {};
+
+  const Dtype dtype = result_dtype(inputs);
+  const std::array wanted{needs.start, needs.end, needs.weight};
+  std::array<Tensor, 3> outputs;
+  std::array<const View*, 3> targets{};
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!wanted[i]) continue;
+    const View& input = call.view(i);
+    outputs[i] =
+        allocate_tensor("lerp_grad", input.sizes, is_integral(input.dtype) ? dtype : input.dtype, input.device);
+    targets[i] = view_of(outputs[i]);
+  }
+  // An input that no wanted gradient depends on is not read: `g` stands in for it.
+  const auto read_if = [&](bool used, const Tensor& input) { return view_of(used ? input : g); };
+  const std::array sources{read_if(needs.weight, start), read_if(needs.weight, end),
+                           read_if(needs.start || needs.end, weight), view_of(g)};
+  launch(kLerpGrad.kernel, dtype, {"lerp_grad", targets, sources, none});
+  if (recorded) record(call, outputs);
+  return {std::move(outputs[0]), std::move(outputs[1]), std::move(outputs[2])};
+}
+
+LerpGradients lerp_grad(const Tensor& start, const Tensor& end, const Scalar& weight, const Tensor& g,
+                        LerpNeeds needs) {
+  return lerp_grad(start, end, weight_of("lerp_grad", weight, start, end), g, needs);
+}
+
+}  // namespace spool

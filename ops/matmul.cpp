@@ -1,0 +1,128 @@
+#include <spool/ops/arithmetic.h>
+#include <spool/ops/complex.h>
+#include <spool/ops/matmul.h>
+#include <spool/ops/registry.h>
+#include <spool/ops/rules.h>
+#include <spool/ops/views.h>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+/// The product of two stacks of matrices with one batch shape, either of them transposed.
+Tensor product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b, const Tensor& bias = {});
+
+View oriented(const Call& call, size_t input) {
+  View view = call.view(input);
+  if (call.attributes.ints[input] != 0) {
+    const int64_t last = view.sizes.rank() - 1;
+    std::swap(view.sizes[last - 1], view.sizes[last]);
+    std::swap(view.strides[last - 1], view.strides[last]);
+    view.refresh();
+  }
+  return view;
+}
+
+/// Of (a, b) or (a, b, bias). ints: whether a, and whether b, is transposed.
+constexpr Op kMatmul{
+    .name = "matmul",
+    .forward =
+        [](const Call& call) {
+          const View a = oriented(call, 0);
+          const View b = oriented(call, 1);
+          Shape shape = a.sizes;
+          shape[shape.rank() - 1] = b.sizes.back();
+          Tensor result = allocate_tensor("matmul", shape, a.dtype, a.device);
+          const View* output = view_of(result);
+          const std::array inputs{&a, &b, view_of(*call.inputs.back())};
+          launch(KernelId::kMatmul, a.dtype, {"matmul", {&output, 1}, {inputs.data(), call.inputs.size()}, {}});
+          return result;
+        },
+    .saves = Saves::kOtherFactor,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor& a = e.input(0);
+      const Tensor& b = e.input(1);
+      const bool ta = e.integer(0) != 0;
+      const bool tb = e.integer(1) != 0;
+      return {if_needed(e, 0, [&] { return ta ? product(b, tb, g, true) : product(g, false, b, !tb); }),
+              if_needed(e, 1, [&] { return tb ? product(g, true, a, ta) : product(a, !ta, g, false); }), g};
+    },
+};
+
+Tensor product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b, const Tensor& bias) {
+  if (a.is_complex()) {
+    const auto times = [&](const Tensor& p, const Tensor& q) { return product(p, transpose_a, q, transpose_b); };
+    const Tensor result =
+        complex(times(real(a), real(b)) - times(imag(a), imag(b)), times(real(a), imag(b)) + times(imag(a), real(b)));
+    return bias.defined() ? result + bias : result;
+  }
+  const Attributes attributes{{transpose_a ? 1 : 0, transpose_b ? 1 : 0}};
+  return bias.defined() ? call_op(kMatmul, {a, b, bias}, attributes) : call_op(kMatmul, {a, b}, attributes);
+}
+
+/// With one matrix on the right, all the other axes of `a` are rows of a single product.
+Tensor product_of_rows(const Tensor& a, const Tensor& b, bool transpose_b, const Tensor& bias = {}) {
+  if (a.dim() == 2) return product(a, false, b, transpose_b, bias);
+  Shape shape = a.sizes();
+  shape[shape.rank() - 1] = b.size(transpose_b ? 0 : 1);
+  return reshape(product(a.dim() == 1 ? unsqueeze(a, 0) : flatten(a, 0, -2), false, b, transpose_b, bias), shape);
+}
+
+void check_same_dtype(const char* op, const Tensor& a, const Tensor& b) {
+  if (a.dtype() != b.dtype()) fail(op, "dtypes ", a.dtype(), " and ", b.dtype(), " differ; convert one with to()");
+  if (a.dtype() == kBool) fail(op, "dtype bool is not supported");
+}
+
+}  // namespace
+
+OpList detail::matmul_ops() { return {&kMatmul}; }
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  const OpScope scope("matmul");
+  check_same_dtype("matmul", a, b);
+  if (a.dim() == 0 || b.dim() == 0 || a.size(-1) != b.size(b.dim() == 1 ? 0 : -2)) {
+    fail("matmul", "shapes ", a.sizes(), " and ", b.sizes(), " do not multiply");
+  }
+  if (b.dim() == 1) return squeeze(product_of_rows(a, unsqueeze(b, 1), false), -1);
+  if (b.dim() == 2) return product_of_rows(a, b, false);
+  if (a.dim() == 1) return squeeze(matmul(unsqueeze(a, 0), b), -2);
+
+  const auto batch_of = [](const Tensor& x) { return Shape(std::vector(x.sizes().begin(), x.sizes().end() - 2)); };
+  const Shape batch = broadcast_shapes("matmul", batch_of(a), batch_of(b));
+  const auto batched = [&](const Tensor& x) {
+    Shape shape = batch;
+    shape.push_back(x.size(-2));
+    shape.push_back(x.size(-1));
+    return shape == x.sizes() ? x : expand(x, shape);
+  };
+  return product(batched(a), false, batched(b), false);
+}
+
+Tensor mm(const Tensor& a, const Tensor& b) {
+  const OpScope scope("mm");
+  if (a.dim() != 2 || b.dim() != 2)
+    fail("mm", "shapes ", a.sizes(), " and ", b.sizes(), " are not both matrices; use matmul");
+  return matmul(a, b);
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const OpScope scope("linear");
+  check_same_dtype("linear", x, weight);
+  if (x.dim() == 0 || weight.dim() == 0 || weight.dim() > 2 || x.size(-1) != weight.size(-1)) {
+    fail("linear", "an input of shape ", x.sizes(), " does not fit a weight of shape ", weight.sizes());
+  }
+  if (bias.defined()) check_same_dtype("linear", x, bias);
+  if (weight.dim() == 2 && (!bias.defined() || bias.sizes() == Shape{weight.size(0)}))
+    return product_of_rows(x, weight, true, bias);
+
+  const Tensor result = matmul(x, t(weight));
+  if (!bias.defined()) return result;
+  if (broadcast_shapes("linear", result.sizes(), bias.sizes()) != result.sizes()) {
+    fail("linear", "a bias of shape ", bias.sizes(), " does not fit a result of shape ", result.sizes());
+  }
+  return result + bias;
+}
+
+}  // namespace spool

@@ -1,0 +1,93 @@
+// Tensor's methods for chaining. Each is the free function of the same name.
+#include <spool/ops/ops.h>
+
+namespace spool {
+
+Tensor Tensor::to(const TensorOptions& options) const { return spool::to(*this, options); }
+Tensor Tensor::to(Device device, Dtype dtype) const { return to(TensorOptions(dtype).device(device)); }
+Tensor Tensor::cpu() const { return to(kCPU); }
+Tensor Tensor::clone() const { return spool::clone(*this); }
+Tensor Tensor::contiguous() const { return spool::contiguous(*this); }
+
+Tensor Tensor::operator[](int64_t index) const { return select(0, index); }
+Tensor Tensor::view(IntArrayRef sizes) const { return spool::view(*this, sizes); }
+Tensor Tensor::reshape(IntArrayRef sizes) const { return spool::reshape(*this, sizes); }
+Tensor Tensor::flatten(int64_t start_dim, int64_t end_dim) const { return spool::flatten(*this, start_dim, end_dim); }
+Tensor Tensor::squeeze() const { return spool::squeeze(*this); }
+Tensor Tensor::squeeze(int64_t dim) const { return spool::squeeze(*this, dim); }
+Tensor Tensor::unsqueeze(int64_t dim) const { return spool::unsqueeze(*this, dim); }
+Tensor Tensor::expand(IntArrayRef sizes) const { return spool::expand(*this, sizes); }
+Tensor Tensor::expand_as(const Tensor& other) const { return expand(other.sizes()); }
+Tensor Tensor::t() const { return spool::t(*this); }
+Tensor Tensor::transpose(int64_t dim0, int64_t dim1) const { return spool::transpose(*this, dim0, dim1); }
+Tensor Tensor::permute(IntArrayRef dims) const { return spool::permute(*this, dims); }
+Tensor Tensor::select(int64_t dim, int64_t index) const { return spool::select(*this, dim, index); }
+Tensor Tensor::slice(int64_t dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step) const {
+  return spool::slice(*this, dim, start, end, step);
+}
+Tensor Tensor::narrow(int64_t dim, int64_t start, int64_t length) const {
+  return spool::narrow(*this, dim, start, length);
+}
+Tensor Tensor::diagonal(int64_t offset, int64_t dim1, int64_t dim2) const {
+  return spool::diagonal(*this, offset, dim1, dim2);
+}
+Tensor Tensor::flip(IntArrayRef dims) const { return spool::flip(*this, dims); }
+Tensor Tensor::index_select(int64_t dim, const Tensor& index) const { return spool::index_select(*this, dim, index); }
+Tensor Tensor::gather(int64_t dim, const Tensor& index) const { return spool::gather(*this, dim, index); }
+
+Tensor Tensor::sum(IntArrayRef dims, bool keepdim) const { return spool::sum(*this, dims, keepdim); }
+Tensor Tensor::mean(IntArrayRef dims, bool keepdim) const { return spool::mean(*this, dims, keepdim); }
+Tensor Tensor::prod() const { return spool::prod(*this); }
+Tensor Tensor::prod(int64_t dim, bool keepdim) const { return spool::prod(*this, dim, keepdim); }
+Tensor Tensor::amax(IntArrayRef dims, bool keepdim) const { return spool::amax(*this, dims, keepdim); }
+Tensor Tensor::amin(IntArrayRef dims, bool keepdim) const { return spool::amin(*this, dims, keepdim); }
+Tensor Tensor::max() const { return spool::max(*this); }
+Tensor Tensor::min() const { return spool::min(*this); }
+std::tuple<Tensor, Tensor> Tensor::max(int64_t dim, bool keepdim) const { return spool::max(*this, dim, keepdim); }
+std::tuple<Tensor, Tensor> Tensor::min(int64_t dim, bool keepdim) const { return spool::min(*this, dim, keepdim); }
+Tensor Tensor::argmax(std::optional<int64_t> dim, bool keepdim) const { return spool::argmax(*this, dim, keepdim); }
+Tensor Tensor::argmin(std::optional<int64_t> dim, bool keepdim) const { return spool::argmin(*this, dim, keepdim); }
+Tensor Tensor::logsumexp(IntArrayRef dims, bool keepdim) const { return spool::logsumexp(*this, dims, keepdim); }
+Tensor Tensor::softmax(int64_t dim) const { return spool::softmax(*this, dim); }
+Tensor Tensor::log_softmax(int64_t dim) const { return spool::log_softmax(*this, dim); }
+Tensor Tensor::cumsum(int64_t dim) const { return spool::cumsum(*this, dim); }
+Tensor Tensor::cumprod(int64_t dim) const { return spool::cumprod(*this, dim); }
+
+Tensor Tensor::add(const Tensor& other) const { return spool::add(*this, other); }
+Tensor Tensor::add(const Scalar& other) const { return spool::add(*this, other); }
+Tensor Tensor::sub(const Tensor& other) const { return spool::sub(*this, other); }
+Tensor Tensor::sub(const Scalar& other) const { return spool::sub(*this, other); }
+Tensor Tensor::mul(const Tensor& other) const { return spool::mul(*this, other); }
+Tensor Tensor::mul(const Scalar& other) const { return spool::mul(*this, other); }
+Tensor Tensor::div(const Tensor& other) const { return spool::div(*this, other); }
+Tensor Tensor::div(const Scalar& other) const { return spool::div(*this, other); }
+Tensor Tensor::pow(const Tensor& exponent) const { return spool::pow(*this, exponent); }
+Tensor Tensor::pow(const Scalar& exponent) const { return spool::pow(*this, exponent); }
+Tensor Tensor::eq(const Tensor& other) const { return spool::eq(*this, other); }
+Tensor Tensor::eq(const Scalar& other) const { return spool::eq(*this, other); }
+Tensor Tensor::clamp(const std::optional<Scalar>& min, const std::optional<Scalar>& max) const {
+  return spool::clamp(*this, min, max);
+}
+Tensor Tensor::lerp(const Tensor& end, const Tensor& weight) const { return spool::lerp(*this, end, weight); }
+Tensor Tensor::lerp(const Tensor& end, const Scalar& weight) const { return spool::lerp(*this, end, weight); }
+Tensor Tensor::matmul(const Tensor& other) const { return spool::matmul(*this, other); }
+Tensor Tensor::mm(const Tensor& other) const { return spool::mm(*this, other); }
+Tensor Tensor::neg() const { return spool::neg(*this); }
+Tensor Tensor::abs() const { return spool::abs(*this); }
+Tensor Tensor::conj() const { return spool::conj(*this); }
+Tensor Tensor::reciprocal() const { return spool::reciprocal(*this); }
+Tensor Tensor::square() const { return spool::square(*this); }
+Tensor Tensor::sqrt() const { return spool::sqrt(*this); }
+Tensor Tensor::exp() const { return spool::exp(*this); }
+Tensor Tensor::log() const { return spool::log(*this); }
+Tensor Tensor::log1p() const { return spool::log1p(*this); }
+Tensor Tensor::sin() const { return spool::sin(*this); }
+Tensor Tensor::cos() const { return spool::cos(*this); }
+Tensor Tensor::tanh() const { return spool::tanh(*this); }
+Tensor Tensor::sigmoid() const { return spool::sigmoid(*this); }
+Tensor Tensor::relu() const { return spool::relu(*this); }
+Tensor Tensor::lgamma() const { return spool::lgamma(*this); }
+Tensor Tensor::digamma() const { return spool::digamma(*this); }
+Tensor Tensor::polygamma(int64_t n) const { return spool::polygamma(n, *this); }
+
+}  // namespace spool

@@ -1,0 +1,113 @@
+#include <spool/core/op.h>
+#include <spool/ops/complex.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/creation.h>
+#include <spool/ops/in_place.h>
+#include <spool/ops/random.h>
+#include <spool/ops/views.h>
+
+#include <atomic>
+#include <cmath>
+#include <numbers>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+constinit std::atomic<uint64_t> current_seed{0};
+constinit std::atomic<uint64_t> next_counter{0};
+
+/// Fills a dense tensor. A draw reserves a counter for each element, which is as many as any kernel uses.
+void draw(const char* op, KernelId kernel, const Tensor& out, Attributes attributes) {
+  attributes.ints[0] = static_cast<int64_t>(current_seed.load());
+  attributes.ints[1] = static_cast<int64_t>(next_counter.fetch_add(out.numel()));
+  launch(op, kernel, out.dtype(), {view_of(out)}, {}, attributes);
+}
+
+/// The two parts of a complex number are drawn independently.
+void draw_reals(const char* op, KernelId kernel, const Tensor& target, double first, double second) {
+  check_writable(op, target, {});
+  const Tensor dense = target.is_contiguous() ? target.detach() : empty_like(target);
+  draw(op, kernel, dense.is_complex() ? view_as_real(flatten(dense)) : dense, {{}, {first, second}});
+  if (!target.is_contiguous()) copy_elements(op, *view_of(target), *view_of(dense));
+  target.impl().storage->mark_written();
+}
+
+/// Whether every integer from `low` to `high` is a value of `dtype`.
+bool holds_integers(Dtype dtype, int64_t low, int64_t high) {
+  return visit_dtype(dtype, [&]<class T>(T) {
+    const auto exact = [](int64_t value) { return convert<int64_t>(convert<T>(value)) == value; };
+    return exact(low) && exact(high) && (low == high || (exact(low + 1) && exact(high - 1)));
+  });
+}
+
+Tensor finish_integers(const char* op, const Tensor& values, int64_t low, int64_t high, const TensorOptions& options) {
+  const Dtype dtype = options.or_else(kInt64).dtype();
+  if (low < high && !holds_integers(dtype, low, high - 1))
+    fail(op, "the integers from ", low, " to ", high - 1, " do not fit dtype ", dtype);
+  return finish(to(values, dtype), options);
+}
+
+}  // namespace
+
+void manual_seed(uint64_t seed) {
+  current_seed = seed;
+  next_counter = 0;
+}
+
+const Tensor& Tensor::uniform_(double low, double high) const {
+  if (!(low <= high) || !std::isfinite(high - low)) fail("uniform_", "[", low, ", ", high, ") is not a finite range");
+  draw_reals("uniform_", KernelId::kUniform, *this, low, high);
+  return *this;
+}
+
+const Tensor& Tensor::normal_(double mean, double deviation) const {
+  if (!(deviation >= 0)) fail("normal_", "the standard deviation ", deviation, " is not zero or more");
+  const bool has_two_parts = detail::is_complex(impl("normal_").view.dtype);
+  draw_reals("normal_", KernelId::kNormal, *this, mean, has_two_parts ? deviation / std::numbers::sqrt2 : deviation);
+  return *this;
+}
+
+Tensor rand(IntArrayRef sizes, const TensorOptions& options) {
+  const OpScope scope("rand");
+  return finish(empty(sizes, options.requires_grad(false)).uniform_(), options);
+}
+
+Tensor randn(IntArrayRef sizes, const TensorOptions& options) {
+  const OpScope scope("randn");
+  return finish(empty(sizes, options.requires_grad(false)).normal_(), options);
+}
+
+Tensor rand_like(const Tensor& x, const TensorOptions& options) {
+  const OpScope scope("rand_like");
+  return rand(x.sizes(), options.or_else(x.options()));
+}
+
+Tensor randn_like(const Tensor& x, const TensorOptions& options) {
+  const OpScope scope("randn_like");
+  return randn(x.sizes(), options.or_else(x.options()));
+}
+
+Tensor randint(int64_t high, IntArrayRef sizes, const TensorOptions& options) {
+  return randint(0, high, sizes, options);
+}
+
+Tensor randint(int64_t low, int64_t high, IntArrayRef sizes, const TensorOptions& options) {
+  const OpScope scope("randint");
+  if (low >= high) fail("randint", "there is no integer from ", low, " up to ", high);
+  const Tensor values = empty(sizes, TensorOptions(kInt64).device(options.device()));
+  draw("randint", KernelId::kRandint, values,
+       {{0, 0, static_cast<int64_t>(static_cast<uint64_t>(high) - static_cast<uint64_t>(low))}});
+  return finish_integers("randint", values.add_(low), low, high, options);
+}
+
+Tensor randperm(int64_t n, const TensorOptions& options) {
+  const OpScope scope("randperm");
+  const Tensor order = empty(n, TensorOptions(kInt64).device(options.device()));
+  draw("randperm", KernelId::kRandperm, order, {});
+  return finish_integers("randperm", order, 0, n, options);
+}
+
+}  // namespace spool

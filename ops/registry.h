@@ -1,0 +1,33 @@
+// Every op, by name. Each family lists its own, so nothing rests on static initialisers that a static link drops.
+#pragma once
+
+#include <spool/core/op.h>
+
+#include <vector>
+
+namespace spool::detail {
+
+using OpList = std::vector<const Op*>;
+
+/// Sorted by name.
+OpList all_ops();
+
+OpList activation_ops();
+OpList arithmetic_ops();
+OpList chain_ops();
+OpList compare_ops();
+OpList complex_ops();
+OpList copy_ops();
+OpList elementary_ops();
+OpList gamma_ops();
+OpList index_ops();
+OpList join_ops();
+OpList lerp_ops();
+OpList matmul_ops();
+OpList reduce_ops();
+OpList region_ops();
+OpList scan_ops();
+OpList softmax_ops();
+OpList view_ops();
+
+}  // namespace spool::detail

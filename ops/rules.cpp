@@ -1,0 +1,69 @@
+#include <spool/ops/rules.h>
+
+#include <optional>
+
+namespace spool::detail {
+namespace {
+
+/// What a scalar counts as, whatever it is stored as.
+Dtype default_of_kind(Dtype dtype) {
+  if (is_floating(dtype)) return kFloat32;
+  return is_complex(dtype) ? kComplex64 : dtype;
+}
+
+std::optional<Dtype> overrule(std::optional<Dtype> strong, std::optional<Dtype> weak) {
+  if (!strong || !weak) return strong ? strong : weak;
+  if (category(*weak) <= category(*strong)) return strong;
+  return promote_types(*strong, is_floating(*strong) ? kComplex64 : *weak);
+}
+
+}  // namespace
+
+Dtype result_dtype(Inputs inputs) {
+  const Dtype first = inputs[0]->dtype();
+  const auto agrees = [&](const Input& input) { return input->dtype() == first; };
+  if (!inputs[0]->impl().is_number && std::all_of(inputs.begin() + 1, inputs.end(), agrees)) return first;
+
+  // A gradient function may work on scalars alone, which must then keep the precision that they are stored in.
+  const bool only_numbers = std::all_of(inputs.begin(), inputs.end(), [](Input x) { return x->impl().is_number; });
+  std::optional<Dtype> arrays;
+  std::optional<Dtype> points;
+  std::optional<Dtype> numbers;
+  for (const Input& input : inputs) {
+    const bool is_number = input->impl().is_number && !only_numbers;
+    const Dtype dtype = is_number ? default_of_kind(input->dtype()) : input->dtype();
+    std::optional<Dtype>& tier = is_number ? numbers : (input->dim() == 0 ? points : arrays);
+    tier = promote_types(tier.value_or(dtype), dtype);
+  }
+  return overrule(arrays, overrule(points, numbers)).value_or(first);
+}
+
+Shape broadcast_shape(const Call& call) {
+  Shape shape = call.view(0).sizes;
+  for (size_t i = 1; i < call.inputs.size(); ++i) {
+    const Shape& other = call.view(i).sizes;
+    if (!other.empty() && other != shape) shape = broadcast_shapes(call.op.name, shape, other);
+  }
+  return shape;
+}
+
+Result elementwise(const Call& call) { return {broadcast_shape(call), result_dtype(call.inputs)}; }
+
+Result floating_elementwise(const Call& call) {
+  const Dtype dtype = result_dtype(call.inputs);
+  return {broadcast_shape(call), is_integral(dtype) ? kFloat32 : dtype};
+}
+
+Result predicate(const Call& call) { return {broadcast_shape(call), kBool, result_dtype(call.inputs)}; }
+
+Tensor number(const char* op, const Scalar& value, const Tensor& other) {
+  const View& like = other.impl(op).view;
+  // Stored as the kernel will compute, where that is known, so that it needs no conversion there.
+  const Dtype dtype = is_floating(like.dtype) && !is_complex(value.dtype()) ? compute_dtype(like.dtype) : value.dtype();
+  Tensor tensor = allocate_tensor(op, {}, dtype, like.device);
+  visit_dtype(dtype, [&]<class T>(T) { *static_cast<T*>(tensor.data_ptr()) = value.to<T>(); });
+  tensor.impl().is_number = true;
+  return tensor;
+}
+
+}  // namespace spool::detail

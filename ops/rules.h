@@ -1,0 +1,36 @@
+// What many ops share: type promotion, the shape rule of elementwise ops, and scalars as operands.
+#pragma once
+
+#include <spool/core/op.h>
+#include <spool/core/tape.h>
+
+namespace spool::detail {
+
+/// As in PyTorch: a 0-d tensor, and then a scalar, counts only if its kind of number is higher than the others'.
+Dtype result_dtype(Inputs inputs);
+
+Shape broadcast_shape(const Call& call);
+
+/// The inputs broadcast, and their dtypes promote.
+Result elementwise(const Call& call);
+/// The same, but integers give float32.
+Result floating_elementwise(const Call& call);
+/// The same, but the result is bool.
+Result predicate(const Call& call);
+
+/// `value` as a 0-d operand to go with `other`. `op` names the caller if `other` is undefined.
+Tensor number(const char* op, const Scalar& value, const Tensor& other);
+
+/// `compute()` if the gradient of that input is needed.
+template <class Compute>
+Tensor if_needed(const Context& e, size_t input, const Compute& compute) {
+  return e.needs(input) ? compute() : Tensor();
+}
+
+/// For an op that only broadcasts or casts: the sweep undoes both.
+inline Gradients pass_through(const Context& /*e*/, const Tensor& g) { return {g}; }
+
+/// For an op that is flat wherever it has a slope.
+inline Gradients zero_gradient(const Context& e, const Tensor& /*g*/) { return Gradients(e.input_count()); }
+
+}  // namespace spool::detail

@@ -1,0 +1,120 @@
+// ints[0] of each op is the mask of the axes that a row spans.
+#include <spool/ops/arithmetic.h>
+#include <spool/ops/chain.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/creation.h>
+#include <spool/ops/elementary.h>
+#include <spool/ops/reduce.h>
+#include <spool/ops/registry.h>
+#include <spool/ops/rules.h>
+#include <spool/ops/softmax.h>
+#include <spool/ops/views.h>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+/// For each row, its maximum, and the sum of exp(x - maximum) less the 1 that the maximum gives.
+struct RowSums {
+  Tensor top, rest;
+
+  explicit RowSums(const Call& call) {
+    const View& x = call.view(0);
+    if (!is_floating(x.dtype)) fail(call.op.name, "dtype ", x.dtype, " is not supported");
+    const Dtype dtype = compute_dtype(x.dtype);
+    const Shape shape = reduced_shape(x.sizes, call.attributes.ints[0], true);
+    top = allocate_tensor(call.op.name, shape, dtype, x.device);
+    const Tensor ties = empty_like(top);
+    const Tensor others = empty_like(top);
+    launch(call.op.name, KernelId::kAmax, dtype, {view_of(top)}, {&x}, call.attributes);
+    launch(call.op.name, KernelId::kExpSum, dtype, {view_of(ties), view_of(others)}, {&x, view_of(top)});
+    rest = (ties - 1) + others;
+  }
+};
+
+Tensor normalise(const Call& call, KernelId kernel, const Tensor& top, const Tensor& by) {
+  Tensor result = empty_like(call.input(0));
+  launch(call.op.name, kernel, top.dtype(), {view_of(result)}, {&call.view(0), view_of(top), view_of(by)});
+  return result;
+}
+
+Tensor sum_rows(const Context& e, const Tensor& x) {
+  return sum_over(x, e.integer(0), reduced_shape(x.sizes(), e.integer(0), true), compute_dtype(x.dtype()));
+}
+
+constexpr Op kSoftmax{
+    .name = "softmax",
+    .forward =
+        [](const Call& call) {
+          const RowSums sums(call);
+          return normalise(call, KernelId::kSoftmax, sums.top, sums.rest + 1);
+        },
+    .saves = Saves::kOutput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor y = e.output();
+      return {product_or_zero(g - sum_rows(e, product_or_zero(g, y)), y)};
+    },
+};
+
+/// Of (y, g, total): g - exp(y) total.
+constexpr Op kLogSoftmaxGrad{
+    .name = "log_softmax_grad",
+    .result =
+        [](const Call& call) {
+          return Result{broadcast_shape(call), call.view(0).dtype};
+        },
+    .kernel = KernelId::kLogSoftmaxGrad,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& gg) -> Gradients {
+      const Tensor by_total = -chain(gg, exp(e.input(0)));
+      return {product_or_zero(by_total, e.input(2)), gg, by_total};
+    },
+};
+
+constexpr Op kLogSoftmax{
+    .name = "log_softmax",
+    .forward =
+        [](const Call& call) {
+          const RowSums sums(call);
+          return normalise(call, KernelId::kLogSoftmax, sums.top, log1p(sums.rest));
+        },
+    .saves = Saves::kOutput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {call_op(kLogSoftmaxGrad, {e.output(), g, sum_rows(e, g)})};
+    },
+};
+
+constexpr Op kLogsumexp{
+    .name = "logsumexp",
+    .forward =
+        [](const Call& call) {
+          const RowSums sums(call);
+          return reshape(to(sums.top + log1p(sums.rest), call.view(0).dtype), *call.shape);
+        },
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      // Not exp(x - result): a large result has lost the digits that the difference needs.
+      return {chain(spread(g, e.integer(0), e.input_shape(0)), call_op(kSoftmax, {e.input(0)}, e.attributes()))};
+    },
+};
+
+Tensor along(const Op& op, const Tensor& x, int64_t dim) {
+  return call_op(op, {x}, {{axis_mask(op.name, dim, x.impl(op.name).view.sizes)}});
+}
+
+}  // namespace
+
+OpList detail::softmax_ops() { return {&kSoftmax, &kLogSoftmax, &kLogSoftmaxGrad, &kLogsumexp}; }
+
+Tensor softmax(const Tensor& x, int64_t dim) { return along(kSoftmax, x, dim); }
+Tensor log_softmax(const Tensor& x, int64_t dim) { return along(kLogSoftmax, x, dim); }
+
+Tensor logsumexp(const Tensor& x, IntArrayRef dims, bool keepdim) {
+  const AxisMask axes = reduced_axes("logsumexp", dims, x);
+  return call_op(kLogsumexp, {is_integral(x.dtype()) ? to(x, kFloat32) : x}, {{axes}},
+                 reduced_shape(x.sizes(), axes, keepdim));
+}
+
+}  // namespace spool
