@@ -1,0 +1,182 @@
+// Trains a classifier that can say how unsure it is. Its output is a Dirichlet distribution over the class
+// probabilities (Sensoy, Kaplan and Kandemir, "Evidential deep learning to quantify classification uncertainty",
+// 2018), on Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017).
+#include <spool/spool.h>
+
+#include "progress.h"
+
+#include <charconv>
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <filesystem>
+#include <numbers>
+#include <string>
+#include <vector>
+
+using namespace spool;
+
+namespace {
+
+constexpr int64_t kPixels = int64_t{28} * 28;
+constexpr int64_t kClasses = 10;
+constexpr int64_t kBatch = 128;
+constexpr double kLearningRate = 2e-3;
+constexpr double kPenalty = 0.01;
+
+struct Data {
+  Tensor images;  // [count, kPixels], from 0 to 1
+  Tensor labels;  // [count]
+};
+
+Data load(const std::filesystem::path& folder, const std::string& part) {
+  const auto path_of = [&](const std::string& name) {
+    const std::string plain = folder / (part + name);
+    return std::filesystem::exists(plain) ? plain : plain + ".gz";
+  };
+  const std::string images_path = path_of("-images-idx3-ubyte");
+  const std::string labels_path = path_of("-labels-idx1-ubyte");
+  const Tensor images = io::load_idx(images_path);
+  const Tensor labels = io::load_idx(labels_path);
+  if (images.dtype() != kUInt8 || images.dim() != 3 || images.size(0) == 0 || images[0].sizes() != Shape{28, 28}) {
+    throw Error(images_path + " does not hold images of 28 by 28 bytes");
+  }
+  if (labels.dtype() != kUInt8 || labels.sizes() != Shape{images.size(0)}) {
+    throw Error(labels_path + " does not hold a byte for each of the " + std::to_string(images.size(0)) + " images");
+  }
+  if (const auto highest = max(labels).item<int64_t>(); highest >= kClasses) {
+    throw Error(labels_path + " has the label " + std::to_string(highest) + ", and the classes are 0 to 9");
+  }
+  return {flatten(images, 1) / 255, labels.to(kInt64)};
+}
+
+struct Network {
+  std::vector<nn::Linear> layers{{kPixels, 256}, {256, 128}, {128, kClasses}};
+
+  /// The Dirichlet's concentrations: one more than the evidence for each class.
+  Tensor operator()(const Tensor& images) const {
+    const Tensor logits = layers[2](relu(layers[1](relu(layers[0](images)))));
+    return exp(clamp(logits, {}, 12)) + 1;
+  }
+
+  Tensors parameters() const {
+    Tensors all;
+    for (const nn::Linear& layer : layers) all.insert(all.end(), {layer.weight, layer.bias});
+    return all;
+  }
+};
+
+/// KL(Dirichlet(alpha) || uniform), for each row.
+Tensor divergence_from_uniform(const Tensor& alpha) {
+  const Tensor total = sum(alpha, 1, true);
+  const Tensor terms = (alpha - 1) * (digamma(alpha) - digamma(total)) - lgamma(alpha);
+  return lgamma(total) - std::lgamma(kClasses) + sum(terms, 1, true);
+}
+
+/// The cross entropy to expect under the Dirichlet, and a penalty on evidence for the wrong classes.
+Tensor evidential_loss(const Tensor& alpha, const Tensor& labels) {
+  const Tensor label = unsqueeze(labels, 1);
+  const Tensor cross_entropy = digamma(sum(alpha, 1, true)) - digamma(gather(alpha, 1, label));
+  const Tensor misleading = where(label == arange(kClasses), 1, alpha);
+  return mean(cross_entropy + kPenalty * divergence_from_uniform(misleading));
+}
+
+/// Returns the mean loss.
+double train_one_epoch(const Network& network, optim::Adam& adam, const Data& data, const std::string& name) {
+  const int64_t count = data.labels.size(0);
+  const Tensor order = randperm(count);
+  ProgressBar bar(name, count);
+  double total = 0;
+  for (int64_t done = 0; done < count;) {
+    const Tensor batch = slice(order, 0, done, done + kBatch);
+    const Tensor alpha = network(index_select(data.images, 0, batch));
+    const Tensor loss = evidential_loss(alpha, index_select(data.labels, 0, batch));
+    adam.zero_grad();
+    loss.backward();
+    adam.step();
+    done += batch.size(0);
+    total += loss.item<double>() * static_cast<double>(batch.size(0));
+    bar.show(done, total / static_cast<double>(done));
+  }
+  return total / static_cast<double>(count);
+}
+
+void evaluate(const Network& network, const Data& data) {
+  const NoGradGuard no_grad;
+  const Tensor alpha = network(data.images);
+  const Tensor right = argmax(alpha, 1) == data.labels;
+  const Tensor uncertainty = kClasses / sum(alpha, 1);  // 1 with no evidence, and towards 0 with much
+  const auto mean_where = [&](const Tensor& chosen) {
+    return (sum(where(chosen, uncertainty, 0)) / clamp(sum(chosen), 1)).item<double>();
+  };
+  std::printf("mean uncertainty %.3f where it is right, %.3f where it is wrong\n", mean_where(right),
+              mean_where(~right));
+  std::printf("test accuracy %.4f\n", mean(right, kFloat64).item<double>());
+}
+
+struct Settings {
+  std::string folder;
+  int epochs = 8;
+  int seed = 0;
+};
+
+constexpr const char* kUsage =
+    "usage: fashion_mnist FOLDER [--epochs N] [--seed N]\n"
+    "FOLDER holds train-images-idx3-ubyte and its three fellows, gzipped or not.";
+
+Settings parse(const std::vector<std::string>& words) {
+  Settings settings;
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string& word = words[i];
+    if (word == "--epochs" || word == "--seed") {
+      const std::string text = ++i < words.size() ? words[i] : "";
+      int& value = word == "--epochs" ? settings.epochs : settings.seed;
+      const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+      if (error != std::errc() || *end != '\0' || value < 0) {
+        throw Error(std::string(word).append(" needs a whole number, not '").append(text).append("'"));
+      }
+    } else if (word.starts_with('-') || !settings.folder.empty()) {
+      throw Error("unexpected argument '" + word + "'\n" + kUsage);
+    } else {
+      settings.folder = word;
+    }
+  }
+  if (settings.folder.empty()) throw Error(std::string("no folder was given\n") + kUsage);
+  return settings;
+}
+
+void run(const Settings& settings) {
+  const Data train = load(settings.folder, "train");
+  const Data test = load(settings.folder, "t10k");
+  manual_seed(settings.seed);
+  const Network network;
+  optim::Adam adam(network.parameters());
+  std::printf("training on %s images, with %d threads and the %s kernels\n",
+              std::to_string(train.labels.size(0)).c_str(), get_num_threads(), cpu_instruction_set());
+
+  for (int epoch = 0; epoch < settings.epochs; ++epoch) {
+    std::fflush(stdout);
+    adam.set_lr(kLearningRate * (1 + std::cos(std::numbers::pi * epoch / settings.epochs)) / 2);
+    const std::string name = "epoch " + std::to_string(epoch + 1) + "/" + std::to_string(settings.epochs);
+    const auto start = std::chrono::steady_clock::now();
+    const double loss = train_one_epoch(network, adam, train, name);
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    std::printf("%s: loss %.4f in %.2f s\n", name.c_str(), loss, time.count());
+  }
+  evaluate(network, test);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  if (std::count(words.begin(), words.end(), "--help") > 0) {
+    std::puts(kUsage);
+  } else {
+    run(parse(words));
+  }
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "fashion_mnist: %s\n", error.what());
+  return 1;
+}
