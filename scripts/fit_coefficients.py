@@ -2,7 +2,8 @@
 """Writes backends/math/coefficients.h. Needs mpmath and clang-format.
 
 Each polynomial interpolates its function at Chebyshev nodes, which is within a bit of the best
-possible, and gets the lowest degree whose error is below its share of an ulp.
+possible. Each ratio of polynomials is a least-squares fit over all x >= 0. Both get the lowest
+degree whose error is below their share of an ulp.
 """
 
 import subprocess
@@ -15,7 +16,6 @@ import mpmath as mp
 mp.mp.dps = 120
 PRECISIONS = (24, 53)
 DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
-DIGAMMA_SPLIT = mp.mpf(2.5)
 LGAMMA_SPLIT = mp.mpf(4)
 LGAMMA_CENTRE = mp.mpf(1.4375)  # near the geometric mean of the range, and exact in float
 
@@ -30,6 +30,14 @@ class Fit:
     weight: float  # the largest share of the final result that the polynomial makes up
 
 
+@dataclass(frozen=True)
+class RatioFit:
+    name: str
+    meaning: str
+    function: Callable[[mp.mpf, int], mp.mpf]  # of x and the precision
+    beside: Callable[[mp.mpf], mp.mpf]  # the term that it is added to, which its error is measured against
+
+
 def of_square(function: Callable[[mp.mpf], mp.mpf]) -> Callable[[mp.mpf], mp.mpf]:
     return lambda z: function(mp.sqrt(z))
 
@@ -38,9 +46,14 @@ def of_inverse_square(function: Callable[[mp.mpf], mp.mpf]) -> Callable[[mp.mpf]
     return lambda z: function(1 / mp.sqrt(z))
 
 
-def digamma_core(t: mp.mpf) -> mp.mpf:
-    x = t + DIGAMMA_SPLIT / 2
-    return x * mp.digamma(x) / (x - DIGAMMA_ROOT)
+def digamma_rest(x: mp.mpf, bits: int) -> mp.mpf:
+    """It takes up the rounding of log(2) as well."""
+    d = x - DIGAMMA_ROOT
+    return (mp.digamma(x) - mp.log1p(d / 2)) * x / d - rounded(mp.log(2), bits)
+
+
+def trigamma_rest(x: mp.mpf, _bits: int) -> mp.mpf:
+    return 1 / mp.psi(1, x + 1) - x - 0.5
 
 
 def lgamma_core(t: mp.mpf) -> mp.mpf:
@@ -70,15 +83,44 @@ def fits() -> list[Fit]:
         Fit("atan_rest", "(atan(u) - u) / u^3, of u^2", of_square(lambda u: (mp.atan(u) - u) / u**3), zero, mp.mpf(0.25), 0.08),
         Fit("sinpi_rest", "(sin(pi a) / pi - a) / a^3, of a^2",
             of_square(lambda a: (mp.sinpi(a) / mp.pi - a) / a**3), zero, mp.mpf(0.25), 0.6),
-        Fit("digamma_core", "x digamma(x) / (x - root), of x - kDigammaSplit / 2", digamma_core,
-            -DIGAMMA_SPLIT / 2, DIGAMMA_SPLIT / 2 * 1.001, 1),
-        Fit("digamma_rest", "x^2 (log(x) - 1/2x - digamma(x)), of 1/x^2",
-            of_inverse_square(lambda x: x**2 * (mp.log(x) - 1 / (2 * x) - mp.digamma(x))), zero, DIGAMMA_SPLIT**-2, 0.02),
         Fit("lgamma_core", "lgamma(x) / (x - 1)(x - 2), of (x - kLgammaCentre) / (x + kLgammaCentre)", lgamma_core,
             lgamma_ends[0], lgamma_ends[1], 1),
         Fit("lgamma_rest", "x times the remainder of Stirling's formula, of 1/x^2", of_inverse_square(stirling_rest),
             zero, LGAMMA_SPLIT**-2, 0.012),
     ]  # fmt: skip
+
+
+RATIO_FITS = (
+    RatioFit("digamma_rest", "x (digamma(x) - log(1 + d/2)) / d - kLn2, where d = x - root", digamma_rest,
+             lambda _x: mp.log(2)),
+    RatioFit("trigamma_rest", "1 / trigamma(x + 1) - x - 1/2", trigamma_rest, lambda x: x + 0.5),
+)  # fmt: skip
+
+
+def ratio_coefficients(fit: RatioFit, bits: int) -> tuple[list[mp.mpf], list[mp.mpf]]:
+    """Numerator and denominator, lowest power first. The denominator starts with 1 and has no root for x >= 0.
+
+    Fitting P - yQ is linear, and dividing by the last Q makes that the true error (Sanathanan and Koerner, 1963).
+    """
+    points = [3 * mp.tan(mp.pi / 2 * (k + 0.5) / 80) ** 2 for k in range(80)]
+    exact = [fit.function(x, bits) for x in points]
+    for degree in range(2, 12):
+        below = [mp.binomial(degree, k) for k in range(degree + 1)]
+        for _ in range(5):
+            weights = [1 / (fit.beside(x) * mp.polyval(below[::-1], x)) for x in points]
+            rows = [
+                [w * x**k for k in range(degree + 1)] + [-w * y * x**k for k in range(1, degree + 1)]
+                for x, y, w in zip(points, exact, weights, strict=True)
+            ]
+            found = list(mp.lu_solve(mp.matrix(rows), mp.matrix([w * y for y, w in zip(exact, weights, strict=True)])))
+            above, below = found[: degree + 1], [mp.mpf(1), *found[degree + 1 :]]
+        error = max(
+            abs(mp.polyval(above[::-1], x) / mp.polyval(below[::-1], x) - y) / fit.beside(x)
+            for x, y in zip(points, exact, strict=True)
+        )
+        if error < mp.ldexp(0.3, -bits) and min(below) > 0:
+            return above, below
+    raise ValueError(f"{fit.name} does not converge")
 
 
 def coefficients(fit: Fit, bits: int) -> list[mp.mpf]:
@@ -120,13 +162,28 @@ def constants(name: str, value: mp.mpf, single: list[int], double: list[int]) ->
     )
 
 
-def polynomial(fit: Fit) -> str:
-    narrow, wide = (", ".join(literal(c, bits) for c in coefficients(fit, bits)) for bits in PRECISIONS)
+def polynomial_call(values: list[mp.mpf], bits: int) -> str:
+    return f"polynomial(x, {', '.join(literal(c, bits) for c in values)})"
+
+
+def function_text(name: str, meaning: str, result: str, narrow: str, wide: str) -> str:
     return (
-        f"\n/// {fit.meaning}\ntemplate <Real L>\nSPOOL_INLINE L {fit.name}(L x) {{\n"
-        f"if constexpr (kIsSingle<L>) {{ return polynomial(x, {narrow}); }}\n"
-        f"else {{ return polynomial(x, {wide}); }}\n}}\n"
+        f"\n/// {meaning}\ntemplate <Real L>\nSPOOL_INLINE {result} {name}(L x) {{\n"
+        f"if constexpr (kIsSingle<L>) {{ return {narrow}; }}\nelse {{ return {wide}; }}\n}}\n"
     )
+
+
+def polynomial(fit: Fit) -> str:
+    narrow, wide = (polynomial_call(coefficients(fit, bits), bits) for bits in PRECISIONS)
+    return function_text(fit.name, fit.meaning, "L", narrow, wide)
+
+
+def ratio(fit: RatioFit) -> str:
+    narrow, wide = (
+        "{" + ", ".join(polynomial_call(part, bits) for part in ratio_coefficients(fit, bits)) + "}"
+        for bits in PRECISIONS
+    )
+    return function_text(fit.name, fit.meaning, "Ratio<L>", narrow, wide)
 
 
 def main() -> None:
@@ -134,16 +191,17 @@ def main() -> None:
         "// Written by scripts/fit_coefficients.py. Change that, not this.\n#pragma once\n\n"
         "#include <spool/backends/math/lane.h>\n\nnamespace spool::detail::math {\n\n"
         + constants("Ln2", mp.log(2), [15, 24], [42, 53])
+        + constants("Ln2", mp.log(2), [24], [53])
         + constants("Log2E", 1 / mp.log(2), [24], [53])
         + constants("TwoThirds", mp.mpf(2) / 3, [24, 24], [53, 53])
         + constants("Pi", mp.pi, [24, 24], [53, 53])
         + constants("HalfPi", mp.pi / 2, [12, 12, 12, 24], [30, 30, 30, 53])
         + constants("StirlingOffset", (mp.log(2 * mp.pi) - 1) / 2, [24], [53])
         + constants("DigammaRoot", DIGAMMA_ROOT, [24, 24], [53, 53])
-        + constants("DigammaSplit", DIGAMMA_SPLIT, [24], [53])
         + constants("LgammaSplit", LGAMMA_SPLIT, [24], [53])
         + constants("LgammaCentre", LGAMMA_CENTRE, [24], [53])
         + "".join(map(polynomial, fits()))
+        + "".join(map(ratio, RATIO_FITS))
         + "\n}  // namespace spool::detail::math\n"
     )
     path = Path(__file__).resolve().parent.parent / "backends/math/coefficients.h"

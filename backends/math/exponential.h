@@ -84,11 +84,16 @@ SPOOL_INLINE L log_deficit(L f) {
 
 /// log(x) + correction, for a correction that is small beside the result.
 template <Real L>
-SPOOL_INLINE L log(L x, L correction = -L{}) {
+SPOOL_INLINE L log_from_parts(LogParts<L> parts, L correction = -L{}) {
   using T = Element<L>;
-  const auto [n, f] = log_parts(x);
+  const auto [n, f] = parts;
   static_assert(kLn2Low<T> > 0, "an infinite n must not meet its own negative");
   return fma(n, splat<L>(kLn2High<T>), f - (log_deficit(f) - fma(n, splat<L>(kLn2Low<T>), correction)));
+}
+
+template <Real L>
+SPOOL_INLINE L log(L x) {
+  return log_from_parts(log_parts(x));
 }
 
 template <Real L>
@@ -103,7 +108,7 @@ template <Real L>
 SPOOL_INLINE L log1p(L x) {
   const L rounded = x + 1;
   const L lost = (x - (rounded - 1)) / rounded;
-  return select(x == 0, x, log(rounded, select(is_finite(lost), lost, L{})));
+  return select(x == 0, x, log_from_parts(log_parts(rounded), select(is_finite(lost), lost, L{})));
 }
 
 /// log(x) to about ten bits more than the format has.

@@ -1,5 +1,4 @@
-// lgamma and digamma. Near their roots any sum of terms cancels, so below a split point each is its roots
-// times a fitted polynomial; above it, each is its asymptotic series, refitted for that range.
+// lgamma, digamma and trigamma. Near a root any plain sum of terms cancels, so the roots are factored out.
 #pragma once
 
 #include <spool/backends/math/coefficients.h>
@@ -8,7 +7,7 @@
 
 namespace spool::detail::math {
 
-/// For x > -1/2.
+/// For x > -1/2: its two roots times a fitted polynomial, or from a split point on, Stirling's series.
 template <Real L>
 SPOOL_INLINE L lgamma_right(L x) {
   using T = Element<L>;
@@ -36,21 +35,27 @@ SPOOL_INLINE L lgamma(L x) {
   return select(reflected, select(distance > 0, left, splat<L>(Format<L>::kInfinity)), right);
 }
 
-/// digamma(x + low) for x >= 0, where `low` is at most the rounding error of x.
+/// digamma(x + low) for x >= 0, where `low` is at most the rounding error of x. With d the distance from the root,
+/// it is log(1 + d/2) + (d/x) (log 2 + rest). Both terms have the sign of d, and the rest is at most 0.01.
 template <Real L>
 SPOOL_INLINE L digamma_right(L x, L low) {
   using T = Element<L>;
-  const auto large = x >= kDigammaSplit<T>;
-  L result{};
-  if (any(large)) {
-    const L r = 1 / x;
-    result = log(x, -r * fma(r, digamma_rest(r * r), splat<L>(0.5)));
-  }
-  if (any(!large)) {
-    const L from_root = (x - kDigammaRootHigh<T>)+(low - kDigammaRootLow<T>);
-    result = select(large, result, from_root * digamma_core(x - kDigammaSplit<T> / 2) / x);
-  }
-  return result;
+  const L shift = low - kDigammaRootLow<T>;
+  const L half = ((x - kDigammaRootHigh<T>)+shift) * T(0.5);
+  const auto [n, f] = log_parts(fma(x, splat<L>(0.5), splat<L>(1 - kDigammaRootHigh<T> / 2)));
+  const L logarithm = log_from_parts(LogParts<L>{n, select(n == 0, half, f)});
+
+  const L near = min(splat<L>(kIsSingle<L> ? 0x1p25 : 0x1p54), x);  // the term has reached its limit by then
+  const auto [above, below] = digamma_rest(near);
+  const L d = (near - kDigammaRootHigh<T>)+shift;
+  return fma(d, fma(below, splat<L>(kLn2<T>), above) / (near * below), logarithm);
+}
+
+/// For x > 0 whose square is in range: 1 / x^2 + 1 / (x + 1/2 + rest), where the rest is at most 0.11.
+template <Real L>
+SPOOL_INLINE L trigamma_right(L x) {
+  const auto [above, below] = trigamma_rest(min(splat<L>(kIsSingle<L> ? 0x1p12 : 0x1p27), x));  // negligible by then
+  return 1 / (x * x) + below / fma(x, below, fma(below, splat<L>(0.5), above));
 }
 
 /// NaN at the negative integers, where the two sides disagree; the sign of a zero picks a side.

@@ -242,6 +242,12 @@ SPOOL_INLINE L polynomial(L x, double c0, double c1, Rest... rest) {
   return fma(tail, x, splat<L>(Element<L>(c0)));
 }
 
+/// A quotient that is not yet divided, so that it can share a division.
+template <class L>
+struct Ratio {
+  L above, below;
+};
+
 /// Applies a scalar function to each element.
 template <Real L, class Function>
 SPOOL_RARE L each_element(L x, Function function) {

@@ -3,7 +3,7 @@
 // a power or n! leaves the range of the format, and Secants on the negative axis.
 #pragma once
 
-#include <spool/backends/math/lane.h>
+#include <spool/backends/math/gamma.h>
 #include <spool/backends/math/scaled.h>
 
 #include <bit>
@@ -68,6 +68,9 @@ class Zeta {
   /// For x > 0.
   template <class N>
   SPOOL_INLINE N operator()(N x) const {
+    if constexpr (Real<N>) {
+      if (s_ == 2) return trigamma_right(x);
+    }
     constexpr int kUnrolled = std::is_class_v<N> ? 1 : kTerms + 1;
     N powers[kTerms + 1];
     for (int k = 0; k <= kTerms; k += kUnrolled) raise<kUnrolled>(x, k, powers + k);
@@ -129,20 +132,51 @@ inline Scaled<double> factorial(uint64_t n) {
   return Scaled<double>(static_cast<double>(std::exp2(bits - whole)), static_cast<double>(whole));
 }
 
+/// For any x and n, in Scaled doubles.
+class ScaledPolygamma {
+ public:
+  explicit ScaledPolygamma(uint64_t n) : zeta_(n), factor_(n % 2 == 1 ? factorial(n) : -factorial(n)) {}
+
+  /// (-1)^(n+1) n!
+  Scaled<double> factor() const { return factor_; }
+
+  /// A pole gives the limit from its right, as in PyTorch and SciPy.
+  template <Real L>
+  SPOOL_RARE L operator()(L x, L weight) const {
+    using N = Scaled<L>;
+    const L offset = x - round(x);
+    const N factor = N(splat<L>(factor_.fraction), splat<L>(factor_.exponent)) * N(weight);
+    L result{};
+    if (any(!(x < 0))) result = (zeta_(N(x)) * factor).value();
+    if (any(x < 0)) {
+      const N left = zeta_.reflected(N(abs(offset)), N(times_sign(splat<L>(1), offset)), N(1 - x));
+      result = select(x < 0, (left * factor).value(), result);
+    }
+    result = select(x <= 0 && offset == 0, factor.fraction * Format<L>::kInfinity, result);
+    return select(x == Format<L>::kInfinity, factor.fraction * 0, result);
+  }
+
+ private:
+  Zeta<double> zeta_;
+  Scaled<double> factor_;
+};
+
+/// In plain lanes of T. What is out of their range goes on to doubles, and from those to Scaled doubles.
 template <class T>
 class PolygammaOfOrder {
  public:
-  explicit PolygammaOfOrder(uint64_t n)
-      : zeta_(n), wide_zeta_(n), wide_factor_(n % 2 == 1 ? factorial(n) : -factorial(n)) {
+  explicit PolygammaOfOrder(uint64_t n) : zeta_(n), wider_(n) {
     // Between these, every power and the result are normal numbers with a few bits to spare.
     const double room = Format<T>::kBias - 8;
     const double s = static_cast<double>(n) + 1;
-    if (wide_factor_.exponent < room) {
-      factor_ = T(wide_factor_.value());
-      least_ = T(std::exp2((wide_factor_.exponent - room) / s));
+    if (factor().exponent < room) {
+      factor_ = T(factor().value());
+      least_ = T(std::exp2((factor().exponent - room) / s));
       most_ = T(std::exp2(room / s) - Zeta<T>::kTerms);
     }
   }
+
+  Scaled<double> factor() const { return wider_.factor(); }
 
   /// weight * polygamma(n, x), which is right even where polygamma alone is out of range.
   template <Real L>
@@ -163,34 +197,16 @@ class PolygammaOfOrder {
     const L farthest = select(negative, 1 - x, x);
     const auto easy = nearest >= least_ && farthest <= most_;
     L result{};
-    if (any(easy && !negative)) result = zeta_(x);
+    if (any(easy && !negative)) result = zeta_(select(easy, nearest, splat<L>(1)));
     if (any(easy && negative)) {
       result = select(negative, zeta_.reflected(nearest, times_sign(splat<L>(1), offset), farthest), result);
     }
     result = result * factor_ * weight;
-    if (!any(!easy)) return result;
-    return select(easy, result, in_double(x, weight, [this](auto v, auto w) { return scaled(v, w); }));
-  }
-
-  /// A pole gives the limit from its right, as in PyTorch and SciPy.
-  template <Real L>
-  SPOOL_RARE L scaled(L x, L weight) const {
-    using N = Scaled<L>;
-    const L offset = x - round(x);
-    const N factor = N(splat<L>(wide_factor_.fraction), splat<L>(wide_factor_.exponent)) * N(weight);
-    L result{};
-    if (any(!(x < 0))) result = (wide_zeta_(N(x)) * factor).value();
-    if (any(x < 0)) {
-      const N left = wide_zeta_.reflected(N(abs(offset)), N(times_sign(splat<L>(1), offset)), N(1 - x));
-      result = select(x < 0, (left * factor).value(), result);
-    }
-    result = select(x <= 0 && offset == 0, factor.fraction * Format<L>::kInfinity, result);
-    return select(x == Format<L>::kInfinity, factor.fraction * 0, result);
+    return any(!easy) ? select(easy, result, in_double(x, weight, wider_)) : result;
   }
 
   Zeta<T> zeta_;
-  Zeta<double> wide_zeta_;
-  Scaled<double> wide_factor_;  // (-1)^(n+1) n!
+  std::conditional_t<sizeof(T) == 4, PolygammaOfOrder<double>, ScaledPolygamma> wider_;
   T factor_ = 0;
   T least_ = 1;
   T most_ = 0;
