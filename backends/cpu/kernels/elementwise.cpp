@@ -10,6 +10,7 @@ namespace {
 using math::kVectorBytes;
 
 constexpr int64_t kTileBytes = 4096;
+constexpr int64_t kBand = 64;
 constexpr int64_t kLongRow = 256;  // from here on, rows are read in place
 
 struct alignas(kVectorBytes) LaneBuffer {
@@ -301,6 +302,34 @@ void run_with_sums(const Loop& loop, const Operands& operands, Tiler::Bases base
   }
 }
 
+/// Whether an operand is dense down the rows and scattered along them.
+bool has_transposed(const Walk& walk, const Operands& operands) {
+  for (int k = 0; k < operands.count; ++k) {
+    if (operands.views[k] == nullptr) continue;
+    if (walk.rows().strides[k] == element_size(operands.views[k]->dtype) && walk.columns().strides[k] >= 64)
+      return true;
+  }
+  return false;
+}
+
+/// A tile of a narrow band of columns is many rows high, so it uses up each cache line that it touches.
+void run_in_bands(const Loop& loop, const Operands& operands, const Walk& walk, const Tiler::Bases& bases) {
+  const int last = walk.rank() - 1;
+  const int64_t height = walk.count() / walk[last].size;
+  const int64_t bands = divide_up(walk[last].size, kBand);
+  const Partition rows(height, walk[last].size * loop.cost, 16, divide_up(height, 128));
+  parallel_for(Partition(rows.pieces() * bands, rows.per_piece * kBand * loop.cost), [&](int64_t begin, int64_t end) {
+    for (int64_t block = begin; block < end; ++block) {
+      const int64_t first = block % bands * kBand;
+      Walk band = walk;
+      const int64_t width = band[last].size = std::min(kBand, walk[last].size - first);
+      Tiler::Bases starts = bases;
+      for (int k = 0; k < operands.count; ++k) starts[k] += first * walk[last].strides[k];
+      Tiler(loop, operands, band, starts).run(rows.begin(block / bands) * width, rows.end(block / bands) * width);
+    }
+  });
+}
+
 [[gnu::noinline]] void run_strided(const Loop& loop, const Operands& operands) {
   Tiler::Bases bases{};
   bool has_sums = false;
@@ -311,6 +340,7 @@ void run_with_sums(const Loop& loop, const Operands& operands, Tiler::Bases base
   if (has_sums) return run_with_sums(loop, operands, bases);
   const Walk walk = walk_of(operands.views, operands.largest->sizes);
   const int64_t width = walk.columns().size;
+  if (width > kBand && has_transposed(walk, operands)) return run_in_bands(loop, operands, walk, bases);
   parallel_for(Partition(walk.count(), loop.cost, width < kWorkPerPiece / loop.cost ? width : kVectorBytes),
                [&](int64_t begin, int64_t end) { Tiler(loop, operands, walk, bases).run(begin, end); });
 }

@@ -51,11 +51,12 @@ using Converter = void (*)(std::byte* to, const std::byte* from, int64_t count);
 
 template <class To, class From>
 void convert_array(std::byte* __restrict to, const std::byte* __restrict from, int64_t count) {
-  // Bytes stand in for bools on loading, since compilers do not vectorise loads of bool.
-  using Stored = std::conditional_t<std::same_as<From, bool>, uint8_t, From>;
   for (int64_t i = 0; i < count; ++i) {
-    const Stored value = reinterpret_cast<const Stored*>(from)[i];
-    reinterpret_cast<To*>(to)[i] = convert<To>(std::same_as<From, bool> ? Stored(value != Stored{}) : value);
+    if constexpr (std::same_as<From, bool>) {  // as a byte, since compilers do not vectorise loads of bool
+      reinterpret_cast<To*>(to)[i] = convert<To>((static_cast<int32_t>(from[i]) + 255) >> 8);
+    } else {
+      reinterpret_cast<To*>(to)[i] = convert<To>(reinterpret_cast<const From*>(from)[i]);
+    }
   }
 }
 

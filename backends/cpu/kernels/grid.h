@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 
 namespace spool::detail::cpu {
 
@@ -33,6 +34,35 @@ Grid dense_grid(T* data, int64_t pitch) {
   constexpr auto kSize = static_cast<int64_t>(sizeof(T));
   return {reinterpret_cast<std::byte*>(data), dtype_of<T>(), pitch * kSize, kSize};
 }
+
+/// Asks for a grid's memory a cache line at a time, from within a loop that is busy with something else. The
+/// hardware does not see a grid of short runs coming.
+class Lookahead {
+ public:
+  static constexpr int64_t kLine = 64;
+
+  Lookahead(const Grid& grid, int64_t rows, int64_t columns) : run_(reinterpret_cast<intptr_t>(grid.data)) {
+    const bool by_rows = std::abs(grid.column_stride) <= std::abs(grid.row_stride);
+    const int64_t step = by_rows ? grid.column_stride : grid.row_stride;
+    run_bytes_ = std::abs(step) * (by_rows ? columns : rows);
+    run_stride_ = by_rows ? grid.row_stride : grid.column_stride;
+    if (step < 0) run_ -= run_bytes_ + step;
+  }
+
+  void next_line() {
+    __builtin_prefetch(reinterpret_cast<const void*>(run_ + offset_), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    offset_ += kLine;
+    if (offset_ < run_bytes_) return;
+    offset_ = 0;
+    run_ += run_stride_;
+  }
+
+ private:
+  intptr_t run_;  // not a pointer, since it may leave the tensor
+  int64_t offset_ = 0;
+  int64_t run_bytes_;
+  int64_t run_stride_;
+};
 
 /// Copies, converts, broadcasts or transposes, as the two grids require. They must not overlap.
 void copy_grid(Grid to, Grid from, int64_t rows, int64_t columns);

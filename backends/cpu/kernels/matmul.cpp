@@ -28,6 +28,8 @@ struct Sizes {
   int64_t m, n, k;
 
   bool has_vector() const { return m == 1 || n == 1; }
+  /// Too little work to pay for packing.
+  bool is_tiny() const { return m <= 16 && n <= 16 && k <= 16 && m * n * k <= 256; }
 };
 
 /// A matrix as Eigen can read it: in place, or converted into scratch memory.
@@ -185,6 +187,7 @@ class Product {
 
   void run() const {
     const Sizes& tile = tiling_.tile;
+    if (whole_.is_tiny() && views_[kOut]->dtype == dtype_of<T>()) return run_tiny();
     if (tile.k < whole_.k) return run_in_slices();
     const int64_t down = divide_up(whole_.m, tile.m);
     const int64_t across = divide_up(whole_.n, tile.n);
@@ -240,6 +243,27 @@ class Product {
     start_from_bias(c, pitch, offsets, row, column, sizes);
     accumulate(grid(kA, offsets).at(row, 0), grid(kB, offsets).at(0, column), c, pitch, sizes);
     if (widened) copy_grid(out, dense_grid(c, pitch), sizes.m, sizes.n);
+  }
+
+  void run_tiny() const {
+    const auto at = [](const Grid& matrix, int64_t row, int64_t column) -> T& {
+      return *reinterpret_cast<T*>(matrix.at(row, column).data);
+    };
+    parallel_for(Partition(batch_.count(), 4 * whole_.m * whole_.n * whole_.k + 64), [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) {
+        const Strides offsets = batch_.offsets(index);
+        const Grid a = grid(kA, offsets);
+        const Grid b = grid(kB, offsets);
+        const Grid c = grid(kOut, offsets);
+        for (int64_t i = 0; i < whole_.m; ++i) {
+          for (int64_t j = 0; j < whole_.n; ++j) {
+            T sum = views_[kBias] != nullptr ? at(grid(kBias, offsets), i, j) : T{};
+            for (int64_t p = 0; p < whole_.k; ++p) sum += at(a, i, p) * at(b, p, j);
+            at(c, i, j) = sum;
+          }
+        }
+      }
+    });
   }
 
   /// A small result of a long sum: each slice of k gets a result of its own.

@@ -1,6 +1,6 @@
 // Scans go through a panel's rows side by side, a tile of steps at a time, and carry floats in doubles.
-// A product is first tried in plain arithmetic. If it comes near the end of the range, or meets an infinity
-// or NaN, its panel is done again in Scaled numbers, where a zero also wins over anything that it multiplies.
+// A product is first tried in plain arithmetic. If that may have lost something at either end of the range, or meets
+// an infinity or NaN, its panel is done again in Scaled numbers, where a zero also wins over what it multiplies.
 #include <spool/backends/cpu/kernels/kernels.h>
 #include <spool/backends/cpu/kernels/panels.h>
 #include <spool/backends/cpu/kernels/simd.h>
@@ -13,6 +13,7 @@ namespace {
 using math::conjugate;
 using math::Real;
 using math::Scaled;
+using math::splat;
 
 constexpr int kOut = 0;
 constexpr int kFirst = 1;
@@ -52,7 +53,10 @@ class Tiles {
         height_(std::min(kTile / pitch_, plan.steps.size)),
         buffers_(2 * pitch_ * height_) {}
 
-  void open(const Panel& panel) { panel_ = panel; }
+  void open(const Panel& panel, const Panel& next) {
+    panel_ = panel;
+    next_ = next;
+  }
   bool exclusive() const { return plan_.exclusive; }
   int64_t pitch() const { return pitch_; }
   int64_t height() const { return height_; }
@@ -62,17 +66,23 @@ class Tiles {
   T* read(int operand, int64_t tile) const {
     T* buffer = &buffers_[(operand - kFirst) * pitch_ * height_];
     if (panel_.lanes != pitch_) std::fill_n(buffer, pitch_ * steps_in(tile), T{});
-    copy_grid(dense_grid(buffer, pitch_), grid(operand, tile), steps_in(tile), panel_.lanes);
+    copy_grid(dense_grid(buffer, pitch_), grid(panel_, operand, tile), steps_in(tile), panel_.lanes);
     return buffer;
   }
 
   void write(int64_t tile, T* buffer) const {
-    copy_grid(grid(kOut, tile), dense_grid(buffer, pitch_), steps_in(tile), panel_.lanes);
+    copy_grid(grid(panel_, kOut, tile), dense_grid(buffer, pitch_), steps_in(tile), panel_.lanes);
+  }
+
+  /// For a tile of this panel or, if there is no such tile, for `in_next` of the next panel.
+  Lookahead ahead(int operand, int64_t tile, int64_t in_next = 0) const {
+    const bool here = tile >= 0 && tile < count();
+    return {grid(here ? panel_ : next_, operand, here ? tile : in_next), steps_in(here ? tile : in_next), pitch_};
   }
 
  private:
-  Grid grid(int k, int64_t tile) const {
-    const Grid whole{plan_.starts[k] + panel_.offsets[k], plan_.views[k]->dtype, plan_.steps.strides[k],
+  Grid grid(const Panel& panel, int k, int64_t tile) const {
+    const Grid whole{plan_.starts[k] + panel.offsets[k], plan_.views[k]->dtype, plan_.steps.strides[k],
                      plan_.panels.lanes().strides[k]};
     return whole.at(tile * height_, 0);
   }
@@ -82,6 +92,7 @@ class Tiles {
   int64_t height_;
   Scratch<T> buffers_;
   Panel panel_{};
+  Panel next_{};
 };
 
 /// Plain arithmetic on lanes of L, which notices if it was not good enough.
@@ -93,24 +104,28 @@ struct Plain {
   SPOOL_INLINE static L lower(L x) { return x; }
   SPOOL_INLINE static L times(L a, L b) { return Real<L> ? a * b : math::product_or_zero(a, b); }
 
-  /// One less than the bits of zero is a NaN, which `min` passes over.
+  /// For doubles: no product, and no factor that could take one to zero in a step, may come near the bottom of
+  /// the range. One less than the bits of zero is a NaN, which `min` passes over.
   SPOOL_INLINE void watch(L x) {
-    if constexpr (Real<L>) least = math::min(math::from_bits<L>(math::bits_of(math::abs(x)) - 1), least);
+    if constexpr (std::same_as<T, double>) mark = math::min(math::from_bits<L>(math::bits_of(math::abs(x)) - 1), mark);
   }
-  /// No float is small enough to take a product from above the threshold to zero in one step.
+  /// For floats, an underflow of the doubles is harmless unless a run of factors can lift it back into sight.
+  /// The mark follows the greatest product of a run, from so high that it overflows if that passes 2^380.
   SPOOL_INLINE void watch_factor(L x) {
-    if constexpr (!std::same_as<T, float>) watch(x);
+    watch(x);
+    if constexpr (std::same_as<T, float>) mark = math::max(splat<L>(kFirstMark), mark * math::abs(x));
   }
   /// An overflow stays in the carry, so it is enough to look at the end.
   SPOOL_INLINE bool failed(L carry) const {
     if constexpr (Real<L>) {
-      return math::any(least < 0x1p-500 || !math::is_finite(carry));
+      return math::any(mark < 0x1p-500 || !math::is_finite(mark) || !math::is_finite(carry));
     } else {
       return false;
     }
   }
 
-  L least = math::splat<L>(1);
+  static constexpr double kFirstMark = Real<L> ? 0x1p644 : 0;
+  L mark = splat<L>(convert<math::Element<L>>(kFirstMark));
 };
 
 template <class L>
@@ -125,34 +140,47 @@ struct Careful {
   bool failed(Number /*carry*/) const { return false; }
 };
 
-/// A panel's carries: a Number for each vector of lanes. They may need more alignment than a small block has.
-template <class Number>
-class Carries {
+/// Something for each vector of a panel's lanes. It may need more alignment than a small block has.
+template <class Value>
+class PerVector {
  public:
-  explicit Carries(int64_t count) : scratch_(std::max<int64_t>(count, kSmallBlockBytes / sizeof(Number) + 1)) {}
-  Number* data() const { return scratch_.data(); }
+  /// The first `set` of them start as `value`.
+  PerVector(int64_t count, int64_t set, const Value& value)
+      : scratch_(std::max<int64_t>(count, kSmallBlockBytes / sizeof(Value) + 1)) {
+    std::fill_n(scratch_.data(), set, value);
+  }
+  Value* data() const { return scratch_.data(); }
 
  private:
-  Scratch<Number> scratch_;
+  Scratch<Value> scratch_;
 };
 
 /// Runs `step(arithmetic, carry, i)` over a tile, for `Group` vectors at a time so that their latencies overlap.
-/// `i` is the offset in the tile's buffers. Returns false if the arithmetic failed.
-template <class Arithmetic, class L, int Group, bool Backwards, class Step>
-SPOOL_INLINE bool sweep(int64_t pitch, int64_t steps, typename Arithmetic::Number* carries, const Step& step) {
+/// `i` is the offset in the tile's buffers. Other tiles are fetched meanwhile. Returns false if the arithmetic failed.
+template <class Arithmetic, class L, int Group, bool Backwards, class T, class Step, class... Ahead>
+SPOOL_INLINE bool sweep(const Tiles<T>& tiles, int64_t tile, Arithmetic* watches, typename Arithmetic::Number* carries,
+                        const Step& step, Ahead... ahead) {
+  constexpr int kLinesPerStep = math::Vector<L> ? divide_up(Group * kWidth<L> * sizeof(T), Lookahead::kLine) : 0;
+  const int64_t pitch = tiles.pitch();
+  const int64_t steps = tiles.steps_in(tile);
   bool failed = false;
-  for (int64_t lane = 0; lane < pitch; lane += Group * kWidth<L>, carries += Group) {
+  for (int64_t lane = 0; lane < pitch; lane += Group * kWidth<L>, watches += Group, carries += Group) {
     Arithmetic arithmetic[Group];
     typename Arithmetic::Number carry[Group];
 #pragma GCC unroll 4
-    for (int v = 0; v < Group; ++v) carry[v] = carries[v];
+    for (int v = 0; v < Group; ++v) {
+      arithmetic[v] = watches[v];
+      carry[v] = carries[v];
+    }
     for (int64_t k = 0; k < steps; ++k) {
       const int64_t first = (Backwards ? steps - 1 - k : k) * pitch + lane;
+      for (int line = 0; line < kLinesPerStep; ++line) (ahead.next_line(), ...);
 #pragma GCC unroll 4
       for (int v = 0; v < Group; ++v) step(arithmetic[v], carry[v], first + v * kWidth<L>);
     }
 #pragma GCC unroll 4
     for (int v = 0; v < Group; ++v) {
+      watches[v] = arithmetic[v];
       carries[v] = carry[v];
       failed = failed || arithmetic[v].failed(carry[v]);
     }
@@ -164,8 +192,9 @@ SPOOL_INLINE bool sweep(int64_t pitch, int64_t steps, typename Arithmetic::Numbe
 template <class A, class L, int Group, int Inputs, class T, class Next>
 bool scan_forward(const Tiles<T>& tiles, L start, const Next& next) {
   using N = typename A::Number;
-  const Carries<N> carries(tiles.pitch() / kWidth<L>);
-  std::fill_n(carries.data(), tiles.pitch() / kWidth<L>, A::lift(start));
+  const int64_t vectors = tiles.pitch() / kWidth<L>;
+  const PerVector<A> watches(vectors, vectors, A());
+  const PerVector<N> carries(vectors, vectors, A::lift(start));
   const bool exclusive = tiles.exclusive();
   for (int64_t tile = 0; tile < tiles.count(); ++tile) {
     T* a = tiles.read(kFirst, tile);
@@ -175,7 +204,9 @@ bool scan_forward(const Tiles<T>& tiles, L start, const Next& next) {
       carry = next(arithmetic, carry, A::lift(load<L>(a + i)), A::lift(load<L>(b + i)));
       store(a + i, A::lower(exclusive ? before : carry));
     };
-    if (!sweep<A, L, Group, false>(tiles.pitch(), tiles.steps_in(tile), carries.data(), step)) return false;
+    if (!sweep<A, L, Group, false>(tiles, tile, watches.data(), carries.data(), step, tiles.ahead(kFirst, tile + 1),
+                                   tiles.ahead(kOut, tile)))
+      return false;
     tiles.write(tile, a);
   }
   return true;
@@ -211,8 +242,8 @@ struct Cumprod {
       arithmetic.watch(product * x);
       return product * x;
     };
-    if (scan_forward<Plain<L, T>, L, Group, 1>(tiles, math::splat<L>(1), next)) return;
-    if constexpr (Real<L>) scan_forward<Careful<L>, L, Group, 1>(tiles, math::splat<L>(1), next);
+    if (scan_forward<Plain<L, T>, L, Group, 1>(tiles, splat<L>(1), next)) return;
+    if constexpr (Real<L>) scan_forward<Careful<L>, L, Group, 1>(tiles, splat<L>(1), next);
   }
 };
 
@@ -229,14 +260,13 @@ struct CumprodGrad {
   template <class A, class L, int Group, class T>
   static bool attempt(const Tiles<T>& tiles) {
     using N = typename A::Number;
-    const int64_t pitch = tiles.pitch();
-    const int64_t vectors = pitch / kWidth<L>;
-    const Carries<N> memory(vectors * (1 + tiles.count() + tiles.height()));
+    const int64_t vectors = tiles.pitch() / kWidth<L>;
+    const PerVector<A> watches(vectors, vectors, A());
+    const PerVector<N> memory(vectors * (1 + tiles.count() + tiles.height()), vectors, A::lift(L{}));
     N* const sums = memory.data();
     N* const starts = sums + vectors;
     N* const products = starts + vectors * tiles.count();
-    std::fill_n(sums, vectors, A::lift(L{}));
-    std::fill_n(starts, vectors, A::lift(math::splat<L>(1)));
+    std::fill_n(starts, vectors, A::lift(splat<L>(1)));
 
     for (int64_t tile = 0; tile + 1 < tiles.count(); ++tile) {
       const T* x = tiles.read(kFirst, tile);
@@ -244,7 +274,8 @@ struct CumprodGrad {
       const auto advance = [=](A&, N & product, int64_t i) __attribute__((always_inline)) {
         product = A::times(product, A::lift(conjugate(load<L>(x + i))));
       };
-      if (!sweep<A, L, Group, false>(pitch, tiles.steps_in(tile), carries, advance)) return false;
+      if (!sweep<A, L, Group, false>(tiles, tile, watches.data(), carries, advance, tiles.ahead(kFirst, tile + 1)))
+        return false;
     }
 
     const bool exclusive = tiles.exclusive();
@@ -255,7 +286,6 @@ struct CumprodGrad {
         const N factor = A::lift(conjugate(load<L>(x + i)));
         products[static_cast<uint64_t>(i) / kWidth<L>] = product;
         product = A::times(product, factor);
-        arithmetic.watch_factor(factor);
         arithmetic.watch(product);
       };
       const auto back = [=](A & arithmetic, N & later, int64_t i) __attribute__((always_inline)) {
@@ -264,10 +294,15 @@ struct CumprodGrad {
         const N sum = exclusive ? later : later + own;
         store(g + i, A::lower(A::times(products[static_cast<uint64_t>(i) / kWidth<L>], sum)));
         later = exclusive ? A::times(factor, sum) + own : A::times(factor, sum);
+        arithmetic.watch_factor(factor);
         arithmetic.watch(sum);
       };
-      if (!sweep<A, L, Group, false>(pitch, tiles.steps_in(tile), starts + tile * vectors, forth)) return false;
-      if (!sweep<A, L, Group, true>(pitch, tiles.steps_in(tile), sums, back)) return false;
+      if (!sweep<A, L, Group, false>(tiles, tile, watches.data(), starts + tile * vectors, forth,
+                                     tiles.ahead(kSecond, tile - 1, tiles.count() - 1)))
+        return false;
+      if (!sweep<A, L, Group, true>(tiles, tile, watches.data(), sums, back, tiles.ahead(kOut, tile),
+                                    tiles.ahead(kFirst, tile - 1)))
+        return false;
       tiles.write(tile, g);
     }
     return true;
@@ -286,7 +321,7 @@ void run_panels(Plan& plan) {
   parallel_for(Partition(panels.count(), 2 * panels.width() * plan.steps.size), [&](int64_t begin, int64_t end) {
     Tiles<T> tiles(plan, kLanes);
     for (int64_t index = begin; index < end; ++index) {
-      tiles.open(panels[index]);
+      tiles.open(panels[index], panels[std::min(index + 1, panels.count() - 1)]);
       Scan::template run<L, Group>(tiles);
     }
   });
