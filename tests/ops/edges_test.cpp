@@ -1,0 +1,84 @@
+// Places where a formula taken literally gives NaN, overflows or loses its digits.
+#include "support/check.h"
+
+#include <cmath>
+#include <numbers>
+
+namespace spool::test {
+namespace {
+
+/// The derivative of that order of `f`, at each of the points.
+Tensor derivative(Tensor (*f)(const Tensor&), const Values& points, int order = 1, Dtype dtype = kFloat64) {
+  const Tensor x = leaf(vec(points, dtype));
+  Tensor y = f(x);
+  for (int k = 0; k < order; ++k) y = gradient(y, x);
+  return y;
+}
+
+#define F(...) +[](const Tensor& x) { return __VA_ARGS__; }
+
+TEST(Edges, ABranchThatIsNotTakenHasNoGradient) {
+  EXPECT_TRUE(has_values(derivative(F(where(x > 0, log(x), 0)), {-1, 0, 4}), {0, 0, 0.25}));
+  EXPECT_TRUE(has_values(derivative(F(where(x > 0, log(x), 0)), {-1, 0, 4}, 2), {0, 0, -0.0625}));
+  EXPECT_TRUE(has_values(derivative(F(where(x > 0, sqrt(x) / x, x)), {-1, 0, 4}), {1, 1, -0.0625}));
+  EXPECT_TRUE(has_values(derivative(F(where(x < 1, exp(x) * exp(x), x)), {1000, 0}, 2), {0, 4}));
+  EXPECT_TRUE(has_values(derivative(F(where(abs(x) < 1, asin(x), 0)), {1, 2, 0}), {0, 0, 1}));
+}
+
+TEST(Edges, TheDerivativeByAZeroGradientIsStillTheSlope) {
+  const Tensor x = leaf(vec({2}));
+  const Tensor seed = leaf(vec({0}));
+  EXPECT_TRUE(has_values(gradient(autograd::grad({log(x)}, {x}, {seed}, true, true)[0], seed), {0.5}));
+}
+
+TEST(Edges, PowersAtZero) {
+  EXPECT_TRUE(has_values(derivative(F(pow(x, vec({0, 1, 2, 0.5}))), {0, 0, 0, 0}), {0, 1, 0, kInf}));
+  EXPECT_TRUE(has_values(derivative(F(pow(x, vec({0, 1, 2, 4}))), {0, 0, 0, 0}, 2), {0, 0, 2, 0}));
+  EXPECT_TRUE(has_values(derivative(F(pow(0, x)), {0, 2}), {0, 0}));
+  EXPECT_TRUE(has_values(derivative(F(pow(x, 2)), {0}, 2), {2}));
+  EXPECT_TRUE(has_values(derivative(F(abs(complex(x, x))), {0}), {0}));
+}
+
+TEST(Edges, ScalarsKeepTheirDigitsInGradients) {
+  EXPECT_TRUE(has_values(derivative(F(pow(x, 0.1)), {1}, 2), {0.1 * -0.9}, 1e-15));
+  EXPECT_TRUE(has_values(derivative(F(pow(1.1, x)), {0}), {std::log(1.1)}, 1e-15));
+}
+
+TEST(Edges, SaturatedActivationsKeepTheirSlopes) {
+  EXPECT_TRUE(has_values(derivative(sigmoid, {50, -50, 1000}), {std::exp(-50), std::exp(-50), 0}, 1e-14));
+  EXPECT_TRUE(has_values(derivative(tanh, {30, -kInf}), {4 * std::exp(-60), 0}, 1e-14));
+  EXPECT_TRUE(has_values(derivative(F(softplus(x)), {50, -1000, 1000}, 2), {std::exp(-50), 0, 0}, 1e-14));
+  EXPECT_TRUE(has_values(derivative(expm1, {-50}), {std::exp(-50)}, 1e-14));
+}
+
+TEST(Edges, NoIntermediateLeavesTheRange) {
+  EXPECT_TRUE(has_values(derivative(F(1e-300 / x), {1e-200}), {-1e100}, 1e-14));
+  EXPECT_TRUE(has_values(derivative(F(atan2(x, vec({0x1p-700}))), {0x1p-700}), {0x1p699}, 1e-14));
+  EXPECT_TRUE(has_values(prod(vec({0x1p900, 0x1p900, 0x1p-1000, 0x1p-800})), {1}));
+  EXPECT_TRUE(has_values(derivative(F(prod(x)), {1e30, 1e30, 0, 1e30, 0}, 1, kFloat32), Values(5, 0)));
+  EXPECT_TRUE(has_values(mean(full({8}, 0x1p127)), {0x1p127}));
+  EXPECT_TRUE(has_values(mean(full({8}, 0x1p1023, kFloat64)), {0x1p1023}));
+  EXPECT_TRUE(has_values(mean(full({100000}, 60000, kFloat16)), {60000}));
+}
+
+TEST(Edges, TheSoftmaxFamily) {
+  EXPECT_TRUE(has_values(log_softmax(vec({3e9, 3e9}, kFloat32), 0), Values(2, -std::numbers::ln2), 1e-7));
+  EXPECT_TRUE(has_values(log_softmax(vec({0, -50}), 0), {-std::exp(-50), -50}, 1e-14));
+  EXPECT_TRUE(has_values(softmax(vec({-kInf, 0, 0}), 0), {0, 0.5, 0.5}));
+  EXPECT_TRUE(has_values(logsumexp(tensor({{-kInf, -kInf}, {kInf, 1.0}, {kNan, 1.0}}), 1), {-kInf, kInf, kNan}));
+  EXPECT_TRUE(has_values(derivative(F(logsumexp(x, 0)), {1e18, 1e18, -kInf}), {0.5, 0.5, 0}));
+  EXPECT_TRUE(has_values(derivative(F(log_softmax(x, 0)[0]), {0, -50}), {std::exp(-50), -std::exp(-50)}, 1e-14));
+  EXPECT_TRUE(has_values(derivative(F(softmax(x, 0)[0]), {0, -50}), {std::exp(-50), -std::exp(-50)}, 1e-14));
+}
+
+TEST(Edges, TiesShareTheGradientAndNanWins) {
+  EXPECT_TRUE(has_values(derivative(F(amax(x)), {3, 1, 3}), {0.5, 0, 0.5}));
+  EXPECT_TRUE(has_values(derivative(F(minimum(x, vec({1}))), {0, 1, 2}), {1, 0.5, 0}));
+  EXPECT_TRUE(has_values(derivative(F(std::get<0>(max(x, 0))), {3, 1, 3}), {1, 0, 0}));
+  const Tensor x = vec({1, kNan, 5, kNan});
+  EXPECT_TRUE(has_values(stack({amax(x), amin(x), relu(x)[1], clamp(x, 0, 2)[1]}), Values(4, kNan)));
+  EXPECT_EQ(argmax(x).item<int64_t>(), 1);
+}
+
+}  // namespace
+}  // namespace spool::test

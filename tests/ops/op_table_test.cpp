@@ -1,0 +1,222 @@
+#include <spool/ops/registry.h>
+
+#include "ops/op_record.h"
+#include "support/check.h"
+
+#include <cmath>
+#include <set>
+
+namespace spool::test {
+namespace {
+
+using detail::concat;
+using detail::is_complex;
+using detail::is_integral;
+
+/// Small, 0-d, empty, broadcast, and large enough for threads and ragged ends.
+std::vector<Case> elementwise_cases(size_t inputs) {
+  const auto with = [&](const Index& first, const Index& second, const Index& third, const Index& output) {
+    std::vector<Index> shapes{first, second, third};
+    shapes.resize(inputs);
+    return Case{shapes, inputs == 1 ? first : output};
+  };
+  return {with({2, 3}, {2, 3}, {2, 3}, {2, 3}),
+          with({}, {}, {}, {}),
+          with({0, 3}, {3}, {1}, {0, 3}),
+          with({2, 1, 2}, {3, 1}, {}, {2, 3, 2}),
+          with({17011}, {17011}, {17011}, {17011}),
+          with({67, 259}, {67, 1}, {259}, {67, 259})};
+}
+
+std::vector<OpRecord> all_records() {
+  std::vector<OpRecord> records = elementwise_records();
+  for (OpRecord& record : records) record.cases = elementwise_cases(record.ranges.size());
+  for (OpRecord& record : structural_records()) records.push_back(std::move(record));
+  return records;
+}
+
+double tolerance(Dtype dtype) {
+  if (is_integral(dtype)) return 0;
+  if (detail::is_half(dtype)) return dtype == kFloat16 ? 0x1p-9 : 0x1p-6;
+  return detail::real_dtype(dtype) == kFloat32 ? 0x1p-20 : 0x1p-47;
+}
+
+/// Evenly spaced values in a random order, so that no two tie and none lies on a kink.
+Tensor draw(const Index& sizes, const Range& range, Dtype dtype, double phase) {
+  const int64_t count = spool::empty(sizes).numel();
+  const auto spaced = [&] { return reshape((randperm(count, kFloat64) + phase) / count, sizes); };
+  const Tensor values = range.low + (range.high - range.low) * spaced();
+  if (is_complex(dtype)) return to(complex(values, (range.high - range.low) * (spaced() - 0.5) / 8), dtype);
+  if (dtype == kBool) return values >= (range.low + range.high) / 2;
+  return to(dtype == kUInt8 ? abs(values) : values, dtype);
+}
+
+template <class T>
+Tensor evaluate(T (*formula)(const std::vector<Array<T>>&, const Index&), const Tensors& inputs, const Index& sizes) {
+  constexpr Dtype kDtype = detail::dtype_of<T>();
+  std::vector<Array<T>> arrays;
+  for (const Tensor& input : inputs) {
+    const Tensor dense = contiguous(to(input.cpu(), kDtype));
+    arrays.push_back({input.sizes().vec(), {dense.data_ptr<T>(), dense.data_ptr<T>() + dense.numel()}});
+  }
+  Tensor result = empty(sizes, kDtype);
+  Index at(sizes.size());
+  for (int64_t i = 0; i < result.numel(); ++i) {
+    result.data_ptr<T>()[i] = formula(arrays, at);
+    for (auto axis = std::ssize(at) - 1; axis >= 0 && ++at[axis] == sizes[axis]; --axis) at[axis] = 0;
+  }
+  return result;
+}
+
+class OpTable : public ::testing::TestWithParam<OpRecord> {
+ protected:
+  static const OpRecord& op() { return GetParam(); }
+
+  static std::optional<Dtype> result_dtype(Dtype dtype) {
+    return is_complex(dtype) && op().reference.complex == nullptr ? std::nullopt : op().dtype(dtype);
+  }
+
+  static bool has_gradient(Dtype dtype) { return !is_integral(result_dtype(dtype).value_or(kBool)); }
+
+  static bool is_large(const Case& shapes) {
+    return spool::empty(shapes.inputs[0]).numel() + spool::empty(shapes.output).numel() > 100;
+  }
+
+  /// Calls `check(inputs, case)` for each device and case.
+  static void for_each_case(Dtype dtype, const std::function<void(const Tensors&, const Case&)>& check) {
+    for (const Device device : devices()) {
+      for (const Case& shapes : op().cases) {
+        SCOPED_TRACE(concat(dtype, " on ", device, ", first input ", IntArrayRef(shapes.inputs[0])));
+        Tensors inputs;
+        for (const Range& range : op().ranges) {
+          const double phase = 0.31 + 0.17 * static_cast<double>(inputs.size());
+          inputs.push_back(draw(shapes.inputs[inputs.size()], range, range.dtype.value_or(dtype), phase).to(device));
+        }
+        check(inputs, shapes);
+      }
+    }
+  }
+
+  static Tensors transformed(Tensors tensors, const std::function<Tensor(const Tensor&)>& change) {
+    for (Tensor& each : tensors) each = change(each);
+    return tensors;
+  }
+
+  /// The result, then the gradient of each input that has one.
+  static Tensors differentiate(const Tensors& inputs, const Tensor& seed) {
+    Tensors variables;
+    const Tensor result = op().call(transformed(inputs, [&](const Tensor& x) {
+      return is_integral(x.dtype()) ? x : variables.emplace_back(x.detach().requires_grad_());
+    }));
+    Tensors all = autograd::grad({result}, variables, {seed});
+    all.insert(all.begin(), result);
+    return all;
+  }
+
+  static Tensor seed_for(const Tensors& inputs) {
+    const Tensor result = op().call(inputs);
+    return draw(result.sizes().vec(), {0.5, 1.5}, result.dtype(), 0.5).to(result.device());
+  }
+};
+
+TEST_P(OpTable, GivesTheReferenceValuesInEveryDtypeAndLayout) {
+  for (const Dtype dtype : detail::kDtypes) {
+    for_each_case(dtype, [&](const Tensors& inputs, const Case& shapes) {
+      const std::optional<Dtype> wanted = result_dtype(dtype);
+      if (!wanted) {
+        EXPECT_THROW(op().call(inputs), Error);
+        return;
+      }
+      const Tensor exact = is_complex(dtype) ? evaluate(op().reference.complex, inputs, shapes.output)
+                                             : evaluate(op().reference.real, inputs, shapes.output);
+      for (const Tensors& layout : {inputs, transformed(inputs, scattered)}) {
+        const Tensor result = op().call(layout);
+        ASSERT_EQ(result.dtype(), *wanted);
+        EXPECT_EQ(result.device(), inputs[0].device());
+        EXPECT_TRUE(is_near(result, to(exact, *wanted), tolerance(*wanted)));
+      }
+    });
+  }
+}
+
+TEST_P(OpTable, HasTheGradientsOfFiniteDifferencesToSecondOrder) {
+  for (const Dtype dtype : {kFloat64, kComplex128}) {
+    if (!has_gradient(dtype)) continue;
+    for_each_case(dtype, [&](const Tensors& inputs, const Case& shapes) {
+      if (!is_large(shapes)) {
+        const GradcheckReport report = gradcheck(op().call, inputs, {.order = 2});
+        EXPECT_TRUE(report.ok()) << report;
+        return;
+      }
+      // Along one random direction for each input.
+      const Tensors directions = transformed(inputs, [](const Tensor& x) { return randn_like(x.to(kFloat64)) / 50; });
+      const Tensor weights = seed_for(inputs);
+      const auto along = [&](const Tensors& steps) {
+        Tensors moved = inputs;
+        for (size_t k = 0; k < moved.size(); ++k) {
+          if (!is_integral(moved[k].dtype())) moved[k] = moved[k] + steps[0][static_cast<int64_t>(k)] * directions[k];
+        }
+        return mean(op().call(moved) * weights);
+      };
+      const GradcheckReport report = gradcheck(along, {zeros(std::ssize(inputs), inputs[0].device())}, {.order = 2});
+      EXPECT_TRUE(report.ok()) << report;
+    });
+  }
+}
+
+TEST_P(OpTable, HasTheSameGradientsInEveryDtypeAndLayout) {
+  for (const Dtype dtype : {kFloat16, kBFloat16, kFloat32, kFloat64, kComplex64}) {
+    if (!has_gradient(dtype)) continue;
+    for_each_case(dtype, [&](const Tensors& inputs, const Case&) {
+      const auto widened = [](const Tensor& x) {
+        return is_integral(x.dtype()) ? x : x.to(promote_types(x.dtype(), kFloat64));
+      };
+      const Tensor seed = seed_for(inputs);
+      const Tensors exact = differentiate(transformed(inputs, widened), widened(seed));
+      const Tensors found = differentiate(transformed(inputs, scattered), scattered(seed));
+      for (size_t k = 1; k < found.size(); ++k) {
+        EXPECT_EQ(found[k].dtype(), dtype);
+        EXPECT_TRUE(is_near(found[k], to(exact[k], dtype), 4 * tolerance(dtype))) << "input " << k - 1;
+      }
+    });
+  }
+}
+
+TEST_P(OpTable, GivesTheSameBitsOnAnyNumberOfThreads) {
+  for (const Dtype dtype : {kFloat32, kFloat64}) {
+    if (!result_dtype(dtype)) continue;
+    for_each_case(dtype, [&](const Tensors& inputs, const Case&) {
+      const Tensor seed = seed_for(inputs);
+      const auto run = [&](int threads) {
+        const ThreadCount count(threads);
+        return seed.is_floating_point() ? differentiate(inputs, seed) : Tensors{op().call(inputs)};
+      };
+      const Tensors alone = run(1);
+      for (const Tensors& shared : {run(2), run(3)}) {
+        for (size_t k = 0; k < alone.size(); ++k) EXPECT_TRUE(has_same_bits(shared[k], alone[k]));
+      }
+    });
+  }
+}
+
+TEST_P(OpTable, RefusesUndefinedInputs) {
+  for_each_case(kFloat32, [&](const Tensors& inputs, const Case&) {
+    for (size_t k = 0; k < inputs.size() && (op().name != "linear" || k < 2); ++k) {  // a bias is optional
+      Tensors broken = inputs;
+      broken[k] = Tensor();
+      EXPECT_THROW(op().call(broken), Error);
+    }
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Ops, OpTable, ::testing::ValuesIn(all_records()), [](const auto& each) { return each.param.name; });
+
+TEST(OpRegistry, EveryOpHasARecord) {
+  std::set<std::string> recorded;
+  for (const OpRecord& record : all_records()) recorded.insert(record.name);
+  for (const detail::Op* op : detail::all_ops()) EXPECT_TRUE(recorded.contains(op->name)) << op->name;
+}
+
+}  // namespace
+
+}  // namespace spool::test
