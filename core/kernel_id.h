@@ -61,6 +61,7 @@ enum class KernelId : uint8_t {
   kReluGrad,
   kExpSum,
   kSoftmax,
+  kSoftmaxGrad,
   kLogSoftmax,
   kLogSoftmaxGrad,
   kLgamma,

@@ -97,6 +97,9 @@ Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index) {
   const int64_t axis = wrap_axis("index_select", dim, x.sizes());
   if (index.dim() > 1) fail("index_select", "the indices have shape ", index.sizes(), ", not one axis");
   if (x.dim() == 0) return gather(x, 0, reshape(index, {}));
+  if (x.numel() == 0 && x.dim() > 1) {  // nothing will be read, but the indices must still be in range
+    gather(expand(zeros({}, x.options()), x.size(axis)), 0, flatten(index));
+  }
   Shape shape = x.sizes();
   shape[axis] = index.numel();
   return gather(x, axis, spread(flatten(index), ~(AxisMask{1} << axis), shape));

@@ -8,6 +8,7 @@
 
 namespace spool {
 
+/// Sums are carried in float64, so a float64 mean is infinite where its sum is.
 /// `dtype` is what the elements are converted to as they are read, and the dtype of the result.
 Tensor sum(const Tensor& x, IntArrayRef dims = {}, bool keepdim = false, std::optional<Dtype> dtype = {});
 Tensor sum(const Tensor& x, Dtype dtype);

@@ -44,6 +44,37 @@ Tensor sum_rows(const Context& e, const Tensor& x) {
   return sum_over(x, e.integer(0), reduced_shape(x.sizes(), e.integer(0), true), compute_dtype(x.dtype()));
 }
 
+/// Of (y, g). Where one class has nearly all the probability, the mean of g under y rounds to that class's g, and
+/// their difference is lost. So a second pass finds what the rounded mean lacks.
+extern const Op kSoftmaxGrad;
+constexpr Op kSoftmaxGrad{
+    .name = "softmax_grad",
+    .forward =
+        [](const Call& call) {
+          const View& y = call.view(0);
+          const auto weighted = [&](const Shape& shape, Dtype dtype, const Tensor& mean, const Tensor& rest) {
+            Tensor result = allocate_tensor(call.op.name, shape, dtype, y.device);
+            launch(call.op.name, KernelId::kSoftmaxGrad, y.dtype, {view_of(result)},
+                   {&y, &call.view(1), view_of(mean), view_of(rest)});
+            return result;
+          };
+          const Shape rows = reduced_shape(y.sizes, call.attributes.ints[0], true);
+          const Tensor zero = number(call.op.name, 0, call.input(0));
+          const Tensor mean = weighted(rows, zero.dtype(), zero, zero);
+          return weighted(y.sizes, y.dtype, mean, weighted(rows, zero.dtype(), mean, zero));
+        },
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& gg) -> Gradients {
+      const Tensor& y = e.input(0);
+      // A row of y adds up to 1, so this gradient may be off by a constant in each row.
+      const auto by_y = [&] {
+        const Tensor centred = e.input(1) - sum_rows(e, product_or_zero(e.input(1), y));
+        return product_or_zero(gg - sum_rows(e, product_or_zero(gg, y)), centred);
+      };
+      return {if_needed(e, 0, by_y), if_needed(e, 1, [&] { return call_op(kSoftmaxGrad, {y, gg}, e.attributes()); })};
+    },
+};
+
 constexpr Op kSoftmax{
     .name = "softmax",
     .forward =
@@ -53,8 +84,7 @@ constexpr Op kSoftmax{
         },
     .saves = Saves::kOutput,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      const Tensor y = e.output();
-      return {product_or_zero(g - sum_rows(e, product_or_zero(g, y)), y)};
+      return {call_op(kSoftmaxGrad, {e.output(), g}, e.attributes())};
     },
 };
 
@@ -106,7 +136,7 @@ Tensor along(const Op& op, const Tensor& x, int64_t dim) {
 
 }  // namespace
 
-OpList detail::softmax_ops() { return {&kSoftmax, &kLogSoftmax, &kLogSoftmaxGrad, &kLogsumexp}; }
+OpList detail::softmax_ops() { return {&kSoftmax, &kSoftmaxGrad, &kLogSoftmax, &kLogSoftmaxGrad, &kLogsumexp}; }
 
 Tensor softmax(const Tensor& x, int64_t dim) { return along(kSoftmax, x, dim); }
 Tensor log_softmax(const Tensor& x, int64_t dim) { return along(kLogSoftmax, x, dim); }

@@ -8,3 +8,46 @@ spool_add_warnings(spool_tests)
 
 include(GoogleTest)
 gtest_discover_tests(spool_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
+
+include(docs/Snippets.cmake)
+spool_add_snippets(spool_tests)
+
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
+
+if(SPOOL_BUILD_EXAMPLES)
+  target_sources(spool_tests PRIVATE examples/fashion_mnist_test.cpp)
+  target_compile_definitions(spool_tests PRIVATE SPOOL_DEMO="$<TARGET_FILE:fashion_mnist>")
+  add_dependencies(spool_tests fashion_mnist)
+endif()
+
+# The tests above use the best instruction set that the CPU has. These go through the others.
+function(spool_test_instruction_set name set)
+  add_test(NAME InstructionSet.${name} COMMAND ${CMAKE_COMMAND} -E env SPOOL_TEST_EXPECTED_CPU=${set} ${ARGN} --gtest_brief=1)
+  set_tests_properties(InstructionSet.${name} PROPERTIES LABELS instruction-sets TIMEOUT 900
+                                                         SKIP_REGULAR_EXPRESSION "is not among the instruction sets")
+endfunction()
+foreach(set IN LISTS spool_cpu_sets)
+  spool_test_instruction_set(${set} ${set} SPOOL_CPU=${set} $<TARGET_FILE:spool_tests>)
+endforeach()
+
+# Sanitizers neither run under qemu nor link into a user's plain program.
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  return()
+endif()
+
+find_program(SPOOL_QEMU qemu-x86_64)
+if(SPOOL_QEMU AND "avx2" IN_LIST spool_cpu_sets)
+  spool_test_instruction_set(Nehalem baseline ${SPOOL_QEMU} -cpu Nehalem $<TARGET_FILE:spool_tests>
+                             --gtest_filter=InstructionSet.*:*GivesTheReferenceValues*)
+endif()
+
+if(SPOOL_INSTALL)
+  foreach(way IN ITEMS install archive fetch)
+    add_test(NAME Package.${way}
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check ${way} ${PROJECT_BINARY_DIR} -G ${CMAKE_GENERATOR}
+                     -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER})
+    set_tests_properties(Package.${way} PROPERTIES LABELS package RESOURCE_LOCK install_manifest TIMEOUT 1800)
+  endforeach()
+endif()

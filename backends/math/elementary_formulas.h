@@ -207,6 +207,14 @@ struct Softmax : Formula<KernelId::kSoftmax, 3, kReals, kModerate> {
   }
 };
 
+/// y (g - mean), where the mean of g under y comes in two parts.
+struct SoftmaxGrad : Formula<KernelId::kSoftmaxGrad, 4, kReals, kCheap> {
+  template <class L>
+  SPOOL_INLINE L operator()(L y, L g, L mean, L rest) const {
+    return product_or_zero((g - mean) - rest, y);
+  }
+};
+
 struct LogSoftmax : Formula<KernelId::kLogSoftmax, 3, kReals, kCheap> {
   template <class L>
   SPOOL_INLINE L operator()(L x, L top, L log_total) const {
@@ -226,6 +234,6 @@ struct LogSoftmaxGrad : Formula<KernelId::kLogSoftmaxGrad, 3, kReals, kModerate>
 
 using ElementaryFormulas = FormulaList<Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Log2, Sin, Cos, Tan, Asin, Acos, Atan, Sinh,
                                        Cosh, Tanh, Sigmoid, Softplus, Atan2, Hypot, SigmoidGrad, SoftplusGrad, TanhGrad,
-                                       Pow, ExpSum, Softmax, LogSoftmax, LogSoftmaxGrad>;
+                                       Pow, ExpSum, Softmax, SoftmaxGrad, LogSoftmax, LogSoftmaxGrad>;
 
 }  // namespace spool::detail::math

@@ -66,7 +66,9 @@ TEST(Backward, CreateGraphLeavesNoCycle) {
   double value = 3;
   bool freed = false;
   {
-    const Tensor x = from_blob(&value, {}, [&](void*) { freed = true; }, kFloat64).requires_grad_();
+    const Tensor x = from_blob(
+                         &value, {}, [&](void*) { freed = true; }, kFloat64)
+                         .requires_grad_();
     (x * x * x).backward({}, true, true);
     EXPECT_TRUE(has_values(gradient(x.grad(), x), {18}));
   }

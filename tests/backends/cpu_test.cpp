@@ -124,9 +124,8 @@ TEST(ThreadPool, RunsEachPieceOnceEvenWhenNested) {
   const ThreadCount threads(4);
   std::vector<std::atomic<int>> runs(600);
   for (int round = 0; round < 50; ++round) {
-    detail::cpu::parallel_for(30, [&](int64_t outer) {
-      detail::cpu::parallel_for(20, [&](int64_t inner) { ++runs[outer * 20 + inner]; });
-    });
+    detail::cpu::parallel_for(
+        30, [&](int64_t outer) { detail::cpu::parallel_for(20, [&](int64_t inner) { ++runs[outer * 20 + inner]; }); });
   }
   EXPECT_EQ(std::count(runs.begin(), runs.end(), 50), 600);
   EXPECT_FAILS(set_num_threads(0), "set_num_threads", "0 is not");

@@ -16,8 +16,9 @@ void take_steps(optim::Optimizer& optimizer) {
 }
 
 TEST(SGD, FollowsItsDefinition) {
-  for (const auto& options : {optim::SGDOptions(0.1), optim::SGDOptions(0.1).momentum(0.9).dampening(0.3).weight_decay(0.5),
-                              optim::SGDOptions(0.1).momentum(0.8).nesterov(true)}) {
+  for (const auto& options :
+       {optim::SGDOptions(0.1), optim::SGDOptions(0.1).momentum(0.9).dampening(0.3).weight_decay(0.5),
+        optim::SGDOptions(0.1).momentum(0.8).nesterov(true)}) {
     double x = 2;
     double velocity = 0;
     for (int step = 0; step < 3; ++step) {
@@ -44,7 +45,8 @@ TEST(Adam, FollowsItsDefinitionInEveryDtype) {
     x -= 0.3 * mean / (1 - std::pow(0.8, step)) / (std::sqrt(square / (1 - std::pow(0.9, step))) + 0.01);
   }
   for (const Device device : devices()) {
-    for (const auto& [dtype, tolerance] : {std::pair{kFloat64, 1e-14}, {kFloat32, 1e-6}, {kFloat16, 2e-3}, {kComplex128, 1e-14}}) {
+    for (const auto& [dtype, tolerance] :
+         {std::pair{kFloat64, 1e-14}, {kFloat32, 1e-6}, {kFloat16, 2e-3}, {kComplex128, 1e-14}}) {
       optim::Adam adam({scattered(full({3, 5}, 2, dtype).to(device)).requires_grad_()},
                        optim::AdamOptions(0.3).betas({0.8, 0.9}).eps(0.01).weight_decay(0.5));
       take_steps(adam);
@@ -79,7 +81,8 @@ TEST(CrossEntropy, TakesLabelsOrProbabilities) {
   const Tensor logits = tensor({{0.0, 0.0, -kInf}, {5.0, 1.0, 2.0}}, kFloat64);
   EXPECT_TRUE(has_values(cross_entropy_loss(logits, tensor({1, -100})), {std::numbers::ln2}, 1e-15));
   const Tensor labels = tensor({0, 2});
-  EXPECT_TRUE(is_near(cross_entropy_loss(logits, one_hot(labels).to(kFloat64)), cross_entropy_loss(logits, labels), 1e-15));
+  EXPECT_TRUE(
+      is_near(cross_entropy_loss(logits, one_hot(labels).to(kFloat64)), cross_entropy_loss(logits, labels), 1e-15));
   EXPECT_FAILS(cross_entropy_loss(logits, tensor({0, 3})), "cross_entropy_loss", "3 is out of range");
   EXPECT_FAILS(cross_entropy_loss(logits, tensor({0, -1})), "cross_entropy_loss", "-1 is out of range");
   EXPECT_FAILS(cross_entropy_loss(logits, tensor({0})), "cross_entropy_loss", "labels of shape [2]");

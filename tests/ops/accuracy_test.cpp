@@ -93,15 +93,32 @@ struct Unary {
   double limit;
 };
 
-#define UNARY(op, limit) Unary{#op, op, [](long double x) { return std::op(x); }, limit}
+#define UNARY(op, limit)                                     \
+  Unary {                                                    \
+#op, op, [](long double x) { return std::op(x); }, limit \
+  }
 
 long double exact_softplus(long double x) { return std::max(x, 0.0L) + std::log1p(std::exp(-std::abs(x))); }
 
 TEST(Accuracy, ElementaryFunctions) {
   const std::vector<Unary> functions{
-      UNARY(sqrt, 0.501), UNARY(exp, 1.5), UNARY(expm1, 2.5), UNARY(log, 1.5), UNARY(log1p, 1.5), UNARY(log2, 2.5),
-      UNARY(sin, 2.5), UNARY(cos, 2.5), UNARY(tan, 4), UNARY(asin, 3), UNARY(acos, 3), UNARY(atan, 2.5),
-      UNARY(sinh, 3), UNARY(cosh, 2.5), UNARY(tanh, 3), UNARY(floor, 0), UNARY(ceil, 0),
+      UNARY(sqrt, 0.501),
+      UNARY(exp, 1.5),
+      UNARY(expm1, 2.5),
+      UNARY(log, 1.5),
+      UNARY(log1p, 1.5),
+      UNARY(log2, 2.5),
+      UNARY(sin, 2.5),
+      UNARY(cos, 2.5),
+      UNARY(tan, 4),
+      UNARY(asin, 3),
+      UNARY(acos, 3),
+      UNARY(atan, 2.5),
+      UNARY(sinh, 3),
+      UNARY(cosh, 2.5),
+      UNARY(tanh, 3),
+      UNARY(floor, 0),
+      UNARY(ceil, 0),
       {"round", round, [](long double x) { return std::nearbyint(x); }, 0},
       {"rsqrt", rsqrt, [](long double x) { return 1 / std::sqrt(x); }, 1.5},
       {"sigmoid", sigmoid, [](long double x) { return std::exp(-exact_softplus(-x)); }, 3},

@@ -6,7 +6,8 @@ namespace {
 /// `sizes` with some axes made 1, and some leading ones dropped.
 Sizes broadcastable_to(Sizes sizes) {
   for (int64_t& size : sizes) size = rand({}).item<double>() < 0.35 ? 1 : size;
-  if (rand({}).item<double>() < 0.3) sizes.erase(sizes.begin(), sizes.begin() + randint(std::ssize(sizes) + 1, {}).item<int>());
+  if (rand({}).item<double>() < 0.3)
+    sizes.erase(sizes.begin(), sizes.begin() + randint(std::ssize(sizes) + 1, {}).item<int>());
   return sizes;
 }
 
@@ -21,8 +22,9 @@ TEST(Lerp, TheFusedGradientAgreesWithTheComposedOneUnderAnyBroadcast) {
       const Tensors expected = autograd::grad({composed}, in, {g});
       const int wanted = trial % 7 + 1;
       for (const Device device : devices()) {
-        const auto [start, end, weight] = lerp_grad(in[0].to(device), scattered(in[1].to(device)), in[2].to(device), g.to(device),
-                                                    {(wanted & 1) != 0, (wanted & 2) != 0, (wanted & 4) != 0});
+        const auto [start, end, weight] =
+            lerp_grad(in[0].to(device), scattered(in[1].to(device)), in[2].to(device), g.to(device),
+                      {(wanted & 1) != 0, (wanted & 2) != 0, (wanted & 4) != 0});
         const Tensors found{start, end, weight};
         for (int k = 0; k < 3; ++k) {
           ASSERT_EQ(found[k].defined(), ((wanted >> k) & 1) != 0);

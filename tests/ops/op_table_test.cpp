@@ -20,12 +20,9 @@ std::vector<Case> elementwise_cases(size_t inputs) {
     shapes.resize(inputs);
     return Case{shapes, inputs == 1 ? first : output};
   };
-  return {with({2, 3}, {2, 3}, {2, 3}, {2, 3}),
-          with({}, {}, {}, {}),
-          with({0, 3}, {3}, {1}, {0, 3}),
-          with({2, 1, 2}, {3, 1}, {}, {2, 3, 2}),
-          with({17011}, {17011}, {17011}, {17011}),
-          with({67, 259}, {67, 1}, {259}, {67, 259})};
+  return {with({2, 3}, {2, 3}, {2, 3}, {2, 3}),     with({}, {}, {}, {}),
+          with({0, 3}, {3}, {1}, {0, 3}),           with({2, 1, 2}, {3, 1}, {}, {2, 3, 2}),
+          with({17011}, {17011}, {17011}, {17011}), with({67, 259}, {67, 1}, {259}, {67, 259})};
 }
 
 std::vector<OpRecord> all_records() {
@@ -209,7 +206,8 @@ TEST_P(OpTable, RefusesUndefinedInputs) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Ops, OpTable, ::testing::ValuesIn(all_records()), [](const auto& each) { return each.param.name; });
+INSTANTIATE_TEST_SUITE_P(Ops, OpTable, ::testing::ValuesIn(all_records()),
+                         [](const auto& each) { return each.param.name; });
 
 TEST(OpRegistry, EveryOpHasARecord) {
   std::set<std::string> recorded;

@@ -25,7 +25,8 @@ TEST(Cumprod, GradientAtAZero) {
 }
 
 TEST(Cumprod, AgreesWithStepByStepProductsOnAnyAxis) {
-  for (const Sizes& sizes : {Sizes{5000}, Sizes{3, 700}, Sizes{300, 19}, Sizes{19, 300}, Sizes{7, 33, 5}, Sizes{40, 530}}) {
+  for (const Sizes& sizes :
+       {Sizes{5000}, Sizes{3, 700}, Sizes{300, 19}, Sizes{19, 300}, Sizes{7, 33, 5}, Sizes{40, 530}}) {
     for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
       for (const ScanOptions options : kAllOptions) {
         const Tensor signs = sign(randn(sizes, kFloat64));
@@ -51,7 +52,8 @@ TEST(Cumprod, ThirdDerivativesWithZeros) {
   const Tensor x = tensor({{1.5, 0.0, -2.0, 0.5}, {0.0, 0.7, 0.0, 3.0}}, kFloat64);
   for (const ScanOptions options : kAllOptions) {
     for (const Tensor& input : {x, complex(x, -x / 2)}) {
-      const auto report = gradcheck([&](const Tensors& in) { return cumprod(in[0], 1, options); }, {input}, {.order = 3});
+      const auto report =
+          gradcheck([&](const Tensors& in) { return cumprod(in[0], 1, options); }, {input}, {.order = 3});
       EXPECT_TRUE(report.ok()) << report;
     }
   }

@@ -35,7 +35,9 @@ double log_total_exp(const std::vector<double>& row) {
 
 double greatest(const std::vector<double>& row) { return *std::max_element(row.begin(), row.end()); }
 double least(const std::vector<double>& row) { return *std::min_element(row.begin(), row.end()); }
-int64_t position(const std::vector<double>& row, double x) { return std::find(row.begin(), row.end(), x) - row.begin(); }
+int64_t position(const std::vector<double>& row, double x) {
+  return std::find(row.begin(), row.end(), x) - row.begin();
+}
 
 template <class T>
 int64_t integer(T value) {
@@ -53,7 +55,8 @@ auto series(int64_t count, const Term& term) {
 template <class T>
 T slow_cumprod_grad(const std::vector<T>& x, const std::vector<T>& g, int64_t i) {
   T others = product(x, 0, i);
-  return series(std::ssize(x) - i, [&](int64_t k) { return g[i + k] * conjugate(k == 0 ? others : others *= x[i + k]); });
+  return series(std::ssize(x) - i,
+                [&](int64_t k) { return g[i + k] * conjugate(k == 0 ? others : others *= x[i + k]); });
 }
 
 template <class T>
@@ -83,7 +86,8 @@ T slow_lerp_gradients(const std::vector<Array<T>>& in, int64_t at) {
 
 std::vector<Case> keeping_shape(size_t inputs) {
   std::vector<Case> cases;
-  for (const Index& shape : {Index{2, 4}, Index{}, Index{1}, Index{0, 3}, Index{3, 0}, Index{2, 1, 3}, Index{530, 37}}) {
+  for (const Index& shape :
+       {Index{2, 4}, Index{}, Index{1}, Index{0, 3}, Index{3, 0}, Index{2, 1, 3}, Index{530, 37}}) {
     cases.push_back({std::vector(inputs, shape), shape});
   }
   return cases;
@@ -97,7 +101,11 @@ std::optional<Dtype> only_wide_floats(Dtype d) { return d == kFloat32 || d == kF
 #define CALL(name, ...) name, [](const Tensors& in) { return __VA_ARGS__; }
 // The reference formula, of the inputs `in` and the index `at`, or of the first input's row there.
 #define AT(...) [](const auto& in, [[maybe_unused]] const Index& at) { return __VA_ARGS__; }
-#define OF_ROW(...) [](const auto& in, const Index& at) { const auto row = in[0].row(at); return __VA_ARGS__; }
+#define OF_ROW(...)                     \
+  [](const auto& in, const Index& at) { \
+    const auto row = in[0].row(at);     \
+    return __VA_ARGS__;                 \
+  }
 
 std::vector<OpRecord> structural_records() {
   // clang-format off
@@ -120,6 +128,11 @@ std::vector<OpRecord> structural_records() {
       {CALL("logsumexp", logsumexp(in[0], -1)), reals(OF_ROW(log_total_exp(row))), to_floating, {{-2, 3}}, reducing},
       {CALL("softmax", softmax(in[0], -1)), reals(OF_ROW(std::exp(row[last(at)] - log_total_exp(row)))), no_integers,
        {kAny}, keeping_shape(1)},
+      {CALL("softmax_grad", call_registered("softmax_grad", {softmax(in[0], -1), in[1]}, {1 << std::max<int64_t>(in[0].dim() - 1, 0)})),
+       reals(OF_ROW(series(std::ssize(row), [&, g = in[1].row(at), total = log_total_exp(row)](int64_t k) {
+         return std::exp(row[last(at)] + row[k] - 2 * total) * (g[last(at)] - g[k]);
+       }))),
+       no_integers, {kAny, kAny}, keeping_shape(2)},
       {CALL("log_softmax", log_softmax(in[0], -1)), reals(OF_ROW(row[last(at)] - log_total_exp(row))), no_integers,
        {kAny}, keeping_shape(1)},
 

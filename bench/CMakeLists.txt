@@ -1,0 +1,20 @@
+# One source, built against Spool and, where SPOOL_LIBTORCH names its prefix, against LibTorch.
+set(SPOOL_LIBTORCH "" CACHE PATH "The prefix of a LibTorch to compare with")
+
+add_executable(spool_bench workloads.cpp)
+target_link_libraries(spool_bench PRIVATE spool::spool benchmark::benchmark)
+spool_add_warnings(spool_bench)
+
+if(SPOOL_LIBTORCH)
+  add_executable(libtorch_bench EXCLUDE_FROM_ALL workloads.cpp)
+  set_target_properties(libtorch_bench PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  target_compile_definitions(libtorch_bench PRIVATE SPOOL_BENCH_LIBTORCH)
+  target_include_directories(libtorch_bench SYSTEM PRIVATE ${SPOOL_LIBTORCH}/include
+                                                           ${SPOOL_LIBTORCH}/include/torch/csrc/api/include)
+  target_link_directories(libtorch_bench PRIVATE ${SPOOL_LIBTORCH}/lib)
+  target_link_libraries(libtorch_bench PRIVATE benchmark::benchmark -Wl,--no-as-needed torch torch_cpu c10)
+endif()
+
+if(SPOOL_BUILD_TESTS)
+  add_test(NAME Bench.EveryWorkloadRuns COMMAND spool_bench --benchmark_min_time=0.0001)
+endif()

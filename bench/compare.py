@@ -1,0 +1,61 @@
+#!/usr/bin/env python3
+"""Runs the two builds of workloads.cpp in turns, and prints their times and ratios as a Markdown table."""
+
+import argparse
+import json
+import math
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+# With these, glibc keeps LibTorch's large buffers from step to step. It is tried both ways.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
+CHECKSUM_TOLERANCE = 2e-3
+
+
+@dataclass
+class Best:
+    microseconds: float = math.inf
+    checksum: float = math.nan
+
+
+def run(program: str, pattern: str, environment: dict[str, str], results: dict[str, Best]) -> None:
+    command = [program, f"--benchmark_filter={pattern}", "--benchmark_format=json", "--benchmark_min_time=0.15"]
+    report = subprocess.run(command, env=os.environ | environment, check=True, stdout=subprocess.PIPE).stdout
+    if not report:
+        sys.exit(f"no workload matches '{pattern}'")
+    for row in json.loads(report)["benchmarks"]:
+        best = results.setdefault(row["name"].split("/")[0], Best())
+        best.microseconds = min(best.microseconds, row["real_time"])  # noise only adds time
+        best.checksum = row["checksum"]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("spool")
+    parser.add_argument("libtorch")
+    parser.add_argument("pattern", nargs="?", default=".", help="a regular expression for the workloads to run")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=6)
+    options = parser.parse_args()
+
+    threads = {"SPOOL_NUM_THREADS": str(options.threads), "OMP_NUM_THREADS": str(options.threads)}
+    ours: dict[str, Best] = {}
+    theirs: dict[str, Best] = {}
+    for turn in range(options.rounds):
+        run(options.spool, options.pattern, threads, ours)
+        run(options.libtorch, options.pattern, threads | (KEEP_MEMORY if turn % 2 else {}), theirs)
+
+    print("| workload | Spool, µs | LibTorch, µs | ratio |\n|---|--:|--:|--:|")
+    for name, best in ours.items():
+        peer = theirs[name].microseconds
+        print(f"| `{name}` | {best.microseconds:,.0f} | {peer:,.0f} | {peer / best.microseconds:.1f} |")
+    wrong = [name for name, best in ours.items() if not abs(best.checksum - theirs[name].checksum) < CHECKSUM_TOLERANCE]
+    if wrong:
+        print("the results differ in:", *wrong, file=sys.stderr)
+    return 1 if wrong else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

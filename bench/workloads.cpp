@@ -1,0 +1,229 @@
+// The same work on the same numbers, for Spool or for LibTorch. scripts/bench runs both and compares them.
+#ifdef SPOOL_BENCH_LIBTORCH
+#include <torch/torch.h>
+namespace lib = torch;
+#else
+#include <spool/spool.h>
+namespace lib = spool;
+#endif
+
+#include <benchmark/benchmark.h>
+
+#include <cmath>
+#include <functional>
+#include <memory>
+#include <random>
+#include <vector>
+
+namespace {
+
+using lib::kFloat32;
+using lib::kFloat64;
+using lib::Tensor;
+using Sizes = std::vector<int64_t>;
+using Tensors = std::vector<Tensor>;
+using Step = std::function<Tensors()>;
+
+std::mt19937_64 random_bits;
+
+Tensor uniform(const Sizes& sizes, double low, double high, lib::Dtype dtype = kFloat32) {
+  const Tensor values = lib::empty(sizes, kFloat64);
+  auto* data = values.data_ptr<double>();
+  for (int64_t i = 0; i < values.numel(); ++i) {
+    data[i] = low + (high - low) * 0x1p-53 * static_cast<double>(random_bits() >> 11);
+  }
+  return values.to(dtype);
+}
+
+Tensor labels(int64_t count, int classes) { return lib::floor(uniform({count}, 0, classes, kFloat64)).to(lib::kInt64); }
+
+/// Forward and backward of one op.
+Step forward_and_backward(const Tensors& inputs, const std::function<Tensor(const Tensors&)>& op) {
+  for (const Tensor& input : inputs) input.requires_grad_();
+  const Tensor sample = op(inputs);
+  const Tensor seed = uniform(sample.sizes().vec(), 0.5, 1.5, sample.scalar_type());
+  return [=] {
+    const Tensor result = op(inputs);
+    Tensors all = lib::autograd::grad({result}, inputs, {seed});
+    all.push_back(result);
+    return all;
+  };
+}
+
+/// Forward, backward and an Adam update.
+Step training(const Tensors& parameters, const std::function<Tensor()>& loss_of) {
+  for (const Tensor& parameter : parameters) parameter.requires_grad_();
+  const auto adam = std::make_shared<lib::optim::Adam>(parameters, 1e-3);
+  return [=] {
+    adam->zero_grad();
+    const Tensor loss = loss_of();
+    loss.backward();
+    adam->step();
+    return Tensors{loss, parameters[0].grad()};
+  };
+}
+
+struct Network {
+  Tensors parameters;
+  Tensor (*activation)(const Tensor&);
+
+  Network(const Sizes& widths, Tensor (*between_layers)(const Tensor&)) : activation(between_layers) {
+    for (size_t i = 1; i < widths.size(); ++i) {
+      const double bound = 1 / std::sqrt(static_cast<double>(widths[i - 1]));
+      parameters.push_back(uniform({widths[i], widths[i - 1]}, -bound, bound));
+      parameters.push_back(uniform({widths[i]}, -bound, bound));
+    }
+  }
+
+  Tensor operator()(Tensor x) const {
+    for (size_t i = 0; i < parameters.size(); i += 2) {
+      x = lib::linear(i == 0 ? x : activation(x), parameters[i], parameters[i + 1]);
+    }
+    return x;
+  }
+};
+
+/// Order -1 is lgamma.
+Step gamma_family(int order, lib::Dtype dtype) {
+  return forward_and_backward({uniform({1 << 20}, 0.05, 20, dtype)}, [=](const Tensors& in) {
+    if (order < 0) return lib::lgamma(in[0]);
+    return order == 0 ? lib::digamma(in[0]) : lib::polygamma(order, in[0]);
+  });
+}
+
+Step cumprod(const Sizes& sizes, int64_t dim, double spread, double share_of_zeros) {
+  const Tensor kept = (uniform(sizes, 0, 1) >= share_of_zeros).to(kFloat32);
+  return forward_and_backward({uniform(sizes, 1 - spread, 1 + spread) * kept},
+                              [=](const Tensors& in) { return lib::cumprod(in[0], dim); });
+}
+
+Step diagonal() {
+  return forward_and_backward({uniform({64, 128, 128}, 0, 1)},
+                              [](const Tensors& in) { return lib::diagonal(in[0], 1, 1, 2); });
+}
+
+Step lerp(const Sizes& weight) {
+  return forward_and_backward({uniform({256, 64, 64}, 0, 1), uniform({256, 64, 64}, 1, 2), uniform(weight, 0, 1)},
+                              [](const Tensors& in) { return lib::lerp(in[0], in[1], in[2]); });
+}
+
+Step softmax() {
+  return forward_and_backward({uniform({1024, 1000}, -5, 5)}, [](const Tensors& in) { return lib::softmax(in[0], 1); });
+}
+
+Step matmul() {
+  return forward_and_backward({uniform({512, 512}, -1, 1), uniform({512, 512}, -1, 1)},
+                              [](const Tensors& in) { return lib::matmul(in[0], in[1]); });
+}
+
+/// A thousand ops on four numbers, which leaves the cost of the tape.
+Step tape() {
+  return forward_and_backward({uniform({4}, 0, 1), uniform({4}, 0.999, 1.001)}, [](const Tensors& in) {
+    Tensor x = in[0];
+    for (int i = 0; i < 500; ++i) x = x * in[1] + in[0];
+    return x;
+  });
+}
+
+Step classifier() {
+  const Network network({784, 256, 128, 10}, lib::relu);
+  const Tensor x = uniform({128, 784}, 0, 1);
+  const Tensor y = labels(128, 10);
+  return training(network.parameters, [=] { return lib::cross_entropy_loss(network(x), y); });
+}
+
+/// A classifier whose output is a Dirichlet distribution over 100 classes.
+Step evidential() {
+  const Network network({64, 128, 100}, lib::relu);
+  const Tensor x = uniform({256, 64}, -1, 1);
+  const Tensor y = lib::one_hot(labels(256, 100), 100).to(kFloat32);
+  return training(network.parameters, [=] {
+    const Tensor alpha = lib::softplus(network(x)) + 1;
+    const Tensor total = lib::sum(alpha, 1, true);
+    const Tensor log_p = lib::digamma(alpha) - lib::digamma(total);
+    const Tensor divergence = lib::lgamma(total) - lib::sum(lib::lgamma(alpha) - (alpha - 1) * log_p, 1, true);
+    return lib::mean(0.01 * divergence - lib::sum(y * log_p, 1, true));
+  });
+}
+
+/// Negative-binomial regression, in float64.
+Step counts() {
+  const Tensor x = uniform({100000, 8}, -1, 1, kFloat64);
+  const Tensor y = lib::floor(uniform({100000, 1}, 0, 30, kFloat64));
+  const Tensors weights{uniform({8, 1}, -0.1, 0.1, kFloat64), uniform({8, 1}, -0.1, 0.1, kFloat64)};
+  return training(weights, [=] {
+    const Tensor log_mean = lib::matmul(x, weights[0]);
+    const Tensor log_r = lib::matmul(x, weights[1]);
+    const Tensor r = lib::exp(log_r);
+    const Tensor log_sum = lib::log(r + lib::exp(log_mean));
+    return -lib::mean(lib::lgamma(y + r) - lib::lgamma(r) + r * (log_r - log_sum) + y * (log_mean - log_sum));
+  });
+}
+
+/// Alpha compositing along rays.
+Step rendering() {
+  const Tensors field{uniform({2048, 128}, -2, 2), uniform({2048, 128}, -2, 2), uniform({2048, 128}, -2, 2)};
+  const Tensor depth = uniform({1, 128}, 0, 1);
+  const Tensor pixels = uniform({2048}, 0, 1);
+  const Tensor first = lib::ones({2048, 1});
+  return training(field, [=] {
+    const Tensor clear = lib::exp(-0.05 * lib::softplus(field[0]));
+    const Tensor light = lib::cumprod(lib::cat({first, clear.slice(1, 0, 127)}, 1), 1);
+    const Tensor colour = lib::sigmoid(lib::lerp(field[1], field[2], depth));
+    return lib::mse_loss(lib::sum(light * (1 - clear) * colour, 1), pixels);
+  });
+}
+
+/// A network that is trained on its own second derivative.
+Step physics() {
+  const Network network({1, 32, 32, 1}, lib::tanh);
+  const Tensor points = uniform({64, 1}, 0, 3);
+  return training(network.parameters, [=] {
+    const Tensor x = points.clone().requires_grad_();
+    const auto slope = [&](const Tensor& y) { return lib::autograd::grad({lib::sum(y)}, {x}, {}, true, true)[0]; };
+    const Tensor u = network(x);
+    return lib::mse_loss(slope(slope(u)), -lib::sin(points)) + lib::mean(u * u);
+  });
+}
+
+/// The counter lets the two builds be checked against each other: an error in any result moves it.
+void measure(benchmark::State& state, const std::function<Step()>& prepare) {
+  random_bits.seed(1);
+  const Step step = prepare();
+  step();
+  double checksum = 0;
+  for (const Tensor& result : step()) checksum += std::log(result.detach().to(kFloat64).abs().sum().item<double>());
+  state.counters["checksum"] = checksum;
+  while (state.KeepRunning()) step();
+}
+
+#define WORKLOAD(name, ...)                                    \
+  BENCHMARK_CAPTURE(measure, name, [] { return __VA_ARGS__; }) \
+      ->Name(#name)                                            \
+      ->UseRealTime()                                          \
+      ->Unit(benchmark::kMicrosecond)
+
+WORKLOAD(lgamma_f32, gamma_family(-1, kFloat32));
+WORKLOAD(digamma_f32, gamma_family(0, kFloat32));
+WORKLOAD(digamma_f64, gamma_family(0, kFloat64));
+WORKLOAD(polygamma3_f32, gamma_family(3, kFloat32));
+WORKLOAD(polygamma3_f64, gamma_family(3, kFloat64));
+WORKLOAD(cumprod_inner, cumprod({1024, 1024}, 1, 0.02, 0));
+WORKLOAD(cumprod_outer, cumprod({1024, 1024}, 0, 0.02, 0));
+WORKLOAD(cumprod_zeros, cumprod({1024, 1024}, 1, 0.02, 0.002));
+WORKLOAD(cumprod_one_row, cumprod({1 << 20}, 0, 0.001, 0));
+WORKLOAD(diagonal, diagonal());
+WORKLOAD(lerp_full, lerp({256, 64, 64}));
+WORKLOAD(lerp_broadcast, lerp({64, 1}));
+WORKLOAD(softmax, softmax());
+WORKLOAD(matmul, matmul());
+WORKLOAD(tape, tape());
+WORKLOAD(step_classifier, classifier());
+WORKLOAD(step_evidential, evidential());
+WORKLOAD(step_counts, counts());
+WORKLOAD(step_rendering, rendering());
+WORKLOAD(step_physics, physics());
+
+}  // namespace
+
+BENCHMARK_MAIN();

@@ -1,0 +1,72 @@
+// Runs the demo as a user does, on a small data set that is easy to learn.
+#include "support/check.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
+
+namespace spool::test {
+namespace {
+
+using ::testing::IsSubstring;
+
+class Demo : public ::testing::Test {
+ protected:
+  static constexpr char kCount = 100;
+
+  void SetUp() override {
+    std::filesystem::create_directory(folder_);
+    std::string images{0, 0, 8, 3, 0, 0, 0, kCount, 0, 0, 0, 28, 0, 0, 0, 28};
+    for (size_t i = 0; i < kCount; ++i) {
+      images += std::string(size_t{28} * 28, 0).replace(i % 10 * 56, 56, 56, '\xff');  // a bar that shows the label
+      labels_ += static_cast<char>(i % 10);
+    }
+    for (const std::string part : {"train", "t10k"}) {
+      write(part + "-images-idx3-ubyte", images);
+      write(part + "-labels-idx1-ubyte", labels_);
+    }
+  }
+  void TearDown() override { std::filesystem::remove_all(folder_); }
+
+  void write(const std::string& name, const std::string& bytes) const { std::ofstream(folder_ / name) << bytes; }
+
+  /// Stdout and stderr together.
+  std::string run(const std::string& options, int expected_status) const {
+    FILE* pipe = popen(detail::concat("'" SPOOL_DEMO "' ", folder_, " ", options, " 2>&1").c_str(), "r");
+    std::string output;
+    for (int c = std::fgetc(pipe); c != EOF; c = std::fgetc(pipe)) output += static_cast<char>(c);
+    const int status = pclose(pipe);
+    EXPECT_TRUE(WIFEXITED(status) && WEXITSTATUS(status) == expected_status) << output;
+    return output;
+  }
+
+  std::filesystem::path folder_ = detail::concat(::testing::TempDir(), "spool demo ", getpid());
+  std::string labels_{0, 0, 8, 1, 0, 0, 0, kCount};
+};
+
+TEST_F(Demo, LearnsAndLogsInPlainLines) {
+  const std::string output = run("--epochs 30", 0);
+  EXPECT_TRUE(output.ends_with("\ntest accuracy 1.0000\n")) << output;
+  EXPECT_EQ(output.find_first_of("\r\033"), std::string::npos);
+}
+
+TEST_F(Demo, NamesABadArgument) {
+  EXPECT_PRED_FORMAT2(IsSubstring, "--epochs needs a whole number, not '3x'", run("--epochs 3x", 1));
+  EXPECT_PRED_FORMAT2(IsSubstring, "unexpected argument '--fast'", run("--fast", 1));
+}
+
+TEST_F(Demo, NamesABadFile) {
+  labels_.back() = 10;
+  write("t10k-labels-idx1-ubyte", labels_);
+  EXPECT_PRED_FORMAT2(IsSubstring, "t10k-labels-idx1-ubyte has the label 10", run("", 1));
+  write("t10k-labels-idx1-ubyte", labels_.substr(0, 50));
+  EXPECT_PRED_FORMAT2(IsSubstring, "t10k-labels-idx1-ubyte is cut short", run("", 1));
+  std::filesystem::remove(folder_ / "train-images-idx3-ubyte");
+  EXPECT_PRED_FORMAT2(IsSubstring, "train-images-idx3-ubyte.gz cannot be opened", run("", 1));
+}
+
+}  // namespace
+}  // namespace spool::test
