@@ -57,7 +57,6 @@ TEST(Edges, NoIntermediateLeavesTheRange) {
   EXPECT_TRUE(has_values(prod(vec({0x1p900, 0x1p900, 0x1p-1000, 0x1p-800})), {1}));
   EXPECT_TRUE(has_values(derivative(F(prod(x)), {1e30, 1e30, 0, 1e30, 0}, 1, kFloat32), Values(5, 0)));
   EXPECT_TRUE(has_values(mean(full({8}, 0x1p127)), {0x1p127}));
-  EXPECT_TRUE(has_values(mean(full({8}, 0x1p127)), {0x1p127}));
   EXPECT_TRUE(has_values(mean(full({100000}, 60000, kFloat16)), {60000}));
 }
 
