@@ -140,9 +140,10 @@ void Sweep::run(const Tensors& seeds, bool retain_graph) {
   plan();
   gradients_.resize(places_);
   for (size_t k = 0; k < seeds.size(); ++k) accumulate(gradients_[place_of(outputs_[k].impl().edge)], seeds[k]);
-  for (auto index = order_.rbegin(); index != order_.rend(); ++index) {
-    pass_back(nodes_[*index]);
-    if (!retain_graph) nodes_[*index].entry->release_saved();
+  for (; !order_.empty(); order_.pop_back()) {
+    const Node& node = nodes_[order_.back()];
+    pass_back(node);
+    if (!retain_graph) node.entry->release_saved();
   }
 }
 

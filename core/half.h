@@ -24,7 +24,7 @@ struct Half {
 
   operator float() const {
     const uint32_t magnitude = bits & 0x7fffU;
-    const uint32_t denormal = std::bit_cast<uint32_t>(std::bit_cast<float>(0x3f000000U + magnitude) - 0.5F);
+    const auto denormal = std::bit_cast<uint32_t>(std::bit_cast<float>(0x3f000000U + magnitude) - 0.5F);
     const uint32_t normal = (magnitude << 13) + (magnitude >= 0x7c00U ? 0x70000000U : 0x38000000U);
     return std::bit_cast<float>((magnitude < 0x400U ? denormal : normal) | ((bits & 0x8000U) << 16));
   }

@@ -117,7 +117,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   if (weight.dim() == 2 && (!bias.defined() || bias.sizes() == Shape{weight.size(0)}))
     return product_of_rows(x, weight, true, bias);
 
-  const Tensor result = matmul(x, t(weight));
+  Tensor result = matmul(x, t(weight));
   if (!bias.defined()) return result;
   if (broadcast_shapes("linear", result.sizes(), bias.sizes()) != result.sizes()) {
     fail("linear", "a bias of shape ", bias.sizes(), " does not fit a result of shape ", result.sizes());

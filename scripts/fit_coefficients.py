@@ -157,11 +157,11 @@ def split(value: mp.mpf, widths: list[int]) -> list[mp.mpf]:
 def constants(name: str, value: mp.mpf, single: list[int], double: list[int]) -> str:
     suffixes = {1: [""], 2: ["High", "Low"]}.get(len(single)) or [str(k + 1) for k in range(len(single))]
     rows = zip(suffixes, split(value, single), split(value, double), strict=True)
-    return "".join(
-        f"template <class T>\ninline constexpr T k{name}{suffix} = "
-        f"T(sizeof(T) == 4 ? {literal(narrow, 24)} : {literal(wide, 53)});\n"
-        for suffix, narrow, wide in rows
-    )
+    text = ""
+    for suffix, narrow, wide in rows:
+        choice = "" if narrow == wide else f"sizeof(T) == 4 ? {literal(narrow, 24)} : "
+        text += f"template <class T>\ninline constexpr T k{name}{suffix} = T({choice}{literal(wide, 53)});\n"
+    return text
 
 
 def polynomial_call(values: list[mp.mpf], bits: int) -> str:

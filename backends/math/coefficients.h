@@ -36,9 +36,9 @@ inline constexpr T kDigammaRootHigh = T(sizeof(T) == 4 ? 1.4616321325302124 : 1.
 template <class T>
 inline constexpr T kDigammaRootLow = T(sizeof(T) == 4 ? 1.243815006546356e-08 : 9.549995429965697e-17);
 template <class T>
-inline constexpr T kLgammaSplit = T(sizeof(T) == 4 ? 4.0 : 4.0);
+inline constexpr T kLgammaSplit = T(4.0);
 template <class T>
-inline constexpr T kLgammaCentre = T(sizeof(T) == 4 ? 1.4375 : 1.4375);
+inline constexpr T kLgammaCentre = T(1.4375);
 
 /// (exp(r) - 1 - r) / r^2
 template <Real L>

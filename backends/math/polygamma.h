@@ -24,8 +24,8 @@ struct Secant {
     return {a.first * b.first, a.second * b.second, a.rise * b.second + a.first * b.rise};
   }
   SPOOL_INLINE friend Secant operator/(Secant a, Secant b) {
-    const N first = a.first / b.first;
-    return {first, a.second / b.second, (a.rise - first * b.rise) / b.second};
+    const N quotient = a.first / b.first;
+    return {quotient, a.second / b.second, (a.rise - quotient * b.rise) / b.second};
   }
 };
 

@@ -46,7 +46,8 @@ Tensor scattered(const Tensor& x);
 /// Whether `call` throws an Error whose message opens with `culprit` and a colon, and contains `detail`.
 ::testing::AssertionResult fails(const std::function<void()>& call, std::string_view culprit, std::string_view detail);
 
-#define EXPECT_FAILS(statement, culprit, detail) EXPECT_TRUE(::spool::test::fails([&] { statement; }, culprit, detail))
+#define EXPECT_FAILS(statement, culprit, detail) \
+  EXPECT_TRUE(::spool::test::fails([&] { (void)(statement); }, culprit, detail))
 
 /// Sets the number of threads for a scope.
 class ThreadCount {
