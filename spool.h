@@ -4,6 +4,7 @@
 #include <spool/autograd/grad.h>
 #include <spool/autograd/gradcheck.h>
 #include <spool/core/cpu.h>
+#include <spool/core/cuda.h>
 #include <spool/core/error.h>
 #include <spool/core/grad_mode.h>
 #include <spool/core/memory.h>

@@ -93,10 +93,11 @@ void autograd::backward(const Tensors& outputs, const Tensors& grad_outputs, std
   const std::vector<Sweep::WantedLeaf> leaves = sweep.want_leaves();
   for (const auto& [leaf, place] : leaves) {
     const std::lock_guard lock(leaf->mutex);
-    if (const Tensor& old = leaf->grad;
-        old.defined() && (old.sizes() != leaf->alias.sizes() || old.dtype() != leaf->alias.dtype())) {
-      fail("backward", "a leaf that is ", leaf->alias.dtype(), " ", leaf->alias.sizes(),
-           " was given a gradient that is ", old.dtype(), " ", old.sizes());
+    const Tensor& old = leaf->grad;
+    const Tensor& x = leaf->alias;
+    if (old.defined() && (old.sizes() != x.sizes() || old.dtype() != x.dtype() || old.device() != x.device())) {
+      fail("backward", "a leaf that is ", x.dtype(), " ", x.sizes(), " on ", x.device(),
+           " was given a gradient that is ", old.dtype(), " ", old.sizes(), " on ", old.device());
     }
   }
   sweep.run(seeds, retain_graph.value_or(create_graph));

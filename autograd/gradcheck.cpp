@@ -22,7 +22,7 @@ using Function = std::function<Tensors(const Tensors&)>;
 
 bool is_differentiable(const Tensor& x) { return !is_integral(x.dtype()); }
 
-Tensor widened(const Tensor& x) { return clone(to(x.detach(), promote_types(x.dtype(), kFloat64))); }
+Tensor widened(const Tensor& x) { return clone(x.detach().to(kCPU, promote_types(x.dtype(), kFloat64))); }
 
 /// The real numbers in a dense float64 or complex128 tensor.
 std::span<double> reals_of(const Tensor& x) {
@@ -146,12 +146,13 @@ GradcheckReport gradcheck(const Function& f, const Tensors& inputs, const Gradch
     Tensors all = inputs;
     auto next = given.begin();
     for (Tensor& input : all) {
-      if (is_differentiable(input)) input = *next++;
+      if (is_differentiable(input)) input = to(*next++, input.device());  // the check itself works on the CPU
     }
     Tensors outputs = f(all);
     std::erase_if(outputs, [](const Tensor& output) { return is_integral(output.impl("gradcheck").view.dtype); });
     if (outputs.empty()) fail("gradcheck", "the function has no real or complex output");
-    for (const Tensor& output : outputs) {
+    for (Tensor& output : outputs) {
+      output = output.cpu();
       if (real_dtype(output.dtype()) != kFloat64)
         fail("gradcheck", "given float64 inputs, the function returns ", output.dtype(),
              ", which is too coarse for finite differences");

@@ -24,8 +24,8 @@ void accumulate(Tensor& total, Tensor term) {
 
 Tensor fit_gradient(Tensor g, const OutputType& type) {
   const View& view = *view_of(g);
-  if (view.sizes != type.shape) return to(sum_to(g, type.shape, promote_types(view.dtype, type.dtype)), type.dtype);
-  if (view.dtype != type.dtype) return to(g, type.dtype);
+  if (view.sizes != type.shape) g = sum_to(g, type.shape, promote_types(view.dtype, type.dtype));
+  if (g.dtype() != type.dtype || g.device() != type.device) return g.to(type.device, type.dtype);
   return g;
 }
 

@@ -1,12 +1,21 @@
 #include <spool/backends/cpu/backend.h>
-#include <spool/core/error.h>
+#include <spool/backends/cuda/backend.h>
+#include <spool/core/cuda.h>
 
-namespace spool::detail {
+#include <atomic>
 
-const Backend& backend(Device device) {
-  if (!device.is_cpu()) fail("to", "this build of Spool has no backend for device ", device);
+namespace spool {
+namespace {
+constinit std::atomic<bool> tf32_allowed{false};
+}  // namespace
+
+const detail::Backend& detail::backend(Device device) {
+  if (device.is_cuda()) return gpu::backend();
   static const Backend host = cpu::make_backend();
   return host;
 }
 
-}  // namespace spool::detail
+void cuda::set_allow_tf32(bool allowed) { tf32_allowed = allowed; }
+bool cuda::allow_tf32() { return tf32_allowed; }
+
+}  // namespace spool

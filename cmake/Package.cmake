@@ -10,7 +10,8 @@ install(DIRECTORY core ops autograd nn io DESTINATION ${CMAKE_INSTALL_INCLUDEDIR
 install(FILES spool.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/spool)
 
 write_basic_package_version_file(spoolConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/spoolConfig.cmake ${PROJECT_BINARY_DIR}/spoolConfigVersion.cmake DESTINATION ${config_dir})
+configure_file(cmake/spoolConfig.cmake.in spoolConfig.cmake @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/spoolConfig.cmake ${PROJECT_BINARY_DIR}/spoolConfigVersion.cmake DESTINATION ${config_dir})
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)

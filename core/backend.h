@@ -4,6 +4,7 @@
 #include <spool/core/kernel_id.h>
 #include <spool/core/view.h>
 
+#include <algorithm>
 #include <array>
 #include <span>
 
@@ -23,6 +24,11 @@ struct KernelCall {
   Views outputs;
   Views inputs;
   const Attributes& attributes;
+
+  /// The first of those that are wanted.
+  const View& output() const {
+    return **std::find_if(outputs.begin(), outputs.end(), [](const View* v) { return v != nullptr; });
+  }
 };
 using Kernel = void (*)(const KernelCall&);
 
@@ -46,12 +52,22 @@ class KernelTable {
 };
 
 struct Backend {
-  void* (*allocate)(size_t bytes) = nullptr;  // null when out of memory
-  void (*free)(void* data, size_t bytes) = nullptr;
-  KernelTable kernels;
+  void* (*allocate)(Device device, size_t bytes) = nullptr;  // null when out of memory
+  void (*free)(Device device, void* data, size_t bytes) = nullptr;
+  KernelTable kernels{};
+
+  // The CPU has none of the rest.
+  /// The device with its index filled in. Refuses one that does not exist.
+  Device (*resolve)(Device device) = nullptr;
+  /// Copies dense elements of one dtype to or from another device. Host memory is free for use on return.
+  void (*transfer)(const View& to, const View& from) = nullptr;
+  /// Whether a user's pointer is to memory of that device.
+  bool (*owns)(Device device, const void* data) = nullptr;
 };
 
 /// Set up on first use. Declared here and defined in backends/.
 const Backend& backend(Device device);
+
+inline Device resolved(Device device) { return device.is_cpu() ? device : backend(device).resolve(device); }
 
 }  // namespace spool::detail

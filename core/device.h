@@ -1,7 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <ostream>
+#include <iosfwd>
+#include <string_view>
 
 namespace spool {
 
@@ -10,21 +11,30 @@ enum class DeviceType : uint8_t { CPU, CUDA };
 inline constexpr DeviceType kCPU = DeviceType::CPU;
 inline constexpr DeviceType kCUDA = DeviceType::CUDA;
 
+/// The CPU, or a GPU. A GPU without an index means the thread's current one; a tensor's GPU always has an index.
 class Device {
  public:
   constexpr Device(DeviceType type = kCPU) : type_(type) {}
+  Device(DeviceType type, int64_t index);
+  /// "cpu", "cuda" or "cuda:1".
+  explicit Device(std::string_view name);
 
   constexpr DeviceType type() const { return type_; }
   constexpr bool is_cpu() const { return type_ == kCPU; }
   constexpr bool is_cuda() const { return type_ == kCUDA; }
+  /// -1 if there is none.
+  constexpr int index() const { return index_; }
+  constexpr bool has_index() const { return index_ >= 0; }
 
   friend constexpr bool operator==(Device a, Device b) = default;
-  friend std::ostream& operator<<(std::ostream& out, Device device) {
-    return out << (device.is_cpu() ? "cpu" : "cuda");
-  }
+  /// So that `x.device() == kCUDA` holds on any GPU.
+  friend constexpr bool operator==(Device a, DeviceType b) { return a.type_ == b; }
 
  private:
   DeviceType type_;
+  int8_t index_ = -1;
 };
+
+std::ostream& operator<<(std::ostream& out, Device device);
 
 }  // namespace spool

@@ -8,6 +8,12 @@
 #include <iosfwd>
 #include <type_traits>
 
+#ifdef __CUDACC__
+#define SPOOL_HOST_DEVICE __host__ __device__
+#else
+#define SPOOL_HOST_DEVICE
+#endif
+
 namespace spool {
 
 enum class Dtype : uint8_t { Bool, UInt8, Int32, Int64, Float16, BFloat16, Float32, Float64, Complex64, Complex128 };
@@ -129,8 +135,18 @@ decltype(auto) visit_dtype(Dtype dtype, const Visitor& visit) {
   }
 }
 
-/// The cast between any two element types. It is defined for every value: a float past the range of
-/// int64 saturates, NaN gives 0, and narrower integers wrap.
+/// Defined for every value: a float past the range of int64 saturates, NaN gives 0, and narrower integers wrap.
+template <class To, class From>
+SPOOL_HOST_DEVICE To convert_arithmetic(From value) {
+  if constexpr (std::is_integral_v<To> && !std::is_same_v<To, bool> && std::is_floating_point_v<From>) {
+    if (value > From(-0x1p63) && value < From(0x1p63)) return static_cast<To>(static_cast<int64_t>(value));
+    return static_cast<To>(value > 0 ? INT64_MAX : (value < 0 ? INT64_MIN : 0));
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+/// The cast between any two element types.
 template <class To, class From>
 To convert(From value) {
   if constexpr (std::is_same_v<To, From>) {
@@ -145,11 +161,8 @@ To convert(From value) {
     return convert<To>(value.real());
   } else if constexpr (kIsComplex<To>) {
     return To(static_cast<typename To::value_type>(value));
-  } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
-    if (value > From(-0x1p63) && value < From(0x1p63)) return static_cast<To>(static_cast<int64_t>(value));
-    return static_cast<To>(value > 0 ? INT64_MAX : (value < 0 ? INT64_MIN : 0));
   } else if constexpr (std::is_arithmetic_v<To>) {
-    return static_cast<To>(value);
+    return convert_arithmetic<To>(value);
   } else {
     return To(static_cast<float>(value));
   }

@@ -11,6 +11,8 @@ OpScope::OpScope(const char* name) : outer_(outermost_op) {
 
 OpScope::~OpScope() { outermost_op = outer_; }
 
+const char* blamed_op(const char* op) { return outermost_op != nullptr ? outermost_op : op; }
+
 void throw_error(std::string_view op, const std::string& message) {
   throw Error(std::string(outermost_op != nullptr ? outermost_op : op) + ": " + message);
 }

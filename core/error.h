@@ -27,6 +27,9 @@ class OpScope {
   const char* outer_;
 };
 
+/// The op that an error would name now, which is `op` outside any OpScope.
+const char* blamed_op(const char* op);
+
 [[noreturn]] void throw_error(std::string_view op, const std::string& message);
 
 template <class... Parts>

@@ -104,4 +104,7 @@ enum class KernelId : uint8_t {
   kCount,
 };
 
+/// Whether the kernel broadcasts its inputs. On a GPU, such a kernel also takes an input that is one number on the CPU.
+constexpr bool broadcasts(KernelId id) { return id < KernelId::kSum || id == KernelId::kCopy; }
+
 }  // namespace spool::detail

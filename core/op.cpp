@@ -12,9 +12,14 @@ namespace {
   write_log(LogLevel::kDebug, call.op, " in ", dtype, " on ", device, ":", operands);
 }
 
+void check_device(const char* op, Device device, const View& view, bool takes_host_number) {
+  if (view.device == device || (takes_host_number && view.device.is_cpu() && view.sizes.empty())) return;
+  fail(op, "tensors are on ", device, " and on ", view.device, "; move one with to()");
+}
+
 Tensor run_kernel(const Call& call) {
   const Result result = call.op.result(call);
-  Tensor output = allocate_tensor(call.op.name, result.shape, result.dtype, call.view(0).device);
+  Tensor output = allocate_tensor(call.op.name, result.shape, result.dtype, call.device());
   std::array<const View*, 4> inputs{};
   for (size_t i = 0; i < call.inputs.size(); ++i) inputs.at(i) = &call.view(i);
   const View* target = view_of(output);
@@ -33,17 +38,20 @@ Tensor run_forward(const Call& call) {
 
 bool check_inputs(const Call& call) {
   bool needs_gradient = false;
+  bool on_gpu = false;
   for (const Input& input : call.inputs) {
-    const Device device = input->impl(call.op.name).view.device;
-    if (device != call.view(0).device) fail(call.op.name, "inputs are on ", call.view(0).device, " and on ", device);
+    const View& view = input->impl(call.op.name).view;
+    on_gpu = on_gpu || !view.device.is_cpu();
     needs_gradient = needs_gradient || input->requires_grad();
   }
+  for (size_t i = 0; on_gpu && i < call.inputs.size(); ++i)
+    check_device(call.op.name, call.device(), call.view(i), true);
   return needs_gradient && GradMode::is_enabled();
 }
 
 void launch(KernelId id, Dtype dtype, const KernelCall& call) {
-  const View* output =
-      *std::find_if(call.outputs.begin(), call.outputs.end(), [](const View* v) { return v != nullptr; });
+  const View* output = &call.output();
+  for (const View* input : call.inputs) check_device(call.op, output->device, *input, broadcasts(id));
   const Kernel kernel = backend(output->device).kernels.find(id, dtype);
   if (kernel == nullptr) fail(call.op, "dtype ", dtype, " is not supported");
   if (log_enabled(LogLevel::kDebug)) log_dispatch(dtype, output->device, call);

@@ -36,6 +36,14 @@ struct Call {
 
   const Tensor& input(size_t i) const { return *inputs[i]; }
   const View& view(size_t i) const { return inputs[i]->impl().view; }
+
+  /// Where the op runs. A 0-d tensor on the CPU may join tensors on a GPU, as a scalar does.
+  Device device() const {
+    for (const Input& each : inputs) {
+      if (!each->is_cpu()) return each->device();
+    }
+    return kCPU;
+  }
 };
 
 struct Result {

@@ -75,8 +75,10 @@ class Printer {
 
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
   if (!tensor.defined()) return out << "undefined tensor";
-  out << (tensor.numel() == 0 ? "[]" : Printer(tensor.impl().view, out).text()) << (tensor.dim() > 1 ? "\n(" : " (");
+  out << (tensor.numel() == 0 ? "[]" : Printer(tensor.detach().cpu().impl().view, out).text())
+      << (tensor.dim() > 1 ? "\n(" : " (");
   out << tensor.dtype() << ' ' << concat(tensor.sizes());
+  if (!tensor.is_cpu()) out << concat(" on ", tensor.device());
   return out << (tensor.requires_grad() ? ", requires grad)" : ")");
 }
 

@@ -90,6 +90,9 @@ inline IntArrayRef::IntArrayRef(const Shape& shape) : data_(shape.data()), size_
 
 namespace detail {
 
+constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t multiple) { return divide_up(a, multiple) * multiple; }
+
 /// A set of axes: bit i stands for axis i.
 using AxisMask = int64_t;
 

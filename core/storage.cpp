@@ -22,7 +22,7 @@ Ref<Storage> Storage::allocate(Device device, size_t bytes) {
   }
   const Backend& owner = backend(device);
   Ref storage(new (allocate_block(kHeaderBytes)) Storage(nullptr, bytes, device, Origin::kBackend));
-  storage->data_ = static_cast<std::byte*>(owner.allocate(bytes));
+  storage->data_ = static_cast<std::byte*>(owner.allocate(device, bytes));
   return storage->data_ != nullptr ? storage : Ref<Storage>();
 }
 
@@ -42,7 +42,7 @@ void destroy(Storage* storage) noexcept {
     std::destroy_at(deleter);
     trailing = sizeof(Storage::Deleter);
   } else if (storage->data_ != nullptr) {
-    backend(storage->device_).free(storage->data_, storage->bytes_);
+    backend(storage->device_).free(storage->device_, storage->data_, storage->bytes_);
   }
   free_block(storage, kHeaderBytes + trailing);
 }

@@ -1,4 +1,5 @@
 #include <spool/core/error.h>
+#include <spool/core/grad_mode.h>
 #include <spool/core/memory.h>
 #include <spool/core/tape.h>
 #include <spool/core/tensor.h>
@@ -23,6 +24,7 @@ Tensor make_tensor(const View& view, Ref<Storage> storage) {
 Tensor allocate_tensor(const char* op, const Shape& shape, Dtype dtype, Device device) {
   const int64_t numel = checked_numel(op, shape);
   const int64_t bytes = numel * element_size(dtype);
+  if (device.is_cuda() && !device.has_index()) device = resolved(device);
   Ref<Storage> storage = Storage::allocate(device, bytes);
   if (!storage) fail(op, "out of memory on ", device, " for ", bytes, " bytes (", dtype, " ", shape, ")");
   const View view{storage->data(), numel, dtype, device, true, shape, dense_strides(shape)};
@@ -55,6 +57,10 @@ void* Tensor::data_as(Dtype dtype) const {
 Scalar Tensor::item() const {
   const View& view = impl("item").view;
   if (view.numel != 1) fail("item", "shape ", view.sizes, " has ", view.numel, " elements, not one");
+  if (!view.device.is_cpu()) {
+    const NoGradGuard off_the_tape;
+    return cpu().item();
+  }
   return visit_dtype(view.dtype, [&]<class T>(T) { return Scalar(*reinterpret_cast<const T*>(view.data)); });
 }
 

@@ -39,13 +39,15 @@ class Tensor {
   Dtype scalar_type() const { return dtype(); }
   int64_t element_size() const { return detail::element_size(dtype()); }
   Device device() const { return impl("device").view.device; }
+  bool is_cpu() const { return device().is_cpu(); }
+  bool is_cuda() const { return device().is_cuda(); }
   TensorOptions options() const { return TensorOptions(dtype()).device(device()); }
   bool is_contiguous() const { return impl("is_contiguous").view.contiguous; }
   bool is_floating_point() const { return detail::is_floating(dtype()); }
   bool is_complex() const { return detail::is_complex(dtype()); }
   bool is_same(const Tensor& other) const { return impl_.get() == other.impl_.get(); }
 
-  // Elements. The tape cannot see writes through these pointers.
+  // Elements. The pointers are to the memory of the tensor's device, and the tape cannot see writes through them.
   void* data_ptr() const { return impl("data_ptr").view.data; }
   template <class T>
   T* data_ptr() const {
@@ -89,6 +91,7 @@ class Tensor {
   Tensor to(const TensorOptions& options) const;
   Tensor to(Device device, Dtype dtype) const;
   Tensor cpu() const;
+  Tensor cuda() const;
   Tensor clone() const;
   Tensor contiguous() const;
 

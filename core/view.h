@@ -57,4 +57,22 @@ inline int64_t broadcast_stride(const View& view, int64_t axis, int64_t rank) {
   return own < 0 || view.sizes[own] == 1 ? 0 : view.strides[own];
 }
 
+inline View diagonal_layout(View layout, const std::array<int64_t, 3>& offset_and_axes) {
+  const auto [offset, axis1, axis2] = offset_and_axes;
+  const int64_t rows = layout.sizes[axis1];
+  const int64_t columns = layout.sizes[axis2];
+  const int64_t length =
+      std::max<int64_t>(offset >= 0 ? std::min(rows, columns - offset) : std::min(rows + offset, columns), 0);
+  if (length > 0 && layout.numel > 0)
+    layout.advance(offset >= 0 ? offset * layout.strides[axis2] : -offset * layout.strides[axis1]);
+  const int64_t stride = layout.strides[axis1] + layout.strides[axis2];
+  for (const int64_t axis : {std::max(axis1, axis2), std::min(axis1, axis2)}) {
+    layout.sizes.erase(axis);
+    layout.strides.erase(axis);
+  }
+  layout.sizes.push_back(length);
+  layout.strides.push_back(stride);
+  return layout;
+}
+
 }  // namespace spool::detail

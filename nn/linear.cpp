@@ -1,5 +1,6 @@
 #include <spool/core/error.h>
 #include <spool/nn/linear.h>
+#include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/matmul.h>
 
@@ -20,5 +21,10 @@ Linear::Linear(const LinearOptions& sizes, const TensorOptions& options) {
 Tensor Linear::forward(const Tensor& x) const { return linear(x, weight, bias); }
 
 Tensors Linear::parameters() const { return bias.defined() ? Tensors{weight, bias} : Tensors{weight}; }
+
+const Linear& Linear::to(const TensorOptions& options) const {
+  detail::move_leaves(parameters(), options);
+  return *this;
+}
 
 }  // namespace spool::nn

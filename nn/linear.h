@@ -36,6 +36,9 @@ struct Linear {
   Tensor forward(const Tensor& x) const;
   Tensor operator()(const Tensor& x) const { return forward(x); }
   Tensors parameters() const;
+
+  /// Moves the parameters and their gradients to a device or dtype, in place: every handle to them follows.
+  const Linear& to(const TensorOptions& options) const;
 };
 
 }  // namespace spool::nn

@@ -18,8 +18,12 @@ void check_range(const char* optimizer, const char* option, double value,
   if (!(value >= 0 && value < below)) fail(optimizer, option, " is ", value, ", not in [0, ", below, ")");
 }
 
-/// The state of a 16-bit parameter is float32.
-Tensor fresh_state(const Tensor& parameter) { return zeros_like(parameter, compute_dtype(parameter.dtype())); }
+/// Zeros at first. The state follows a parameter that has moved, and is float32 for a 16-bit one.
+const View* state_for(const Tensor& parameter, Tensor& state) {
+  const TensorOptions options = parameter.options().dtype(compute_dtype(parameter.dtype()));
+  state = state.defined() ? to(state, options) : zeros(parameter.sizes(), options);
+  return view_of(state);
+}
 
 }  // namespace
 
@@ -59,9 +63,9 @@ void Optimizer::step() {
     const Tensor& g = gradients.emplace_back(parameter.grad());
     if (!g.defined()) continue;
     check_writable(name_, parameter, {});
-    if (g.sizes() != parameter.sizes() || g.dtype() != parameter.dtype()) {
-      fail(name_, "parameter ", gradients.size() - 1, " is ", parameter.dtype(), " ", parameter.sizes(),
-           ", but its gradient is ", g.dtype(), " ", g.sizes());
+    if (g.sizes() != parameter.sizes() || g.dtype() != parameter.dtype() || g.device() != parameter.device()) {
+      fail(name_, "parameter ", gradients.size() - 1, " is ", parameter.dtype(), " ", parameter.sizes(), " on ",
+           parameter.device(), ", but its gradient is ", g.dtype(), " ", g.sizes(), " on ", g.device());
     }
   }
   const auto reals = [](const Tensor& x) { return x.is_complex() ? view_as_real(x) : x; };
@@ -85,8 +89,7 @@ SGD::SGD(Tensors parameters, const SGDOptions& options)
 void SGD::update(size_t index, const Tensor& parameter, const Tensor& gradient) {
   Tensor& velocity = velocities_[index];
   const double dampening = velocity.defined() ? options_.dampening() : 0;  // the first velocity is the gradient itself
-  if (options_.momentum() != 0 && !velocity.defined()) velocity = fresh_state(parameter);
-  const View* state = velocity.defined() ? view_of(velocity) : nullptr;
+  const View* state = options_.momentum() != 0 ? state_for(parameter, velocity) : nullptr;
   launch("SGD", KernelId::kSgd, parameter.dtype(), {view_of(parameter), state},
          {view_of(parameter), state != nullptr ? state : view_of(gradient), view_of(gradient),
           view_of(number("SGD", lr(), parameter))},
@@ -103,15 +106,14 @@ Adam::Adam(Tensors parameters, const AdamOptions& options)
 
 void Adam::update(size_t index, const Tensor& parameter, const Tensor& gradient) {
   Moments& moments = moments_[index];
-  if (moments.steps == 0) moments = {fresh_state(parameter), fresh_state(parameter)};
+  const View* mean = state_for(parameter, moments.mean);
+  const View* square = state_for(parameter, moments.square);
   const auto steps = static_cast<double>(++moments.steps);
   const auto [beta1, beta2] = options_.betas();
   const Tensor step_size = number("Adam", lr() / (1 - std::pow(beta1, steps)), parameter);
   const Tensor root_scale = number("Adam", 1 / std::sqrt(1 - std::pow(beta2, steps)), parameter);
-  launch("Adam", KernelId::kAdam, parameter.dtype(),
-         {view_of(parameter), view_of(moments.mean), view_of(moments.square)},
-         {view_of(parameter), view_of(moments.mean), view_of(moments.square), view_of(gradient), view_of(step_size),
-          view_of(root_scale)},
+  launch("Adam", KernelId::kAdam, parameter.dtype(), {view_of(parameter), mean, square},
+         {view_of(parameter), mean, square, view_of(gradient), view_of(step_size), view_of(root_scale)},
          {{}, {beta1, beta2, options_.eps(), options_.weight_decay()}});
 }
 

@@ -82,7 +82,7 @@ constexpr Op kComplex{
             fail("complex", "the parts are ", dtype, " and ", call.view(1).dtype, ", not both float32 or both float64");
           }
           Tensor result =
-              allocate_tensor("complex", broadcast_shape(call), promote_types(dtype, kComplex64), call.view(0).device);
+              allocate_tensor("complex", broadcast_shape(call), promote_types(dtype, kComplex64), call.device());
           copy_elements("complex", *view_of(real(result)), call.view(0));
           copy_elements("complex", *view_of(imag(result)), call.view(1));
           return result;

@@ -1,3 +1,4 @@
+#include <spool/core/grad_mode.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/registry.h>
@@ -17,6 +18,20 @@ constexpr Op kCopy{
           return Result{call.view(0).sizes, static_cast<Dtype>(call.attributes.ints[0])};
         },
     .kernel = KernelId::kCopy,
+    .gradient = pass_through,
+};
+
+/// ints: the result's dtype, and the type and index of its device.
+constexpr Op kTransfer{
+    .name = "transfer",
+    .forward =
+        [](const Call& call) {
+          const auto [dtype, type, index] = call.attributes.ints;
+          Tensor result = allocate_tensor(call.op.name, call.view(0).sizes, static_cast<Dtype>(dtype),
+                                          Device(static_cast<DeviceType>(type), index));
+          copy_elements(call.op.name, *view_of(result), call.view(0));
+          return result;
+        },
     .gradient = pass_through,
 };
 
@@ -45,12 +60,52 @@ Tensor copy_as(const char* op, const Tensor& x, Dtype dtype) {
   return call_op(kCopy, {x}, {{static_cast<int64_t>(dtype)}});
 }
 
+/// Only dense bytes cross between devices. Each side does its own gathering, converting and broadcasting.
+void copy_across(const char* op, const View& to, const View& from) {
+  if (!from.contiguous) {
+    const Tensor dense = allocate_tensor(op, from.sizes, from.dtype, from.device);
+    copy_elements(op, *view_of(dense), from);
+    copy_across(op, to, *view_of(dense));
+  } else if (!to.contiguous || to.numel != from.numel || to.dtype != from.dtype) {
+    const Tensor arrived = allocate_tensor(op, from.sizes, from.dtype, to.device);
+    copy_across(op, *view_of(arrived), from);
+    copy_elements(op, to, *view_of(arrived));
+  } else if (to.numel > 0) {
+    backend(to.device.is_cpu() ? from.device : to.device).transfer(to, from);
+  }
+}
+
 }  // namespace
 
-OpList detail::copy_ops() { return {&kCopy, &kFlip}; }
+OpList detail::copy_ops() { return {&kCopy, &kTransfer, &kFlip}; }
 
 void detail::copy_elements(const char* op, const View& to, const View& from) {
+  const bool is_host_number = from.device.is_cpu() && from.sizes.empty();
+  if (to.device != from.device && !is_host_number) return copy_across(op, to, from);
   launch(op, KernelId::kCopy, to.dtype, {&to}, {&from});
+}
+
+void detail::move_leaves(const Tensors& leaves, const TensorOptions& options) {
+  const NoGradGuard off_the_tape;
+  std::vector<std::pair<Tensor, Tensor>> moved;
+  for (const Tensor& leaf : leaves) {
+    if (!leaf.is_leaf()) fail("to", "parameter ", moved.size(), " is the result of an op, not a leaf");
+    const Tensor values = to(leaf, options);
+    if (leaf.requires_grad() && is_integral(values.dtype()))
+      fail("to", "a parameter cannot have dtype ", values.dtype());
+    moved.emplace_back(values, leaf.grad().defined() ? to(leaf.grad(), options) : Tensor());
+  }
+  for (size_t k = 0; k < leaves.size(); ++k) {
+    const auto& [values, gradient] = moved[k];
+    if (values.is_same(leaves[k])) continue;
+    const bool wanted = leaves[k].requires_grad();
+    TensorImpl& impl = leaves[k].impl();
+    impl.view = values.impl().view;
+    impl.storage = values.impl().storage;
+    impl.edge = {};
+    impl.leaf = nullptr;
+    leaves[k].requires_grad_(wanted).mutable_grad() = gradient;
+  }
 }
 
 Tensor clone(const Tensor& x) { return copy_as("clone", x, x.impl("clone").view.dtype); }
@@ -63,7 +118,13 @@ Tensor to(const Tensor& x, const TensorOptions& options) {
   const View& from = x.impl("to").view;
   const TensorOptions target = options.or_else(x.options());
   if (target.requires_grad()) fail("to", "cannot set requires_grad; call requires_grad_() on the result");
-  if (target.device() != from.device) backend(target.device());  // refuses a device that this build lacks
+  if (target.device() != from.device) {
+    const OpScope scope("to");
+    if (const Device device = resolved(target.device()); device != from.device) {
+      return call_op(kTransfer, {x},
+                     {{static_cast<int64_t>(target.dtype()), static_cast<int64_t>(device.type()), device.index()}});
+    }
+  }
   return target.dtype() == from.dtype ? x : copy_as("to", x, target.dtype());
 }
 

@@ -18,8 +18,12 @@ Tensor flip(const Tensor& x, IntArrayRef dims);
 
 namespace detail {
 
-/// Broadcasts and converts. The two must not overlap.
+/// Broadcasts, converts and crosses devices. The two must not overlap.
 void copy_elements(const char* op, const View& to, const View& from);
+
+/// `to`, in place, for leaves and their gradients. Graphs that were recorded before no longer reach them.
+/// After an error, none has moved.
+void move_leaves(const Tensors& leaves, const TensorOptions& options);
 
 }  // namespace detail
 }  // namespace spool

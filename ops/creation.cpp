@@ -162,8 +162,11 @@ Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, std::functi
   if (!fits) fail("from_blob", "strides ", strides, " do not fit shape ", sizes);
   view.strides = Shape(strides);
   view.refresh();
-  if (!options.device().is_cpu()) fail("from_blob", "memory on device ", options.device(), " is not supported");
   if (data == nullptr && view.numel > 0) fail("from_blob", "the pointer for shape ", sizes, " is null");
+  view.device = resolved(options.device());
+  if (view.numel > 0 && !view.device.is_cpu() && !backend(view.device).owns(view.device, data)) {
+    fail("from_blob", "the pointer ", data, " is not to memory of ", view.device, "; borrow it first, then call to()");
+  }
   if (reinterpret_cast<uintptr_t>(data) % element_size(real_dtype(view.dtype)) != 0) {
     fail("from_blob", "the pointer ", data, " is not aligned for ", view.dtype);
   }

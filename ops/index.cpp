@@ -109,7 +109,7 @@ Tensor one_hot(const Tensor& labels, int64_t num_classes) {
   const OpScope scope("one_hot");
   check_index_dtype("one_hot", labels);
   if (labels.numel() == 0 && num_classes == -1) fail("one_hot", "cannot tell the number of classes from no labels");
-  if (labels.numel() > 0) {
+  if (labels.numel() > 0 && (labels.is_cpu() || num_classes <= 0)) {  // a GPU checks as it scatters, with no wait
     const auto least = min(labels).item<int64_t>();
     const auto most = max(labels).item<int64_t>();
     if (num_classes == -1) num_classes = std::clamp<int64_t>(most, 0, INT64_MAX - 1) + 1;

@@ -92,7 +92,7 @@ LerpGradients lerp_grad(const Tensor& start, const Tensor& end, const Tensor& we
     if (!wanted[i]) continue;
     const View& input = call.view(i);
     outputs[i] =
-        allocate_tensor("lerp_grad", input.sizes, is_integral(input.dtype) ? dtype : input.dtype, input.device);
+        allocate_tensor("lerp_grad", input.sizes, is_integral(input.dtype) ? dtype : input.dtype, call.device());
     targets[i] = view_of(outputs[i]);
   }
   // An input that no wanted gradient depends on is not read: `g` stands in for it.

@@ -6,6 +6,7 @@ namespace spool {
 Tensor Tensor::to(const TensorOptions& options) const { return spool::to(*this, options); }
 Tensor Tensor::to(Device device, Dtype dtype) const { return to(TensorOptions(dtype).device(device)); }
 Tensor Tensor::cpu() const { return to(kCPU); }
+Tensor Tensor::cuda() const { return to(kCUDA); }
 Tensor Tensor::clone() const { return spool::clone(*this); }
 Tensor Tensor::contiguous() const { return spool::contiguous(*this); }
 

@@ -73,25 +73,6 @@ constexpr Op kSlice{
     .adjoint = &kSliceGrad,
 };
 
-/// `attributes` holds the offset and the two axes.
-View diagonal_layout(View layout, const Attributes& attributes) {
-  const auto [offset, axis1, axis2] = attributes.ints;
-  const int64_t rows = layout.sizes[axis1];
-  const int64_t columns = layout.sizes[axis2];
-  const int64_t length =
-      std::max<int64_t>(offset >= 0 ? std::min(rows, columns - offset) : std::min(rows + offset, columns), 0);
-  if (length > 0 && layout.numel > 0)
-    layout.advance(offset >= 0 ? offset * layout.strides[axis2] : -offset * layout.strides[axis1]);
-  const int64_t stride = layout.strides[axis1] + layout.strides[axis2];
-  for (const int64_t axis : {std::max(axis1, axis2), std::min(axis1, axis2)}) {
-    layout.sizes.erase(axis);
-    layout.strides.erase(axis);
-  }
-  layout.sizes.push_back(length);
-  layout.strides.push_back(stride);
-  return layout;
-}
-
 constexpr Op kDiagonalGrad{
     .name = "diagonal_grad",
     .forward =
@@ -108,7 +89,7 @@ constexpr Op kDiagonalGrad{
 constexpr Op kDiagonal{
     .name = "diagonal",
     .forward =
-        [](const Call& call) { return make_view(call.input(0), diagonal_layout(call.view(0), call.attributes)); },
+        [](const Call& call) { return make_view(call.input(0), diagonal_layout(call.view(0), call.attributes.ints)); },
     .adjoint = &kDiagonalGrad,
 };
 
@@ -172,7 +153,8 @@ Tensor diagonal_grad(IntArrayRef sizes, const Tensor& g, int64_t offset, int64_t
   View whole;
   whole.sizes = whole.strides = checked_shape("diagonal_grad", sizes);
   const Attributes attributes = diagonal_attributes("diagonal_grad", whole.sizes, offset, dim1, dim2);
-  if (const Shape expected = diagonal_layout(whole, attributes).sizes; g.impl("diagonal_grad").view.sizes != expected) {
+  if (const Shape expected = diagonal_layout(whole, attributes.ints).sizes;
+      g.impl("diagonal_grad").view.sizes != expected) {
     fail("diagonal_grad", "the gradient has shape ", g.sizes(), ", but that diagonal of shape ", whole.sizes,
          " has shape ", expected);
   }

@@ -60,7 +60,7 @@ Tensor number(const char* op, const Scalar& value, const Tensor& other) {
   const View& like = other.impl(op).view;
   // Stored as the kernel will compute, where that is known, so that it needs no conversion there.
   const Dtype dtype = is_floating(like.dtype) && !is_complex(value.dtype()) ? compute_dtype(like.dtype) : value.dtype();
-  Tensor tensor = allocate_tensor(op, {}, dtype, like.device);
+  Tensor tensor = allocate_tensor(op, {}, dtype, kCPU);
   visit_dtype(dtype, [&]<class T>(T) { *static_cast<T*>(tensor.data_ptr()) = value.to<T>(); });
   tensor.impl().is_number = true;
   return tensor;

@@ -18,7 +18,8 @@ Result floating_elementwise(const Call& call);
 /// The same, but the result is bool.
 Result predicate(const Call& call);
 
-/// `value` as a 0-d operand to go with `other`. `op` names the caller if `other` is undefined.
+/// `value` as a 0-d operand to go with `other`, on the CPU wherever that is.
+/// `op` names the caller if `other` is undefined.
 Tensor number(const char* op, const Scalar& value, const Tensor& other);
 
 /// `compute()` if the gradient of that input is needed.

@@ -31,7 +31,7 @@ install_build_tools() {
 # configure PRESET [CMAKE OPTION...]. SPOOL_CMAKE_FLAGS adds more options.
 configure() {
   local launcher=()
-  if command -v ccache >/dev/null; then launcher=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  if command -v ccache >/dev/null; then launcher=(-DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER=ccache); fi
   # shellcheck disable=SC2086  # the flags are a list of words
   cmake -S "$root" --preset "$@" ${launcher[@]+"${launcher[@]}"} ${SPOOL_CMAKE_FLAGS:-} >&2
 }

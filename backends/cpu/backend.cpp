@@ -59,7 +59,8 @@ const InstructionSet& chosen_set() {
 }  // namespace
 
 Backend make_backend() {
-  Backend backend{try_allocate_block, free_block, {}};
+  Backend backend{.allocate = [](Device, size_t bytes) { return try_allocate_block(bytes); },
+                  .free = [](Device, void* data, size_t bytes) { free_block(data, bytes); }};
   chosen_set().add_kernels(backend.kernels);
   write_log(LogLevel::kInfo, "using the ", chosen_set().name, " kernels");
   return backend;

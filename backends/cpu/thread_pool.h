@@ -1,5 +1,7 @@
 #pragma once
 
+#include <spool/core/shape.h>
+
 #include <algorithm>
 #include <cstdint>
 
@@ -17,9 +19,6 @@ void parallel_for(int64_t pieces, const Body& body) {
   run_pieces(
       pieces, [](const void* context, int64_t piece) { (*static_cast<const Body*>(context))(piece); }, &body);
 }
-
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t round_up(int64_t a, int64_t multiple) { return divide_up(a, multiple) * multiple; }
 
 /// How to cut `count` items of `work_each` into pieces. It depends on the sizes alone, never on the thread count.
 struct Partition {

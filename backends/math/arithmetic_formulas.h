@@ -209,6 +209,8 @@ struct Lerp : Formula<KernelId::kLerp, 3, kFields> {
 };
 
 struct LerpGrad : Formula<KernelId::kLerpGrad, 4, kFields, kCheap, 3> {
+  static constexpr bool kMayBeSummed = true;
+
   template <class L>
   SPOOL_INLINE Several<L, 3> operator()(L start, L end, L weight, L g) const {
     const L span = end - start;

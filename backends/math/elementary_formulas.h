@@ -194,6 +194,8 @@ struct Pow : Formula<KernelId::kPow, 2, kNumbers, kCostly> {
 // The softmax family works from three numbers for each row: its maximum, how many elements reach that, and the
 // sum of exp(x - maximum) over the others. Kept apart, that sum has all its digits even where it is tiny.
 struct ExpSum : Formula<KernelId::kExpSum, 2, kReals, kModerate, 2> {
+  static constexpr bool kMayBeSummed = true;
+
   template <class L>
   SPOOL_INLINE Several<L, 2> operator()(L x, L top) const {
     return {{select(x == top, splat<L>(1), L{}), select(x == top, L{}, exp(x - top))}};
@@ -209,6 +211,8 @@ struct Softmax : Formula<KernelId::kSoftmax, 3, kReals, kModerate> {
 
 /// y (g - mean), where the mean of g under y comes in two parts.
 struct SoftmaxGrad : Formula<KernelId::kSoftmaxGrad, 4, kReals, kCheap> {
+  static constexpr bool kMayBeSummed = true;
+
   template <class L>
   SPOOL_INLINE L operator()(L y, L g, L mean, L rest) const {
     return product_or_zero((g - mean) - rest, y);

@@ -26,6 +26,8 @@ struct Formula {
   static constexpr int kOutputs = Outputs;
   static constexpr Domain kDomain = Dtypes;
   static constexpr Cost kCost = Time;
+  /// A formula whose outputs may be smaller than its inputs, and then receive sums, hides this with its own.
+  static constexpr bool kMayBeSummed = false;
 
   /// The function object for elements of type T. A formula with attributes hides this with its own.
   template <class Self, class T>
@@ -42,5 +44,25 @@ struct Several {
 
 template <class... Formulas>
 struct FormulaList {};
+
+/// Gives the table `Kernels::run<Formula, T>` for each type T that the formula is computed in.
+template <class Kernels, class Formula>
+void add_formula(KernelTable& table) {
+  if constexpr ((Formula::kDomain & kIntegers) != 0) {
+    table.add(Formula::kId, kInt64, Kernels::template run<Formula, int64_t>);
+  }
+  if constexpr ((Formula::kDomain & kReals) != 0) {
+    table.add(Formula::kId, kFloat32, Kernels::template run<Formula, float>);
+    table.add(Formula::kId, kFloat64, Kernels::template run<Formula, double>);
+  }
+  if constexpr ((Formula::kDomain & kComplexes) != 0) {
+    table.add(Formula::kId, kComplex128, Kernels::template run<Formula, Complex>);
+  }
+}
+
+template <class Kernels, class... Formulas>
+void add_formulas(KernelTable& table, FormulaList<Formulas...> /*list*/) {
+  (add_formula<Kernels, Formulas>(table), ...);
+}
 
 }  // namespace spool::detail::math

@@ -2,44 +2,35 @@
 // a mask, and formulas select with masks where scalar code would branch.
 #pragma once
 
+#ifdef SPOOL_CUDA_LANES
+#include <spool/backends/math/thread.h>
+#else
 #include <spool/backends/math/vector.h>
+#endif
 
 #include <cmath>
-#include <complex>
 #include <concepts>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
 #include <utility>
 
-#define SPOOL_INLINE [[gnu::always_inline]] inline
-/// For the exact path that rare hard lanes take.
-#define SPOOL_RARE [[gnu::noinline]]
-
 namespace spool::detail::math {
-
-using Complex = std::complex<double>;
 
 template <class L>
 struct LaneTraits {
   using Element = L;
   using Bits = std::conditional_t<sizeof(L) == 4, uint32_t, uint64_t>;
 };
-template <>
-struct LaneTraits<Floats> {
-  using Element = float;
-  using Bits = FloatBits;
-};
-template <>
-struct LaneTraits<Doubles> {
-  using Element = double;
-  using Bits = DoubleBits;
-};
 
 template <class L>
 using Element = typename LaneTraits<L>::Element;
 template <class L>
 using Bits = typename LaneTraits<L>::Bits;
+
+/// The type that long sums and products of T are carried in.
+template <class T>
+using Wide = std::conditional_t<std::same_as<T, float>, double, T>;
 
 template <class L>
 concept Real = std::floating_point<Element<L>>;
@@ -262,15 +253,8 @@ SPOOL_RARE L each_element(L x, Function function) {
 /// Evaluates `function(a, b)` on lanes of doubles, and rounds the result once.
 template <Real L, class Function>
 SPOOL_INLINE L in_double(L a, L b, const Function& function) {
-  if constexpr (std::same_as<L, Floats>) {
-    struct Halves {
-      HalfOfFloats first, second;
-    };
-    const auto p = __builtin_bit_cast(Halves, a);
-    const auto q = __builtin_bit_cast(Halves, b);
-    const Halves result{narrow(function(widen(p.first), widen(q.first))),
-                        narrow(function(widen(p.second), widen(q.second)))};
-    return __builtin_bit_cast(Floats, result);
+  if constexpr (Vector<L> && kIsSingle<L>) {
+    return by_halves(a, b, function);
   } else if constexpr (std::same_as<L, float>) {
     return static_cast<float>(function(double{a}, double{b}));
   } else {

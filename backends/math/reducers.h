@@ -4,6 +4,7 @@
 
 #include <spool/backends/math/lane.h>
 #include <spool/backends/math/scaled.h>
+#include <spool/core/backend.h>
 
 namespace spool::detail::math {
 
@@ -110,5 +111,23 @@ struct ExtremeReducer {
     return Position ? a.extra : a.value;
   }
 };
+
+/// Gives the table `Kernels::run<Reducer, T>` for each reduction, and each type T that it is computed in.
+template <class Kernels>
+void add_reducers(KernelTable& table) {
+  const auto add = [&]<class Reducer>(KernelId id, Reducer) {
+    table.add(id, kInt64, Kernels::template run<Reducer, int64_t>);
+    table.add(id, kFloat32, Kernels::template run<Reducer, float>);
+    table.add(id, kFloat64, Kernels::template run<Reducer, double>);
+  };
+  add(KernelId::kSum, SumReducer{});
+  add(KernelId::kProd, ProdReducer{});
+  add(KernelId::kAmax, ExtremeReducer<true, false>{});
+  add(KernelId::kAmin, ExtremeReducer<false, false>{});
+  add(KernelId::kArgmax, ExtremeReducer<true, true>{});
+  add(KernelId::kArgmin, ExtremeReducer<false, true>{});
+  table.add(KernelId::kSum, kComplex128, Kernels::template run<SumReducer, Complex>);
+  table.add(KernelId::kProd, kComplex128, Kernels::template run<ProdReducer, Complex>);
+}
 
 }  // namespace spool::detail::math

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <complex>
 #include <cstdint>
 
 #if defined(__SSE2__)
@@ -10,7 +11,13 @@
 #include <arm_neon.h>
 #endif
 
+#define SPOOL_INLINE [[gnu::always_inline]] inline
+/// For the exact path that rare hard lanes take.
+#define SPOOL_RARE [[gnu::noinline]]
+
 namespace spool::detail::math {
+
+using Complex = std::complex<double>;
 
 #if defined(__AVX512F__)
 inline constexpr int kVectorBytes = 64;
@@ -33,6 +40,19 @@ using FloatBits = uint32_t __attribute__((vector_size(kVectorBytes)));
 using DoubleBits = uint64_t __attribute__((vector_size(kVectorBytes)));
 using FloatMask = decltype(Floats{} < Floats{});
 using DoubleMask = decltype(Doubles{} < Doubles{});
+
+template <class L>
+struct LaneTraits;
+template <>
+struct LaneTraits<Floats> {
+  using Element = float;
+  using Bits = FloatBits;
+};
+template <>
+struct LaneTraits<Doubles> {
+  using Element = double;
+  using Bits = DoubleBits;
+};
 
 #if defined(__AVX512F__)
 
@@ -85,5 +105,18 @@ inline Doubles widen(HalfOfFloats x) { return __builtin_convertvector(x, Doubles
 #endif
 
 inline HalfOfFloats narrow(Doubles x) { return __builtin_convertvector(x, HalfOfFloats); }
+
+/// `function(a, b)` on each half of the floats, as doubles.
+template <class Function>
+SPOOL_INLINE Floats by_halves(Floats a, Floats b, const Function& function) {
+  struct Halves {
+    HalfOfFloats first, second;
+  };
+  const auto p = __builtin_bit_cast(Halves, a);
+  const auto q = __builtin_bit_cast(Halves, b);
+  const Halves result{narrow(function(widen(p.first), widen(q.first))),
+                      narrow(function(widen(p.second), widen(q.second)))};
+  return __builtin_bit_cast(Floats, result);
+}
 
 }  // namespace spool::detail::math

@@ -6,8 +6,8 @@
 namespace spool::detail::cpu {
 
 void add_arithmetic_kernels(KernelTable& table) {
-  add_formulas(table, math::ArithmeticFormulas{});
-  add_formulas(table, math::OptimizerFormulas{});
+  math::add_formulas<Elementwise>(table, math::ArithmeticFormulas{});
+  math::add_formulas<Elementwise>(table, math::OptimizerFormulas{});
 }
 
 }  // namespace spool::detail::cpu

@@ -1,5 +1,5 @@
+#include <spool/backends/cpu/kernels/grid.h>
 #include <spool/backends/cpu/kernels/kernels.h>
-#include <spool/backends/cpu/kernels/walk.h>
 #include <spool/backends/cpu/thread_pool.h>
 
 #include <cstdlib>
@@ -57,8 +57,8 @@ void copy(const KernelCall& call) {
   }
   parallel_for(Partition(to.numel, 1, 64), [&](int64_t begin, int64_t end) {
     walk.for_each_rectangle(begin, end, [&](int64_t, const Strides& offsets, int64_t rows, int64_t columns) {
-      copy_grid(walk.grid(kTo, to.data + offsets[kTo], to.dtype),
-                walk.grid(kFrom, from.data + offsets[kFrom], from.dtype), rows, columns);
+      copy_grid(grid_of(walk, kTo, to.data + offsets[kTo], to.dtype),
+                grid_of(walk, kFrom, from.data + offsets[kFrom], from.dtype), rows, columns);
     });
   });
 }

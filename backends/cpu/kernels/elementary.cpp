@@ -4,6 +4,6 @@
 
 namespace spool::detail::cpu {
 
-void add_elementary_kernels(KernelTable& table) { add_formulas(table, math::ElementaryFormulas{}); }
+void add_elementary_kernels(KernelTable& table) { math::add_formulas<Elementwise>(table, math::ElementaryFormulas{}); }
 
 }  // namespace spool::detail::cpu

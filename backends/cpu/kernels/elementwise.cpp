@@ -20,28 +20,6 @@ struct alignas(kVectorBytes) TileBuffer {
   std::byte bytes[kTileBytes];
 };
 
-/// A call's views: outputs, then inputs.
-struct Operands {
-  std::array<const View*, kMaxOperands> views{};
-  int outputs;
-  int count;
-  const View* largest = nullptr;  // spans the broadcast shape
-
-  explicit Operands(const KernelCall& call)
-      : outputs(static_cast<int>(call.outputs.size())), count(outputs + static_cast<int>(call.inputs.size())) {
-    for (int k = 0; k < count; ++k) {
-      const View* view = views[k] = k < outputs ? call.outputs[k] : call.inputs[k - outputs];
-      if (view == nullptr) continue;
-      // An empty operand makes the whole shape empty, so as unsigned, 0 - 1 counts as the largest.
-      if (largest == nullptr || static_cast<uint64_t>(view->numel - 1) > static_cast<uint64_t>(largest->numel - 1)) {
-        largest = view;
-      }
-    }
-  }
-
-  bool is_summed(int k) const { return k < outputs && views[k] != nullptr && views[k]->numel != largest->numel; }
-};
-
 /// Fills a lane with copies of one element of the loop's type.
 void repeat(std::byte* lane, const std::byte* value, const Loop& loop) {
   if (loop.dtype == kFloat32) {
@@ -60,7 +38,7 @@ void repeat(std::byte* lane, std::byte* value, Dtype dtype, const Loop& loop) {
 
 /// Runs the loop on any number of elements. The last few are padded with a real element, which cannot send
 /// the formula down a slow path that the data would not.
-void run_span(const Loop& loop, const Operands& operands, const Arrays& arrays, int64_t count) {
+void run_span(const Loop& loop, const ElementwiseOperands& operands, const Arrays& arrays, int64_t count) {
   const int64_t whole = count & -int64_t{loop.width};
   if (whole > 0) loop.run(loop.function, arrays, whole);
   if (whole == count) return;
@@ -82,7 +60,7 @@ void run_span(const Loop& loop, const Operands& operands, const Arrays& arrays, 
 }
 
 /// The common case, at the least cost: every operand is dense and of the loop's type, or a single input value.
-bool try_dense(const Loop& loop, const Operands& operands) {
+bool try_dense(const Loop& loop, const ElementwiseOperands& operands) {
   const int64_t total = operands.largest->numel;
   std::array<LaneBuffer, kMaxOperands> lanes;
   Arrays arrays;
@@ -145,7 +123,7 @@ class Tiler {
  public:
   using Bases = std::array<std::byte*, kMaxOperands>;
 
-  Tiler(const Loop& loop, const Operands& operands, const Walk& walk, const Bases& bases)
+  Tiler(const Loop& loop, const ElementwiseOperands& operands, const Walk& walk, const Bases& bases)
       : loop_(loop), operands_(operands), walk_(walk), bases_(bases), by_rows_(walk.columns().size >= kLongRow) {
     for (int k = 0; k < operands.count; ++k) {
       access_[k] = choose_access(k);
@@ -195,7 +173,7 @@ class Tiler {
           for (int k = first; k < last; ++k) {
             if (access_[k] != Access::kBuffered) continue;
             const Grid buffer{buffers_[k].bytes + (index - begin) * size(), loop_.dtype, columns * size(), size()};
-            visit(k, walk_.grid(k, bases_[k] + offsets[k], dtype(k)), buffer, rows, columns);
+            visit(k, grid_of(walk_, k, bases_[k] + offsets[k], dtype(k)), buffer, rows, columns);
           }
         });
   }
@@ -223,7 +201,7 @@ class Tiler {
 
   std::array<TileBuffer, kMaxOperands> buffers_;
   const Loop& loop_;
-  const Operands& operands_;
+  const ElementwiseOperands& operands_;
   const Walk& walk_;
   const Bases& bases_;
   Arrays arrays_;
@@ -234,7 +212,7 @@ class Tiler {
 
 /// The axis to share out when outputs are sums. Pieces that would add to the same elements each need a copy of
 /// them, so this is the outermost long axis for which the copies are small.
-int choose_shared_axis(const Walk& walk, const Operands& operands, int64_t& most_pieces) {
+int choose_shared_axis(const Walk& walk, const ElementwiseOperands& operands, int64_t& most_pieces) {
   int best = 0;
   int64_t best_pieces = 0;
   for (int axis = 0; axis < walk.rank() && best_pieces < 16; ++axis) {
@@ -253,7 +231,7 @@ int choose_shared_axis(const Walk& walk, const Operands& operands, int64_t& most
 }
 
 /// Summed outputs, which are dense, collect in doubles first.
-void run_with_sums(const Loop& loop, const Operands& operands, Tiler::Bases bases) {
+void run_with_sums(const Loop& loop, const ElementwiseOperands& operands, Tiler::Bases bases) {
   const Dtype wide = is_complex(loop.dtype) ? kComplex128 : kFloat64;
   std::array<View, 3> sum_views;
   std::array<const View*, kMaxOperands> views = operands.views;
@@ -303,7 +281,7 @@ void run_with_sums(const Loop& loop, const Operands& operands, Tiler::Bases base
 }
 
 /// Whether an operand is dense down the rows and scattered along them.
-bool has_transposed(const Walk& walk, const Operands& operands) {
+bool has_transposed(const Walk& walk, const ElementwiseOperands& operands) {
   for (int k = 0; k < operands.count; ++k) {
     if (operands.views[k] == nullptr) continue;
     if (walk.rows().strides[k] == element_size(operands.views[k]->dtype) && walk.columns().strides[k] >= 64)
@@ -313,7 +291,7 @@ bool has_transposed(const Walk& walk, const Operands& operands) {
 }
 
 /// A tile of a narrow band of columns is many rows high, so it uses up each cache line that it touches.
-void run_in_bands(const Loop& loop, const Operands& operands, const Walk& walk, const Tiler::Bases& bases) {
+void run_in_bands(const Loop& loop, const ElementwiseOperands& operands, const Walk& walk, const Tiler::Bases& bases) {
   const int last = walk.rank() - 1;
   const int64_t height = walk.count() / walk[last].size;
   const int64_t bands = divide_up(walk[last].size, kBand);
@@ -330,7 +308,7 @@ void run_in_bands(const Loop& loop, const Operands& operands, const Walk& walk, 
   });
 }
 
-[[gnu::noinline]] void run_strided(const Loop& loop, const Operands& operands) {
+[[gnu::noinline]] void run_strided(const Loop& loop, const ElementwiseOperands& operands) {
   Tiler::Bases bases{};
   bool has_sums = false;
   for (int k = 0; k < operands.count; ++k) {
@@ -348,7 +326,7 @@ void run_in_bands(const Loop& loop, const Operands& operands, const Walk& walk, 
 }  // namespace
 
 void run_elementwise(const KernelCall& call, const Loop& loop) {
-  const Operands operands(call);
+  const ElementwiseOperands operands(call);
   if (operands.largest->numel == 0) {
     for (const View* output : call.outputs) {  // sums of nothing
       if (output != nullptr && output->numel > 0)

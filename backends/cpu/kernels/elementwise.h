@@ -2,8 +2,8 @@
 // deals with strides, broadcasting, other dtypes, ragged ends, sums and threads.
 #pragma once
 
+#include <spool/backends/cpu/kernels/grid.h>
 #include <spool/backends/cpu/kernels/simd.h>
-#include <spool/backends/cpu/kernels/walk.h>
 #include <spool/backends/math/formula.h>
 
 #include <utility>
@@ -49,34 +49,17 @@ SPOOL_INLINE void run_lanes(const Function& function, const Arrays& arrays, int6
   }
 }
 
-template <class Formula, class T>
-void elementwise_kernel(const KernelCall& call) {
-  const auto function = Formula::template prepare<Formula, T>(call.attributes);
-  const auto run = [](const void* erased, const Arrays& arrays, int64_t count) {
-    const auto local = *static_cast<decltype(&function)>(erased);  // a copy, which the stores cannot alias
-    run_lanes<T, Formula::kOutputs>(local, arrays, count, std::make_index_sequence<Formula::kInputs>());
-  };
-  constexpr int kWidthOfT = kWidth<LaneOf<T>>;
-  run_elementwise(call, {run, &function, dtype_of<T>(), kWidthOfT, Formula::kCost * (kWidthOfT == 1 ? 4 : 1)});
-}
-
-template <class Formula>
-void add_formula(KernelTable& table) {
-  if constexpr ((Formula::kDomain & math::kIntegers) != 0) {
-    table.add(Formula::kId, kInt64, elementwise_kernel<Formula, int64_t>);
+struct Elementwise {
+  template <class Formula, class T>
+  static void run(const KernelCall& call) {
+    const auto function = Formula::template prepare<Formula, T>(call.attributes);
+    const auto loop = [](const void* erased, const Arrays& arrays, int64_t count) {
+      const auto local = *static_cast<decltype(&function)>(erased);  // a copy, which the stores cannot alias
+      run_lanes<T, Formula::kOutputs>(local, arrays, count, std::make_index_sequence<Formula::kInputs>());
+    };
+    constexpr int kWidthOfT = kWidth<LaneOf<T>>;
+    run_elementwise(call, {loop, &function, dtype_of<T>(), kWidthOfT, Formula::kCost * (kWidthOfT == 1 ? 4 : 1)});
   }
-  if constexpr ((Formula::kDomain & math::kReals) != 0) {
-    table.add(Formula::kId, kFloat32, elementwise_kernel<Formula, float>);
-    table.add(Formula::kId, kFloat64, elementwise_kernel<Formula, double>);
-  }
-  if constexpr ((Formula::kDomain & math::kComplexes) != 0) {
-    table.add(Formula::kId, kComplex128, elementwise_kernel<Formula, Complex>);
-  }
-}
-
-template <class... Formulas>
-void add_formulas(KernelTable& table, math::FormulaList<Formulas...> /*list*/) {
-  (add_formula<Formulas>(table), ...);
-}
+};
 
 }  // namespace spool::detail::cpu

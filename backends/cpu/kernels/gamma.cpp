@@ -4,6 +4,6 @@
 
 namespace spool::detail::cpu {
 
-void add_gamma_kernels(KernelTable& table) { add_formulas(table, math::GammaFormulas{}); }
+void add_gamma_kernels(KernelTable& table) { math::add_formulas<Elementwise>(table, math::GammaFormulas{}); }
 
 }  // namespace spool::detail::cpu

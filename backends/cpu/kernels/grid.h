@@ -1,6 +1,7 @@
 // The one way that kernels move elements between strided tensors of any dtype and their own dense buffers.
 #pragma once
 
+#include <spool/backends/walk.h>
 #include <spool/core/dtype.h>
 
 #include <cstddef>
@@ -27,6 +28,11 @@ struct Grid {
     return dtype == dtype_of<T>() && column_stride == static_cast<int64_t>(sizeof(T));
   }
 };
+
+/// The last two axes of a walk.
+inline Grid grid_of(const Walk& walk, int operand, std::byte* data, Dtype dtype) {
+  return {data, dtype, walk.rows().strides[operand], walk.columns().strides[operand]};
+}
 
 /// A buffer whose rows are `pitch` elements apart.
 template <class T>

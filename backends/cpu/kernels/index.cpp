@@ -1,6 +1,6 @@
 // gather and its adjoint. An index that is constant along a row, as index_select makes it, moves the row at once.
+#include <spool/backends/cpu/kernels/grid.h>
 #include <spool/backends/cpu/kernels/kernels.h>
-#include <spool/backends/cpu/kernels/walk.h>
 #include <spool/backends/cpu/thread_pool.h>
 #include <spool/core/error.h>
 

@@ -1,6 +1,6 @@
 // Matrix products, cut into tiles for Eigen's kernels. Eigen is column-major, so it is given c' = b' a'.
+#include <spool/backends/cpu/kernels/grid.h>
 #include <spool/backends/cpu/kernels/kernels.h>
-#include <spool/backends/cpu/kernels/walk.h>
 #include <spool/backends/cpu/thread_pool.h>
 #include <spool/core/cpu.h>
 #include <spool/core/memory.h>

@@ -2,7 +2,7 @@
 // the same steps side by side, one in each lane of a vector.
 #pragma once
 
-#include <spool/backends/cpu/kernels/walk.h>
+#include <spool/backends/cpu/kernels/grid.h>
 #include <spool/backends/cpu/thread_pool.h>
 
 #include <cstdlib>

@@ -32,16 +32,6 @@ struct Plan {
         segments(cut()) {}
 
  private:
-  static Walk kept_axes(const View& in, Dtype out_dtype, AxisMask reduced) {
-    View out = in;
-    out.dtype = out_dtype;
-    for (int64_t axis = 0; axis < in.sizes.rank(); ++axis) {
-      if (has_axis(reduced, axis)) out.sizes[axis] = 1;
-    }
-    out.strides = dense_strides(out.sizes);
-    return walk_of(std::array{static_cast<const View*>(&out), &in}, in.sizes, ~reduced);
-  }
-
   Partition cut() {
     const int64_t length = std::max<int64_t>(steps.count(), 1);
     panels.set_width(panels.dense() ? kWidest
@@ -203,21 +193,15 @@ void reduce(const KernelCall& call) {
   }
 }
 
-template <class Reducer, class... Types>
-void add_reducer(KernelTable& table, KernelId id) {
-  (table.add(id, dtype_of<Types>(), reduce<Reducer, Types>), ...);
-}
+struct Reduce {
+  template <class Reducer, class T>
+  static void run(const KernelCall& call) {
+    reduce<Reducer, T>(call);
+  }
+};
 
 }  // namespace
 
-void add_reduce_kernels(KernelTable& table) {
-  using math::ExtremeReducer;
-  add_reducer<math::SumReducer, float, double, int64_t, Complex>(table, KernelId::kSum);
-  add_reducer<math::ProdReducer, float, double, int64_t, Complex>(table, KernelId::kProd);
-  add_reducer<ExtremeReducer<true, false>, float, double, int64_t>(table, KernelId::kAmax);
-  add_reducer<ExtremeReducer<false, false>, float, double, int64_t>(table, KernelId::kAmin);
-  add_reducer<ExtremeReducer<true, true>, float, double, int64_t>(table, KernelId::kArgmax);
-  add_reducer<ExtremeReducer<false, true>, float, double, int64_t>(table, KernelId::kArgmin);
-}
+void add_reduce_kernels(KernelTable& table) { math::add_reducers<Reduce>(table); }
 
 }  // namespace spool::detail::cpu

@@ -20,27 +20,10 @@ constexpr int kFirst = 1;
 constexpr int kSecond = 2;
 constexpr int64_t kTile = 4096;
 
-/// The operands of a scan, with a reversed axis turned round.
-struct Plan {
-  std::array<const View*, 3> views;
-  std::array<std::byte*, 3> starts{};
-  Axis steps;
+struct Plan : ScanOperands {
   Panels panels;
-  bool exclusive;
 
-  explicit Plan(const KernelCall& call)
-      : views{call.outputs[0], call.inputs[0], call.inputs.back()},
-        steps(views[0]->sizes.empty() ? Axis{} : axis_of(views, views[0]->sizes, call.attributes.ints[0])),
-        panels(walk_of(views, views[0]->sizes, ~(AxisMask{1} << call.attributes.ints[0])), kOut,
-               element_size(views[0]->dtype)),
-        exclusive(call.attributes.ints[1] != 0) {
-    for (size_t k = 0; k < views.size(); ++k) {
-      starts[k] = views[k]->data;
-      if (call.attributes.ints[2] == 0) continue;
-      starts[k] += (steps.size - 1) * steps.strides[k];
-      steps.strides[k] = -steps.strides[k];
-    }
-  }
+  explicit Plan(const KernelCall& call) : ScanOperands(call), panels(rows, kOut, element_size(views[kOut]->dtype)) {}
 };
 
 /// Moves tiles of one panel between the tensors and two dense buffers, in which a step is `pitch` elements.

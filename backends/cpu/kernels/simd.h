@@ -11,15 +11,13 @@ using math::Complex;
 using math::Doubles;
 using math::Floats;
 using math::kWidth;
+using math::Wide;
 
 /// The lane for arithmetic on T.
 template <class T>
 using LaneOf =
     std::conditional_t<std::same_as<T, float>, Floats, std::conditional_t<std::same_as<T, double>, Doubles, T>>;
 
-/// The type, and the lane, that long sums and products of T are carried in.
-template <class T>
-using Wide = std::conditional_t<std::same_as<T, float>, double, T>;
 template <class T>
 using WideLane = LaneOf<Wide<T>>;
 

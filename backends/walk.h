@@ -1,13 +1,13 @@
+// How the operands of a kernel are laid out against each other, for every backend.
 #pragma once
 
-#include <spool/backends/cpu/kernels/grid.h>
 #include <spool/core/backend.h>
 
 #include <algorithm>
 #include <array>
 #include <utility>
 
-namespace spool::detail::cpu {
+namespace spool::detail {
 
 inline constexpr int kMaxOperands = 9;
 
@@ -20,7 +20,7 @@ struct Axis {
 };
 
 /// Axes that several operands step through together, in row-major order. Neighbours that are one stretch of
-/// memory in every operand are merged. There are always at least two, so that the last two make a Grid.
+/// memory in every operand are merged. There are always at least two, so that the last two make a rectangle.
 class Walk {
  public:
   /// Adds an axis inside the others.
@@ -79,10 +79,6 @@ class Walk {
     return result;
   }
 
-  Grid grid(int operand, std::byte* data, Dtype dtype) const {
-    return {data, dtype, rows().strides[operand], columns().strides[operand]};
-  }
-
   /// Covers the indices from `begin` to `end` with rectangles: `visit(index, offsets, rows, columns)`.
   template <class Visit>
   void for_each_rectangle(int64_t begin, int64_t end, const Visit& visit) const {
@@ -121,4 +117,59 @@ inline Walk walk_of(Views views, const Shape& shape, AxisMask mask = -1) {
   return walk;
 }
 
-}  // namespace spool::detail::cpu
+/// The axes of `in` that a reduction keeps, for its dense result and then for `in`.
+inline Walk kept_axes(const View& in, Dtype out_dtype, AxisMask reduced) {
+  View out = in;
+  out.dtype = out_dtype;
+  for (int64_t axis = 0; axis < in.sizes.rank(); ++axis) {
+    if (has_axis(reduced, axis)) out.sizes[axis] = 1;
+  }
+  out.strides = dense_strides(out.sizes);
+  return walk_of(std::array{static_cast<const View*>(&out), &in}, in.sizes, ~reduced);
+}
+
+/// An elementwise call's views: outputs, then inputs.
+struct ElementwiseOperands {
+  std::array<const View*, kMaxOperands> views{};
+  int outputs;
+  int count;
+  const View* largest = nullptr;  // spans the broadcast shape
+
+  explicit ElementwiseOperands(const KernelCall& call)
+      : outputs(static_cast<int>(call.outputs.size())), count(outputs + static_cast<int>(call.inputs.size())) {
+    for (int k = 0; k < count; ++k) {
+      const View* view = views[k] = k < outputs ? call.outputs[k] : call.inputs[k - outputs];
+      if (view == nullptr) continue;
+      // An empty operand makes the whole shape empty, so as unsigned, 0 - 1 counts as the largest.
+      if (largest == nullptr || static_cast<uint64_t>(view->numel - 1) > static_cast<uint64_t>(largest->numel - 1)) {
+        largest = view;
+      }
+    }
+  }
+
+  bool is_summed(int k) const { return k < outputs && views[k] != nullptr && views[k]->numel != largest->numel; }
+};
+
+/// A scan's output and one or two inputs, with a reversed axis turned round.
+struct ScanOperands {
+  std::array<const View*, 3> views;
+  std::array<std::byte*, 3> starts{};
+  Axis steps;
+  Walk rows;
+  bool exclusive;
+
+  explicit ScanOperands(const KernelCall& call)
+      : views{call.outputs[0], call.inputs[0], call.inputs.back()},
+        steps(views[0]->sizes.empty() ? Axis{} : axis_of(views, views[0]->sizes, call.attributes.ints[0])),
+        rows(walk_of(views, views[0]->sizes, ~(AxisMask{1} << call.attributes.ints[0]))),
+        exclusive(call.attributes.ints[1] != 0) {
+    for (size_t k = 0; k < views.size(); ++k) {
+      starts[k] = views[k]->data;
+      if (call.attributes.ints[2] == 0) continue;
+      starts[k] += (steps.size - 1) * steps.strides[k];
+      steps.strides[k] = -steps.strides[k];
+    }
+  }
+};
+
+}  // namespace spool::detail

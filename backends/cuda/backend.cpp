@@ -1,0 +1,37 @@
+#include <spool/backends/cuda/allocator.h>
+#include <spool/backends/cuda/backend.h>
+#include <spool/backends/cuda/kernels/kernels.h>
+#include <spool/backends/cuda/transfer.h>
+
+namespace spool::detail::gpu {
+namespace {
+
+bool owns(Device device, const void* data) {
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, data), "looking up a pointer");
+  return attributes.type == cudaMemoryTypeManaged ||
+         (attributes.type == cudaMemoryTypeDevice && attributes.device == device.index());
+}
+
+Backend make_backend() {
+  Backend made{.allocate = allocate, .free = release, .resolve = resolve, .transfer = transfer, .owns = owns};
+  add_arithmetic_kernels(made.kernels);
+  add_elementary_kernels(made.kernels);
+  add_gamma_kernels(made.kernels);
+  add_copy_kernels(made.kernels);
+  add_index_kernels(made.kernels);
+  add_reduce_kernels(made.kernels);
+  add_scan_kernels(made.kernels);
+  add_matmul_kernels(made.kernels);
+  add_generate_kernels(made.kernels);
+  return made;
+}
+
+}  // namespace
+
+const Backend& backend() {
+  static const Backend instance = make_backend();
+  return instance;
+}
+
+}  // namespace spool::detail::gpu

@@ -1,0 +1,18 @@
+// This folder is compiled by nvcc, and again as plain C++ for the emulator in tests/cuda/.
+#pragma once
+
+#include <spool/core/backend.h>
+
+namespace spool::detail::gpu {
+
+void add_arithmetic_kernels(KernelTable& table);
+void add_elementary_kernels(KernelTable& table);
+void add_gamma_kernels(KernelTable& table);
+void add_copy_kernels(KernelTable& table);
+void add_index_kernels(KernelTable& table);
+void add_reduce_kernels(KernelTable& table);
+void add_scan_kernels(KernelTable& table);
+void add_matmul_kernels(KernelTable& table);
+void add_generate_kernels(KernelTable& table);
+
+}  // namespace spool::detail::gpu

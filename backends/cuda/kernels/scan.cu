@@ -1,0 +1,218 @@
+// A scan is a fold of steps that join associatively. In a tile each member of a team folds a run of steps in
+// registers, and the team then works out what lies before and after each run. A team walks its segment a tile at a
+// time; where a row has several segments, a first kernel folds each.
+//
+// Products are first tried in plain doubles. If one nears an end of their range, a flag is raised on the GPU, and a
+// second launch, which else returns at once, does the call again in Scaled numbers.
+#include <spool/backends/cuda/kernels/kernels.h>
+#include <spool/backends/cuda/kernels/scan_rows.h>
+#include <spool/backends/cuda/kernels/scan_steps.h>
+
+namespace spool::detail::gpu {
+namespace {
+
+/// What lies before a member's steps, after them, and the whole.
+template <class Step>
+struct Around {
+  Step before, after, total;
+};
+
+/// Each round doubles the group of members that know their own total (a prefix sum on a hypercube).
+template <class Step>
+SPOOL_DEVICE Around<Step> scan_team(const Teams& teams, Step own) {
+  Around<Step> around{Step::none(), Step::none(), own};
+  for (int bit = 1; bit < teams.members; bit *= 2) {
+    const Step other = teams.exchange(around.total, bit);
+    const bool is_later = (teams.member() & bit) != 0;
+    if (is_later) {
+      around.before = other.then(around.before);
+    } else {
+      around.after = around.after.then(other);
+    }
+    const Step first = is_later ? other : around.total;
+    around.total = first.then(is_later ? around.total : other);
+  }
+  return around;
+}
+
+/// One member's run of steps in a tile.
+template <class Step, class T>
+struct Steps {
+  Run<T> first, second;
+  bool exclusive;
+
+  SPOOL_DEVICE Steps(const ScanRows<T>& rows, const Cursor& cursor, int64_t tile)
+      : first(rows.read(kFirst, cursor, tile, T(Step::kPadding))),
+        second(Step::kInputs == 2 ? rows.read(kSecond, cursor, tile, T{}) : first),
+        exclusive(rows.exclusive) {}
+
+  SPOOL_DEVICE Step operator[](int i) const { return Step::of(first.values[i], second.values[i], exclusive); }
+
+  SPOOL_DEVICE Step total() const {
+    Step all = (*this)[0];
+#pragma unroll
+    for (int i = 1; i < kRun; ++i) all = all.then((*this)[i]);
+    return all;
+  }
+};
+
+/// Whether this launch has anything to do.
+template <class Step>
+SPOOL_DEVICE bool is_called_for(const int* flag) {
+  return Step::Arithmetic::kRole != Role::kSecondTry || *flag != 0;
+}
+
+template <class Step, class T>
+SPOOL_WIDE_KERNEL fold_segments(SPOOL_SHARED_ARGUMENT ScanRows<T> rows, Step* totals, const int* flag) {
+  if (!is_called_for<Step>(flag)) return;
+  const Teams& teams = rows.teams;
+  for (int64_t block = blockIdx.x; block < teams.blocks; block += gridDim.x) {
+    const Cursor cursor = rows.open(block);
+    Step total = Step::none();
+    for (int64_t tile = 0; tile < teams.tiles; ++tile) {
+      total = total.then(scan_team(teams, Steps<Step, T>(rows, cursor, tile).total()).total);
+    }
+    if (cursor.task.is_real && teams.member() == 0)
+      totals[cursor.task.row * teams.segments + cursor.task.segment] = total;
+  }
+}
+
+/// The fold of a row's segments from `low` up to `high`.
+template <class Step>
+SPOOL_DEVICE Step join_segments(const Teams& teams, const Step* totals, int64_t row, int64_t low, int64_t high) {
+  Step own = Step::none();
+  if (totals == nullptr) return own;
+  const int each = (static_cast<int>(teams.segments) + teams.members - 1) / teams.members;
+  for (int segment = teams.member() * each; segment < (teams.member() + 1) * each; ++segment) {
+    if (segment >= low && segment < high) own = own.then(totals[row * teams.segments + segment]);
+  }
+  return scan_team(teams, own).total;
+}
+
+template <class A, class T>
+SPOOL_DEVICE T finish(typename A::Number result, int* flag) {
+  const Wide<T> value = A::lower(result);
+  if constexpr (A::kRole == Role::kFirstTry) {
+    if (!math::is_finite(value)) *flag = 1;
+  }
+  return static_cast<T>(value);
+}
+
+template <class Step, class T>
+SPOOL_WIDE_KERNEL scan_forward(SPOOL_SHARED_ARGUMENT ScanRows<T> rows, const Step* totals, int* flag) {
+  if (!is_called_for<Step>(flag)) return;
+  const Teams& teams = rows.teams;
+  for (int64_t block = blockIdx.x; block < teams.blocks; block += gridDim.x) {
+    const Cursor cursor = rows.open(block);
+    Step carry = join_segments(teams, totals, cursor.task.row, 0, cursor.task.segment);
+    for (int64_t tile = 0; tile < teams.tiles; ++tile) {
+      const Steps<Step, T> steps(rows, cursor, tile);
+      const Around<Step> around = scan_team(teams, steps.total());
+      Step so_far = carry.then(around.before);
+      carry = carry.then(around.total);
+      Run<T> results;
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        const Step before = so_far;
+        so_far = so_far.then(steps[i]);
+        results.values[i] =
+            finish<typename Step::Arithmetic, T>(rows.exclusive ? before.result() : so_far.result(), flag);
+      }
+      rows.write(cursor, tile, results);
+    }
+  }
+}
+
+/// dx[i] = conj(p[i]) s[i], as on the CPU. A walk forward leaves the product before each tile in `starts`, and the
+/// walk back meets first what was read last, while that is still in the cache.
+template <class A, class T>
+SPOOL_WIDE_KERNEL scan_both_ways(SPOOL_SHARED_ARGUMENT ScanRows<T> rows, const PullBack<A>* totals,
+                                 typename A::Number* starts, int* flag) {
+  using N = typename A::Number;
+  using Step = PullBack<A>;
+  if (!is_called_for<Step>(flag)) return;
+  const Teams& teams = rows.teams;
+  for (int64_t block = blockIdx.x; block < teams.blocks; block += gridDim.x) {
+    const Cursor cursor = rows.open(block);
+    const Task& task = cursor.task;
+    const int64_t first_start = (task.row * teams.segments + task.segment) * (teams.tiles - 1);
+    N start = join_segments(teams, totals, task.row, 0, task.segment).factor;
+    for (int64_t tile = 0; tile + 1 < teams.tiles; ++tile) {
+      if (task.is_real && teams.member() == 0) starts[first_start + tile] = start;
+      start = A::times(start, scan_team(teams, Steps<Factor<A>, T>(rows, cursor, tile).total()).total.factor);
+    }
+    __syncthreads();  // for `starts`
+
+    N arriving = join_segments(teams, totals, task.row, task.segment + 1, teams.segments).term;
+    for (int64_t tile = teams.tiles - 1; tile >= 0; --tile) {
+      const Steps<Step, T> steps(rows, cursor, tile);
+      if (task.is_real && tile + 1 < teams.tiles) start = starts[first_start + tile];
+      const Around<Step> around = scan_team(teams, steps.total());
+      N products[kRun];
+      products[0] = A::times(start, around.before.factor);
+#pragma unroll
+      for (int i = 1; i < kRun; ++i) products[i] = A::times(products[i - 1], steps[i - 1].factor);
+      N later = around.after(arriving);
+      arriving = around.total(arriving);
+      Run<T> results;
+#pragma unroll
+      for (int i = kRun - 1; i >= 0; --i) {
+        const N own = A::lift(steps.second.values[i]);
+        const N sum = rows.exclusive ? later : later + own;
+        results.values[i] = finish<A, T>(A::times(products[i], sum), flag);
+        later = rows.exclusive ? A::times(steps[i].factor, sum) + own : A::times(steps[i].factor, sum);
+      }
+      rows.write(cursor, tile, results);
+    }
+  }
+}
+
+template <class Step, class T>
+void launch_scan(Work& work, const ScanRows<T>& rows, int* flag) {
+  using A = typename Step::Arithmetic;
+  const Teams& teams = rows.teams;
+  // Even blocks that return at once take time to start.
+  const int64_t blocks = A::kRole == Role::kSecondTry ? std::min<int64_t>(teams.blocks, 1024) : teams.blocks;
+  Step* totals = nullptr;
+  if (teams.segments > 1) {
+    totals = work.scratch<Step>(teams.rows * teams.segments);
+    launch_blocks(work, fold_segments<Step, T>, blocks, rows, totals, flag);
+  }
+  if constexpr (std::same_as<Step, PullBack<A>>) {
+    const int64_t count = teams.rows * teams.segments * (teams.tiles - 1);
+    auto* starts = count > 0 ? work.scratch<typename A::Number>(count) : nullptr;
+    launch_blocks(work, scan_both_ways<A, T>, blocks, rows, totals, starts, flag);
+  } else {
+    launch_blocks(work, scan_forward<Step, T>, blocks, rows, totals, flag);
+  }
+}
+
+template <template <class> class Step, class T>
+void scan(const KernelCall& call) {
+  Work work(call);
+  const ScanRows<T> rows{ScanOperands(call)};
+  if constexpr (math::Real<T> && Step<Plain<T>>::kMultiplies) {
+    int* flag = work.scratch<int>(1);
+    work.zero(flag, sizeof(int));
+    launch_scan<Step<Guarded>>(work, rows, flag);
+    launch_scan<Step<Careful>>(work, rows, flag);
+  } else {
+    launch_scan<Step<Plain<T>>>(work, rows, nullptr);
+  }
+}
+
+template <template <class> class Step, class... Types>
+void add_scan(KernelTable& table, KernelId id) {
+  (table.add(id, kDtypeOf<Types>, scan<Step, Types>), ...);
+}
+
+}  // namespace
+
+void add_scan_kernels(KernelTable& table) {
+  add_scan<Addend, float, double, int64_t, Complex>(table, KernelId::kCumsum);
+  add_scan<Multiplier, float, double, int64_t, Complex>(table, KernelId::kCumprod);
+  add_scan<PullBack, float, double, int64_t, Complex>(table, KernelId::kCumprodGrad);
+  add_scan<PushForward, float, double, Complex>(table, KernelId::kLinearScan);
+}
+
+}  // namespace spool::detail::gpu
