@@ -10,6 +10,7 @@
 #include <cmath>
 #include <cstdio>
 #include <filesystem>
+#include <iostream>
 #include <numbers>
 #include <string>
 #include <vector>
@@ -29,7 +30,7 @@ struct Data {
   Tensor labels;  // [count]
 };
 
-Data load(const std::filesystem::path& folder, const std::string& part) {
+Data load(const std::filesystem::path& folder, const std::string& part, Device device) {
   const auto path_of = [&](const std::string& name) {
     const std::string plain = folder / (part + name);
     return std::filesystem::exists(plain) ? plain : plain + ".gz";
@@ -47,7 +48,7 @@ Data load(const std::filesystem::path& folder, const std::string& part) {
   if (const auto highest = max(labels).item<int64_t>(); highest >= kClasses) {
     throw Error(labels_path + " has the label " + std::to_string(highest) + ", and the classes are 0 to 9");
   }
-  return {flatten(images, 1) / 255, labels.to(kInt64)};
+  return {flatten(images.to(device), 1) / 255, labels.to(device, kInt64)};
 }
 
 struct Network {
@@ -77,16 +78,16 @@ Tensor divergence_from_uniform(const Tensor& alpha) {
 Tensor evidential_loss(const Tensor& alpha, const Tensor& labels) {
   const Tensor label = unsqueeze(labels, 1);
   const Tensor cross_entropy = digamma(sum(alpha, 1, true)) - digamma(gather(alpha, 1, label));
-  const Tensor misleading = where(label == arange(kClasses), 1, alpha);
+  const Tensor misleading = where(label == arange(kClasses, alpha.device()), 1, alpha);
   return mean(cross_entropy + kPenalty * divergence_from_uniform(misleading));
 }
 
 /// Returns the mean loss.
 double train_one_epoch(const Network& network, optim::Adam& adam, const Data& data, const std::string& name) {
   const int64_t count = data.labels.size(0);
-  const Tensor order = randperm(count);
+  const Tensor order = randperm(count, data.labels.device());
   ProgressBar bar(name, count);
-  double total = 0;
+  Tensor total = zeros({}, data.images.options().dtype(kFloat64));  // reading it makes the host wait for a GPU
   for (int64_t done = 0; done < count;) {
     const Tensor batch = slice(order, 0, done, done + kBatch);
     const Tensor alpha = network(index_select(data.images, 0, batch));
@@ -95,10 +96,10 @@ double train_one_epoch(const Network& network, optim::Adam& adam, const Data& da
     loss.backward();
     adam.step();
     done += batch.size(0);
-    total += loss.item<double>() * static_cast<double>(batch.size(0));
-    bar.show(done, total / static_cast<double>(done));
+    total += loss.detach() * batch.size(0);
+    if (bar.is_due()) bar.show(done, total.item<double>() / static_cast<double>(done));
   }
-  return total / static_cast<double>(count);
+  return total.item<double>() / static_cast<double>(count);
 }
 
 void evaluate(const Network& network, const Data& data) {
@@ -118,10 +119,11 @@ struct Settings {
   std::string folder;
   int epochs = 8;
   int seed = 0;
+  Device device = kCPU;
 };
 
 constexpr const char* kUsage =
-    "usage: fashion_mnist FOLDER [--epochs N] [--seed N]\n"
+    "usage: fashion_mnist FOLDER [--epochs N] [--seed N] [--device cpu|cuda|cuda:N]\n"
     "FOLDER holds train-images-idx3-ubyte and its three fellows, gzipped or not.";
 
 Settings parse(const std::vector<std::string>& words) {
@@ -135,6 +137,8 @@ Settings parse(const std::vector<std::string>& words) {
       if (error != std::errc() || *end != '\0' || value < 0) {
         throw Error(std::string(word).append(" needs a whole number, not '").append(text).append("'"));
       }
+    } else if (word == "--device") {
+      settings.device = Device(++i < words.size() ? words[i] : "");
     } else if (word.starts_with('-') || !settings.folder.empty()) {
       throw Error("unexpected argument '" + word + "'\n" + kUsage);
     } else {
@@ -146,14 +150,18 @@ Settings parse(const std::vector<std::string>& words) {
 }
 
 void run(const Settings& settings) {
-  const Data train = load(settings.folder, "train");
-  const Data test = load(settings.folder, "t10k");
+  const Data train = load(settings.folder, "train", settings.device);
+  const Data test = load(settings.folder, "t10k", settings.device);
   manual_seed(settings.seed);
   const Network network;
+  for (const nn::Linear& layer : network.layers) layer.to(settings.device);
   optim::Adam adam(network.parameters());
-  std::printf("training on %s images, with %d threads and the %s kernels\n",
-              std::to_string(train.labels.size(0)).c_str(), get_num_threads(), cpu_instruction_set());
-
+  std::cout << "training on " << train.labels.size(0) << " images, with ";
+  if (settings.device.is_cpu()) {
+    std::cout << get_num_threads() << " threads and the " << cpu_instruction_set() << " kernels\n";
+  } else {
+    std::cout << train.images.device() << '\n';
+  }
   for (int epoch = 0; epoch < settings.epochs; ++epoch) {
     std::fflush(stdout);
     adam.set_lr(kLearningRate * (1 + std::cos(std::numbers::pi * epoch / settings.epochs)) / 2);

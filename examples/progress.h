@@ -17,8 +17,9 @@ class ProgressBar {
     if (on_terminal_) std::fputs("\r\033[K", stderr);
   }
 
+  bool is_due() const { return on_terminal_ && Clock::now() >= next_drawing_; }
+
   void show(int64_t done, double loss) {
-    if (!on_terminal_ || Clock::now() < next_drawing_) return;
     next_drawing_ = Clock::now() + std::chrono::milliseconds(50);
     std::string bar(static_cast<size_t>(kWidth * done / total_), '=');
     bar.resize(kWidth, ' ');

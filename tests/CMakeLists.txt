@@ -1,9 +1,13 @@
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp core/*.cpp ops/*.cpp autograd/*.cpp backends/*.cpp nn/*.cpp io/*.cpp)
-add_executable(spool_tests ${sources})
-target_include_directories(spool_tests PRIVATE .)
-target_link_libraries(spool_tests PRIVATE spool::spool GTest::gtest ZLIB::ZLIB)
-target_compile_definitions(spool_tests PRIVATE SPOOL_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
-target_compile_options(spool_tests PRIVATE $<$<CONFIG:Release>:-O1>)  # builds in half the time
+add_library(spool_test_objects OBJECT ${sources} cuda/kernels_test.cpp cuda/runtime_test.cpp)
+target_include_directories(spool_test_objects PUBLIC .)
+target_link_libraries(spool_test_objects PUBLIC spool::spool GTest::gtest ZLIB::ZLIB)
+target_compile_definitions(spool_test_objects PRIVATE SPOOL_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_options(spool_test_objects PUBLIC $<$<CONFIG:Release>:-O1>)  # builds in half the time
+spool_add_warnings(spool_test_objects)
+
+add_executable(spool_tests)
+target_link_libraries(spool_tests PRIVATE spool_test_objects)
 spool_add_warnings(spool_tests)
 
 include(GoogleTest)
@@ -32,9 +36,13 @@ foreach(set IN LISTS spool_cpu_sets)
   spool_test_instruction_set(${set} ${set} SPOOL_CPU=${set} $<TARGET_FILE:spool_tests>)
 endforeach()
 
-# Sanitizers neither run under qemu nor link into a user's plain program.
+# Sanitizers run neither under qemu nor on the emulator's fibers, and do not link into a user's plain program.
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   return()
+endif()
+
+if(SPOOL_CUDA)
+  add_subdirectory(cuda)
 endif()
 
 find_program(SPOOL_QEMU qemu-x86_64)

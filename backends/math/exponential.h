@@ -102,7 +102,7 @@ SPOOL_INLINE L log2(L x) {
   return fma(f - log_deficit(f), splat<L>(kLog2E<Element<L>>), n);
 }
 
-SPOOL_INLINE Complex log2(Complex z) { return log(z) * kLog2E<double>; }
+SPOOL_INLINE Complex log2(Complex z) { return log(z) * double{kLog2E<double>}; }
 
 template <Real L>
 SPOOL_INLINE L log1p(L x) {

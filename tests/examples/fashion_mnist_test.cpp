@@ -53,7 +53,19 @@ TEST_F(Demo, LearnsAndLogsInPlainLines) {
   EXPECT_EQ(output.find_first_of("\r\033"), std::string::npos);
 }
 
+TEST_F(Demo, LearnsTheSameOnAGpu) {
+  if (!cuda::is_available()) {
+    EXPECT_PRED_FORMAT2(IsSubstring, "fashion_mnist: to: th", run("--device cuda", 1));
+    return;
+  }
+  const auto last_loss = [](const std::string& output) { return std::stod(output.substr(output.rfind("loss ") + 5)); };
+  const std::string output = run("--epochs 3 --device cuda", 0);
+  EXPECT_PRED_FORMAT2(IsSubstring, "with cuda:0", output);
+  EXPECT_NEAR(last_loss(output), last_loss(run("--epochs 3", 0)), 2e-4);
+}
+
 TEST_F(Demo, NamesABadArgument) {
+  EXPECT_PRED_FORMAT2(IsSubstring, "'gpu' is not cpu, cuda or cuda:N", run("--device gpu", 1));
   EXPECT_PRED_FORMAT2(IsSubstring, "--epochs needs a whole number, not '3x'", run("--epochs 3x", 1));
   EXPECT_PRED_FORMAT2(IsSubstring, "unexpected argument '--fast'", run("--fast", 1));
 }

@@ -13,16 +13,18 @@ using detail::concat;
 using detail::is_complex;
 using detail::is_integral;
 
-/// Small, 0-d, empty, broadcast, and large enough for threads and ragged ends.
+/// Small, 0-d, empty, broadcast, large enough for threads and ragged ends, and either side of a warp and a block.
 std::vector<Case> elementwise_cases(size_t inputs) {
   const auto with = [&](const Index& first, const Index& second, const Index& third, const Index& output) {
     std::vector<Index> shapes{first, second, third};
     shapes.resize(inputs);
     return Case{shapes, inputs == 1 ? first : output};
   };
-  return {with({2, 3}, {2, 3}, {2, 3}, {2, 3}),     with({}, {}, {}, {}),
-          with({0, 3}, {3}, {1}, {0, 3}),           with({2, 1, 2}, {3, 1}, {}, {2, 3, 2}),
-          with({17011}, {17011}, {17011}, {17011}), with({67, 259}, {67, 1}, {259}, {67, 259})};
+  std::vector<Case> cases{with({2, 3}, {2, 3}, {2, 3}, {2, 3}),     with({}, {}, {}, {}),
+                          with({0, 3}, {3}, {1}, {0, 3}),           with({2, 1, 2}, {3, 1}, {}, {2, 3, 2}),
+                          with({17011}, {17011}, {17011}, {17011}), with({67, 259}, {67, 1}, {259}, {67, 259})};
+  for (const int64_t size : {31, 33, 255, 257, 1023, 1025}) cases.push_back(with({size}, {size}, {size}, {size}));
+  return cases;
 }
 
 std::vector<OpRecord> all_records() {
@@ -76,7 +78,7 @@ class OpTable : public ::testing::TestWithParam<OpRecord> {
   static bool has_gradient(Dtype dtype) { return !is_integral(result_dtype(dtype).value_or(kBool)); }
 
   static bool is_large(const Case& shapes) {
-    return spool::empty(shapes.inputs[0]).numel() + spool::empty(shapes.output).numel() > 100;
+    return spool::empty(shapes.inputs[0]).numel() + spool::empty(shapes.output).numel() > 60;
   }
 
   /// Calls `check(inputs, case)` for each device and case.
@@ -191,6 +193,27 @@ TEST_P(OpTable, GivesTheSameBitsOnAnyNumberOfThreads) {
       const Tensors alone = run(1);
       for (const Tensors& shared : {run(2), run(3)}) {
         for (size_t k = 0; k < alone.size(); ++k) EXPECT_TRUE(has_same_bits(shared[k], alone[k]));
+      }
+    });
+  }
+}
+
+TEST_P(OpTable, AgreesWithTheCpu) {
+  if (devices().back().is_cpu()) GTEST_SKIP() << "there is no GPU";
+  for (const Dtype dtype : {kBFloat16, kFloat32, kFloat64, kInt64}) {
+    if (!result_dtype(dtype)) continue;
+    for_each_case(dtype, [&](const Tensors& inputs, const Case&) {
+      const Tensor seed = seed_for(inputs);
+      const auto run = [&](Device device) {
+        const Tensors moved = transformed(inputs, [&](const Tensor& x) { return x.to(device); });
+        return has_gradient(dtype) && !is_integral(dtype) ? differentiate(moved, seed.to(device))
+                                                          : Tensors{op().call(moved)};
+      };
+      const Tensors expected = run(kCPU);
+      const Tensors found = run(kCUDA);
+      for (size_t k = 0; k < found.size(); ++k) {
+        EXPECT_TRUE(found[k].is_cuda());
+        EXPECT_TRUE(is_near(found[k], expected[k], tolerance(found[k].dtype()))) << "result " << k;
       }
     });
   }

@@ -12,6 +12,8 @@ using ::testing::AssertionSuccess;
 
 namespace {
 
+bool gpu_only = false;
+
 /// Each test starts from the same seed, whatever ran before it.
 class Reseed : public ::testing::EmptyTestEventListener {
   void OnTestStart(const ::testing::TestInfo& /*test*/) override { manual_seed(1); }
@@ -32,7 +34,10 @@ AssertionResult compare(const Values& found, const Values& expected, double rela
 
 }  // namespace
 
-std::vector<Device> devices() { return {kCPU}; }
+std::vector<Device> devices() {
+  if (gpu_only) return {kCUDA};
+  return cuda::is_available() ? std::vector<Device>{kCPU, kCUDA} : std::vector<Device>{kCPU};
+}
 
 Values values_of(const Tensor& x) {
   const Tensor dense = contiguous(x.detach().cpu().to(x.is_complex() ? kComplex128 : kFloat64));
@@ -101,6 +106,7 @@ AssertionResult fails(const std::function<void()>& call, std::string_view culpri
 
 int main(int argc, char** argv) {
   ::testing::InitGoogleTest(&argc, argv);
+  spool::test::gpu_only = std::count(argv + 1, argv + argc, std::string_view("--gpu-only")) > 0;
   ::testing::UnitTest::GetInstance()->listeners().Append(new spool::test::Reseed);
   return RUN_ALL_TESTS();
 }

@@ -19,8 +19,14 @@ inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 using Values = std::vector<double>;
 using Sizes = std::vector<int64_t>;
 
-/// The devices that this build and machine have.
+/// The devices that this build and machine have. With the argument --gpu-only, just a GPU, which must be there.
 std::vector<Device> devices();
+
+class GpuTest : public ::testing::Test {
+  void SetUp() override {
+    if (devices().back().is_cpu()) GTEST_SKIP() << "there is no GPU";
+  }
+};
 
 /// In row-major order; a complex number gives two.
 Values values_of(const Tensor& x);

@@ -1,0 +1,39 @@
+# The same tests, kernel sources and host code as on a GPU, linked against the emulator in place of the CUDA runtime.
+
+# It has cuBLAS's name, so that the library's dlopen finds it loaded already.
+add_library(spool_emulator SHARED emulator/grid.cpp emulator/runtime.cpp emulator/blas.cpp)
+set_target_properties(spool_emulator PROPERTIES OUTPUT_NAME cublas SOVERSION ${CUDAToolkit_VERSION_MAJOR}
+                                                LIBRARY_OUTPUT_DIRECTORY emulator)
+target_include_directories(spool_emulator PUBLIC emulator ${spool_include_dir})
+target_include_directories(spool_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_INCLUDE_DIRS}/cccl)
+spool_add_warnings(spool_emulator)
+
+# These come before the library in the link, so its own kernels are never pulled in.
+add_library(spool_emulated_kernels OBJECT ${spool_cuda_kernel_sources})
+set_source_files_properties(${spool_cuda_kernel_sources} PROPERTIES LANGUAGE CXX)
+target_link_libraries(spool_emulated_kernels PUBLIC spool_emulator)
+target_compile_definitions(spool_emulated_kernels PRIVATE SPOOL_CUDA_LANES)
+# A misaligned load stops a GPU, and so it stops the emulation.
+target_compile_options(spool_emulated_kernels PRIVATE -O1 -ffp-contract=off -fwrapv -fno-strict-aliasing -Wno-unknown-pragmas
+                                                      -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+spool_add_warnings(spool_emulated_kernels)
+
+add_executable(spool_emulated_tests emulator_test.cpp)
+target_link_libraries(spool_emulated_tests PRIVATE spool_emulated_kernels spool_test_objects)
+spool_add_warnings(spool_emulated_tests)
+
+# With no cache, each buffer has guards of its own. The tests of the runtime need the cache.
+set(kernel_tests "Ops/*:GpuKernels.*:Kernels.*:Accuracy.*:Edges.*:Gamma.*:Cumprod.*:Lerp.*:Diagonal.*-*AnyNumberOfThreads*")
+set(on_emulator TEST_PREFIX Emulated. NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+set(properties PROPERTIES LABELS cuda-emulated TIMEOUT 900)
+gtest_discover_tests(spool_emulated_tests ${on_emulator} TEST_FILTER "${kernel_tests}" EXTRA_ARGS --gpu-only
+                     ${properties} ENVIRONMENT SPOOL_CUDA_CACHE=off)
+gtest_discover_tests(spool_emulated_tests ${on_emulator} TEST_FILTER "Gpu.*:Emulator*:Demo.*Gpu" ${properties})
+
+if(SPOOL_BUILD_EXAMPLES)
+  add_executable(emulated_fashion_mnist ${PROJECT_SOURCE_DIR}/examples/fashion_mnist.cpp)
+  target_link_libraries(emulated_fashion_mnist PRIVATE spool_emulated_kernels spool::spool)
+  target_compile_definitions(spool_emulated_tests PRIVATE SPOOL_DEMO="$<TARGET_FILE:emulated_fashion_mnist>")
+  target_sources(spool_emulated_tests PRIVATE ../examples/fashion_mnist_test.cpp)
+  add_dependencies(spool_emulated_tests emulated_fashion_mnist)
+endif()

@@ -1,0 +1,120 @@
+// What only the emulator can show: that it notices mistakes, and how the backend treats the host and the driver.
+#include "emulator/emulator.h"
+
+#include <spool/backends/cuda/kernels/layout.h>
+
+#include "support/check.h"
+
+#include <cstdlib>
+#include <numeric>
+
+namespace spool::test {
+namespace {
+
+constexpr int kThreads = 64;
+
+TEST(Emulator, ADivisorDividesAnyIndex) {
+  for (int trial = 0; trial < 20000; ++trial) {
+    const auto below = [](int bits) { return randint(INT64_MAX >> (63 - bits), {}).item<int64_t>(); };
+    const int64_t divisor = below(1 + trial % 58) + 1;
+    const int64_t number = trial % 3 == 0 ? INT64_MAX / divisor * divisor - trial % 2 : below(1 + trial % 63);
+    const auto [quotient, remainder] = detail::gpu::Divisor(divisor).divide(number);
+    ASSERT_EQ(std::pair(quotient, remainder), std::pair(number / divisor, number % divisor))
+        << number << " / " << divisor;
+  }
+}
+
+/// What one block leaves in a buffer of an int for each thread.
+std::vector<int> run(void (*kernel)(int*)) {
+  std::vector<int> result(kThreads);
+  void* data = nullptr;
+  cudaMalloc(&data, sizeof(int) * kThreads);
+  cudaLaunchConfig_t config{};
+  config.blockDim = dim3(kThreads);
+  config.gridDim = dim3(1);
+  cudaLaunchKernelEx(&config, kernel, static_cast<int*>(data));
+  cudaMemcpyAsync(result.data(), data, sizeof(int) * kThreads, cudaMemcpyDeviceToHost, nullptr);
+  cudaStreamSynchronize(nullptr);
+  cudaFree(data);
+  return result;
+}
+
+template <bool HasBarrier, int Shift>
+void reverse(int* out) {
+  __shared__ int passed[kThreads];
+  passed[threadIdx.x] = static_cast<int>(threadIdx.x);
+  if (HasBarrier) __syncthreads();
+  out[static_cast<int>(threadIdx.x) + Shift] = passed[kThreads - 1 - threadIdx.x];
+}
+
+TEST(Emulator, ShowsAMissingBarrier) {
+  std::vector<int> reversed(kThreads);
+  std::iota(reversed.rbegin(), reversed.rend(), 0);
+  EXPECT_EQ(run(reverse<true, 0>), reversed);
+  EXPECT_NE(run(reverse<false, 0>), reversed);
+}
+
+TEST(EmulatorDeathTest, ShowsAWrongIndex) {
+  EXPECT_DEATH(run(reverse<true, 1>), "wrote outside its buffer");
+  EXPECT_DEATH(run(reverse<true, -1>), "wrote outside its buffer");
+}
+
+TEST(EmulatorDeathTest, ShowsThreadsThatPartWays) {
+  EXPECT_DEATH(run([](int*) { threadIdx.x < 32 ? __syncthreads() : void(); }), "only some threads came to a barrier");
+  EXPECT_DEATH(run([](int* out) { *out = threadIdx.x == 3 ? 0 : __shfl_xor_sync(~0U, 1, 1); }), "came to a shuffle");
+}
+
+TEST(Emulator, ShowsAMissingWait) {
+  const cuda::Stream side = cuda::stream_from_pool();
+  const Tensor x = full({4}, 7.0, kCUDA);
+  const cuda::StreamGuard guard(side);
+  EXPECT_FALSE(has_values(x, Values(4, 7)));
+}
+
+TEST(EmulatorDeathTest, NoDriverAndNoGpuAreClearErrors) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // a new process, which has not looked for GPUs yet
+  const auto without = [](const char* what, const char* message) {
+    setenv("SPOOL_EMULATE", what, 1);
+    const bool is_clear = !cuda::is_available() && fails([] { ones({2}).to(kCUDA); }, "to", message) &&
+                          fails([] { zeros({2}, kCUDA); }, "zeros", message) && has_values(sum(ones({2})), {2});
+    std::exit(is_clear ? 0 : 1);
+  };
+  EXPECT_EXIT(without("no-driver", "there is no NVIDIA driver"), ::testing::ExitedWithCode(0), "");
+  EXPECT_EXIT(without("no-gpu", "there is no GPU"), ::testing::ExitedWithCode(0), "");
+}
+
+TEST(Emulator, TheCacheIsEmptiedBeforeMemoryRunsOut) {
+  cuda::empty_cache();
+  emulator::set_memory_size(cuda::memory_reserved() + (size_t{10} << 20));
+  for (const int64_t megabytes : {8, 7, 6, 9}) EXPECT_NO_THROW(empty({megabytes << 18}, kCUDA));
+  EXPECT_FAILS(empty({11 << 18}, kCUDA), "empty", "out of memory on cuda:0");
+  emulator::set_memory_size(size_t{2} << 30);
+}
+
+TEST(Emulator, ATrainingStepNeverWaitsForTheGpu) {
+  const nn::Linear layer(6, 3, kCUDA);
+  optim::Adam adam(layer.parameters());
+  optim::SGD sgd(layer.parameters(), optim::SGDOptions(0.1).momentum(0.9));
+  const Tensor images = randn({20, 6});
+  const Tensor labels = randint(3, {20}, kCUDA);
+  const auto step = [&] {
+    const Tensor batch = slice(randperm(20, kCUDA), 0, 0, 8);
+    const Tensor y = index_select(labels, 0, batch);
+    const Tensor logits = layer(index_select(images.to(kCUDA), 0, batch));
+    const Tensor alpha = pow(softplus(logits), 1.5) + 1;
+    const Tensor loss = cross_entropy_loss(logits, y) + mean(digamma(alpha) * one_hot(y, 3)) +
+                        mean(lerp(cumprod(alpha, 1), diagonal(alpha), 0.3));
+    adam.zero_grad();
+    loss.backward();
+    adam.step();
+    sgd.step();
+  };
+  for (int warm_up = 0; warm_up < 3; ++warm_up) step();
+  cuda::synchronize();
+  const int64_t before = emulator::host_waits();
+  for (int i = 0; i < 3; ++i) step();
+  EXPECT_EQ(emulator::host_waits(), before);
+}
+
+}  // namespace
+}  // namespace spool::test
