@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <map>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace spool::detail::gpu {

@@ -47,7 +47,7 @@ Values values_of(const Tensor& x) {
 
 Tensor leaf(const Tensor& values) { return clone(values.detach()).requires_grad_(); }
 
-Tensor vec(const Values& values, Dtype dtype) { return tensor(values, dtype); }
+Tensor vec(const Values& values, Dtype dtype) { return tensor(values, TensorOptions(dtype).device(devices().front())); }
 
 Tensor gradient(const Tensor& y, const Tensor& x) {
   const Tensor g = y.requires_grad() ? autograd::grad({sum(y)}, {x}, {}, true, true, true)[0] : Tensor();
