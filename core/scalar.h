@@ -32,6 +32,16 @@ class Scalar {
     return detail::is_integral(dtype_) ? detail::convert<T>(integer_) : detail::convert<T>(number_);
   }
 
+  /// Whether `to<T>()` only rounds or truncates: it does not wrap, saturate or drop an imaginary part.
+  template <class T>
+  bool fits() const {
+    if (!detail::kIsComplex<T> && !std::same_as<T, bool> && number_.imag() != 0) return false;
+    if constexpr (std::integral<T> && !std::same_as<T, bool>) {
+      return std::abs(to<long double>() - static_cast<long double>(to<T>())) < 1;
+    }
+    return true;
+  }
+
   friend std::ostream& operator<<(std::ostream& out, const Scalar& scalar) {
     if (detail::is_integral(scalar.dtype_)) return out << scalar.integer_;
     return scalar.dtype_ == kFloat64 ? out << scalar.number_.real() : out << scalar.number_;

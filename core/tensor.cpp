@@ -45,6 +45,8 @@ using namespace detail;
 
 void Tensor::refuse_undefined(const char* op) { fail(op, "the tensor is undefined"); }
 
+void Tensor::refuse_item(const Scalar& value) { fail("item", value, " does not fit the type that was asked for"); }
+
 int64_t Tensor::size(int64_t dim) const { return sizes()[existing_axis("size", dim, sizes())]; }
 int64_t Tensor::stride(int64_t dim) const { return strides()[existing_axis("stride", dim, sizes())]; }
 

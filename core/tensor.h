@@ -56,7 +56,9 @@ class Tensor {
   Scalar item() const;
   template <class T>
   T item() const {
-    return item().to<T>();
+    const Scalar value = item();
+    if (!value.fits<T>()) refuse_item(value);
+    return value.to<T>();
   }
 
   // The tape
@@ -168,6 +170,44 @@ class Tensor {
   Tensor lgamma() const;
   Tensor digamma() const;
   Tensor polygamma(int64_t n) const;
+  Tensor ne(const Tensor& other) const;
+  Tensor ne(const Scalar& other) const;
+  Tensor lt(const Tensor& other) const;
+  Tensor lt(const Scalar& other) const;
+  Tensor le(const Tensor& other) const;
+  Tensor le(const Scalar& other) const;
+  Tensor gt(const Tensor& other) const;
+  Tensor gt(const Scalar& other) const;
+  Tensor ge(const Tensor& other) const;
+  Tensor ge(const Scalar& other) const;
+  bool equal(const Tensor& other) const;
+  Tensor add(const Tensor& other, const Scalar& alpha) const;
+  Tensor sub(const Tensor& other, const Scalar& alpha) const;
+  Tensor sum(Dtype dtype) const;
+  Tensor mean(Dtype dtype) const;
+  Tensor minimum(const Tensor& other) const;
+  Tensor maximum(const Tensor& other) const;
+  Tensor scatter_add(int64_t dim, const Tensor& index, const Tensor& source) const;
+  Tensor view_as(const Tensor& other) const;
+  Tensor reshape_as(const Tensor& other) const;
+  Tensor type_as(const Tensor& other) const;
+  Tensor sign() const;
+  Tensor floor() const;
+  Tensor ceil() const;
+  Tensor round() const;
+  Tensor rsqrt() const;
+  Tensor expm1() const;
+  Tensor log2() const;
+  Tensor tan() const;
+  Tensor asin() const;
+  Tensor acos() const;
+  Tensor atan() const;
+  Tensor sinh() const;
+  Tensor cosh() const;
+  Tensor isnan() const;
+  Tensor isinf() const;
+  Tensor isfinite() const;
+  Tensor logical_not() const;
 
   // For the library's own use.
   explicit Tensor(detail::Ref<detail::TensorImpl> impl) : impl_(std::move(impl)) {}
@@ -179,6 +219,7 @@ class Tensor {
 
  private:
   [[noreturn]] static void refuse_undefined(const char* op);
+  [[noreturn]] static void refuse_item(const Scalar& value);
   void* data_as(Dtype dtype) const;
 
   detail::Ref<detail::TensorImpl> impl_;

@@ -111,9 +111,11 @@ Tensor sigmoid(const Tensor& x) { return call_op(kSigmoid, {x}); }
 Tensor softplus(const Tensor& x, double beta, double threshold) {
   const OpScope scope("softplus");
   if (beta == 0) fail("softplus", "beta is 0");
-  const Tensor scaled = beta == 1 ? x : x * beta;
-  const Tensor smooth = beta == 1 ? call_op(kSoftplus, {x}) : call_op(kSoftplus, {scaled}) / beta;
-  return threshold == std::numeric_limits<double>::infinity() ? smooth : where(scaled > threshold, x, smooth);
+  if (beta == 1 && threshold == std::numeric_limits<double>::infinity()) return call_op(kSoftplus, {x});
+  if (is_half(x.dtype())) return to(softplus(to(x, kFloat32), beta, threshold), x.dtype());
+  constexpr double kStraight = 800;  // from here on it is x in any precision, and beta x may have overflowed
+  const Tensor scaled = x * beta;
+  return where(scaled > std::min(threshold, kStraight), x, call_op(kSoftplus, {scaled}) / beta);
 }
 
 }  // namespace spool

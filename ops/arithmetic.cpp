@@ -76,9 +76,7 @@ constexpr Op kAbs{
     .result = elementwise,
     .kernel = KernelId::kAbs,
     .saves = Saves::kInputs,
-    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {product_or_zero(g, sign(e.input(0).detach()))};
-    },
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {product_or_zero(g, sign(e.input(0)))}; },
 };
 
 constexpr Op kSign{.name = "sign", .result = elementwise, .kernel = KernelId::kSign, .gradient = zero_gradient};
@@ -118,6 +116,12 @@ constexpr Op kClamp{
     },
 };
 
+Tensor with_alpha(const Op& op, const Tensor& a, const Tensor& b, const Scalar& alpha) {
+  const OpScope scope(op.name);
+  const auto [term, dtype] = times_alpha(a, b, alpha);
+  return to(call_op(op, {a, term}), dtype);
+}
+
 Tensor round_with(const Op& op, const Tensor& x) {
   return is_integral(x.impl(op.name).view.dtype) ? clone(x) : call_op(op, {x});
 }
@@ -126,6 +130,12 @@ Tensor round_with(const Op& op, const Tensor& x) {
 
 OpList arithmetic_ops() {
   return {&kAdd, &kSub, &kMul, &kDiv, &kNeg, &kAbs, &kSign, &kFloor, &kCeil, &kRound, &kMinimum, &kMaximum, &kClamp};
+}
+
+std::pair<Tensor, Dtype> times_alpha(const Tensor& a, const Tensor& b, const Scalar& alpha) {
+  const Tensor factor = number("add", alpha, b);
+  const Dtype dtype = result_dtype(std::array<Input, 3>{a, b, factor});
+  return {to(b, is_half(dtype) ? kFloat32 : dtype) * alpha, dtype};
 }
 
 const Op& op_of(Update kind) { return *std::array{&kAdd, &kSub, &kMul, &kDiv}.at(static_cast<size_t>(kind)); }
@@ -146,15 +156,8 @@ Tensor div(const Tensor& a, const Scalar& b) { return div(a, number("div", b, a)
 Tensor operator-(const Scalar& a, const Tensor& b) { return sub(number("sub", a, b), b); }
 Tensor operator/(const Scalar& a, const Tensor& b) { return div(number("div", a, b), b); }
 
-Tensor add(const Tensor& a, const Tensor& b, const Scalar& alpha) {
-  const OpScope scope("add");
-  return a + b * alpha;
-}
-
-Tensor sub(const Tensor& a, const Tensor& b, const Scalar& alpha) {
-  const OpScope scope("sub");
-  return a - b * alpha;
-}
+Tensor add(const Tensor& a, const Tensor& b, const Scalar& alpha) { return with_alpha(kAdd, a, b, alpha); }
+Tensor sub(const Tensor& a, const Tensor& b, const Scalar& alpha) { return with_alpha(kSub, a, b, alpha); }
 
 Tensor neg(const Tensor& x) { return call_op(kNeg, {x}); }
 
@@ -183,6 +186,9 @@ Tensor clamp(const Tensor& x, const std::optional<Scalar>& min, const std::optio
   if (!min && !max) fail("clamp", "needs a min or a max");
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const bool integers = is_integral(x.impl("clamp").view.dtype);
+  // A bound past the near end of the range would be the result.
+  if (integers && min && is_integral(min->dtype()) && min->to<int64_t>() > 0) check_fits("clamp", *min, x.dtype());
+  if (integers && max && is_integral(max->dtype()) && max->to<int64_t>() < 0) check_fits("clamp", *max, x.dtype());
   return call_op(kClamp, {x, number("clamp", min.value_or(integers ? Scalar(INT64_MIN) : Scalar(-kInfinity)), x),
                           number("clamp", max.value_or(integers ? Scalar(INT64_MAX) : Scalar(kInfinity)), x)});
 }

@@ -33,6 +33,9 @@ Tensor round(const Tensor& x);
 /// NaN wins. Equal inputs share the gradient.
 Tensor minimum(const Tensor& a, const Tensor& b);
 Tensor maximum(const Tensor& a, const Tensor& b);
+inline Tensor min(const Tensor& a, const Tensor& b) { return minimum(a, b); }
+inline Tensor max(const Tensor& a, const Tensor& b) { return maximum(a, b); }
+/// An element that lies on a bound keeps its gradient.
 Tensor clamp(const Tensor& x, const std::optional<Scalar>& min, const std::optional<Scalar>& max = {});
 
 inline Tensor operator-(const Tensor& x) { return neg(x); }

@@ -36,6 +36,16 @@ TensorOptions like(const char* op, const Tensor& x, const TensorOptions& options
   return options.or_else(x.options());
 }
 
+/// A copy of numbers that a user wrote down.
+Tensor from_values(const Tensor& values, const TensorOptions& options) {
+  const OpScope scope("tensor");
+  const Tensor result = allocate("tensor", values.sizes(), options.or_else(default_for(values.dtype())));
+  if (is_integral(result.dtype()) && result.dtype() != values.dtype() && values.numel() > 0) {
+    for (const Tensor& end : {min(real(values)), max(real(values))}) check_fits("tensor", end.item(), result.dtype());
+  }
+  return finish(result.copy_(values), options);
+}
+
 int64_t range_length(const Scalar& start, const Scalar& end, const Scalar& step, bool integers) {
   // 64 bits of fraction hold every int64, and their difference closely enough for any length that fits in memory.
   const auto wide = [](const Scalar& value) { return value.to<long double>(); };
@@ -63,9 +73,7 @@ Literal::Literal(std::initializer_list<Literal> rows) {
 }
 
 Tensor tensor_from_array(const void* data, size_t count, Dtype stored, const TensorOptions& options) {
-  const auto size = static_cast<int64_t>(count);
-  const Tensor result = allocate("tensor", size, options.or_else(default_for(stored)));
-  return finish(result.copy_(from_blob(const_cast<void*>(data), size, stored)), options);
+  return from_values(from_blob(const_cast<void*>(data), static_cast<int64_t>(count), stored), options);
 }
 
 Tensor finish(Tensor tensor, const TensorOptions& options) {
@@ -185,7 +193,7 @@ Tensor tensor(const Literal& values, const TensorOptions& options) {
     std::transform(values.values.begin(), values.values.end(), exact.data_ptr<T>(),
                    [](const Scalar& value) { return value.to<T>(); });
   });
-  return finish(to(exact, options.or_else(default_for(widest)).requires_grad(false)), options);
+  return from_values(exact, options);
 }
 
 }  // namespace spool

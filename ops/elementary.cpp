@@ -15,8 +15,8 @@ using namespace detail;
 
 namespace {
 
-/// sqrt(1 - x^2), factored so that it keeps its digits near 1.
-Tensor cosine_of_asin(const Tensor& x) { return sqrt((1 - x) * (1 + x)); }
+/// sqrt(1 - x^2), factored so that it keeps its digits near 1, and its infinite slope at 1.
+Tensor cosine_of_asin(const Tensor& x) { return sqrt(product_or_zero(1 - x, conj(1 + x))); }
 
 constexpr Op kSqrt{
     .name = "sqrt",
@@ -178,14 +178,14 @@ constexpr Op kPow{
     .kernel = KernelId::kPow,
     .saves = Saves::kInputsAndOutput,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      const TensorOptions computed = compute_dtype(g.dtype());
-      const Tensor x = to(e.input(0), g.dtype());
+      const Dtype computed = is_half(g.dtype()) ? kFloat32 : g.dtype();
+      const Tensor x = to(e.input(0), computed);
       const Tensor p = to(e.input(1), computed);
       const auto by_base = [&] { return chain(g, product_or_zero(p, conj(pow(x, p - 1)))); };
       // 0^p does not change with p >= 0.
       const auto by_exponent = [&] {
         const Tensor base = where((x == 0) & (real(p) >= 0), 1, x);
-        return chain(g, product_or_zero(e.output(), conj(log(base))));
+        return chain(g, product_or_zero(computed == g.dtype() ? e.output() : pow(x, p), conj(log(base))));
       };
       return {if_needed(e, 0, by_base), if_needed(e, 1, by_exponent)};
     },

@@ -69,7 +69,10 @@ const Tensor& apply(const char* name, Update kind, const Tensor& target, const T
   return target;
 }
 
-Tensor scaled(const Tensor& x, const Scalar& alpha) { return alpha.to<std::complex<double>>() == 1.0 ? x : x * alpha; }
+Tensor scaled(const char* op, const Tensor& target, const Tensor& other, const Scalar& alpha) {
+  const OpScope scope(op);
+  return alpha.to<std::complex<double>>() == 1.0 ? other : times_alpha(target, other, alpha).first;
+}
 
 /// Whether `variable = variable + x` would look like a write in place to the rest of the program.
 bool can_rebind(const Tensor& variable) {
@@ -121,10 +124,10 @@ void update(Update kind, const Tensor& target, Tensor* variable, const Scalar& o
 }  // namespace detail
 
 const Tensor& Tensor::add_(const Tensor& other, const Scalar& alpha) const {
-  return apply("add_", Update::kPlus, *this, scaled(other, alpha));
+  return apply("add_", Update::kPlus, *this, scaled("add_", *this, other, alpha));
 }
 const Tensor& Tensor::sub_(const Tensor& other, const Scalar& alpha) const {
-  return apply("sub_", Update::kMinus, *this, scaled(other, alpha));
+  return apply("sub_", Update::kMinus, *this, scaled("sub_", *this, other, alpha));
 }
 const Tensor& Tensor::mul_(const Tensor& other) const { return apply("mul_", Update::kTimes, *this, other); }
 const Tensor& Tensor::div_(const Tensor& other) const { return apply("div_", Update::kOver, *this, other); }
@@ -144,15 +147,7 @@ const Tensor& Tensor::copy_(const Tensor& source) const {
 
 const Tensor& Tensor::fill_(const Scalar& value) const {
   const OpScope scope("fill_");
-  const Dtype target = dtype();
-  const auto is_held = [&]<class T>(T) {
-    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
-      return std::abs(value.to<long double>() - static_cast<long double>(value.to<T>())) < 1;
-    } else {
-      return kIsComplex<T> || value.to<std::complex<double>>().imag() == 0;
-    }
-  };
-  if (!visit_dtype(target, is_held)) fail("fill_", value, " does not fit dtype ", target);
+  check_fits("fill_", value, dtype());
   return copy_(number("fill_", value, *this));
 }
 

@@ -17,6 +17,9 @@ struct Op;
 /// The op that gives the same values in a new tensor.
 const Op& op_of(Update kind);
 
+/// alpha b, in the precision that a + alpha b is computed in, and the dtype of that sum.
+std::pair<Tensor, Dtype> times_alpha(const Tensor& a, const Tensor& b, const Scalar& alpha);
+
 /// `variable` is the handle to rebind on the tape, or null if it is a temporary or constant.
 void update(Update kind, const Tensor& target, Tensor* variable, const Tensor& other);
 void update(Update kind, const Tensor& target, Tensor* variable, const Scalar& other);

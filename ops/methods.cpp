@@ -90,5 +90,45 @@ Tensor Tensor::relu() const { return spool::relu(*this); }
 Tensor Tensor::lgamma() const { return spool::lgamma(*this); }
 Tensor Tensor::digamma() const { return spool::digamma(*this); }
 Tensor Tensor::polygamma(int64_t n) const { return spool::polygamma(n, *this); }
+Tensor Tensor::ne(const Tensor& other) const { return spool::ne(*this, other); }
+Tensor Tensor::ne(const Scalar& other) const { return spool::ne(*this, other); }
+Tensor Tensor::lt(const Tensor& other) const { return spool::lt(*this, other); }
+Tensor Tensor::lt(const Scalar& other) const { return spool::lt(*this, other); }
+Tensor Tensor::le(const Tensor& other) const { return spool::le(*this, other); }
+Tensor Tensor::le(const Scalar& other) const { return spool::le(*this, other); }
+Tensor Tensor::gt(const Tensor& other) const { return spool::gt(*this, other); }
+Tensor Tensor::gt(const Scalar& other) const { return spool::gt(*this, other); }
+Tensor Tensor::ge(const Tensor& other) const { return spool::ge(*this, other); }
+Tensor Tensor::ge(const Scalar& other) const { return spool::ge(*this, other); }
+bool Tensor::equal(const Tensor& other) const { return spool::equal(*this, other); }
+Tensor Tensor::add(const Tensor& other, const Scalar& alpha) const { return spool::add(*this, other, alpha); }
+Tensor Tensor::sub(const Tensor& other, const Scalar& alpha) const { return spool::sub(*this, other, alpha); }
+Tensor Tensor::sum(Dtype dtype) const { return spool::sum(*this, dtype); }
+Tensor Tensor::mean(Dtype dtype) const { return spool::mean(*this, dtype); }
+Tensor Tensor::minimum(const Tensor& other) const { return spool::minimum(*this, other); }
+Tensor Tensor::maximum(const Tensor& other) const { return spool::maximum(*this, other); }
+Tensor Tensor::scatter_add(int64_t dim, const Tensor& index, const Tensor& source) const {
+  return spool::scatter_add(*this, dim, index, source);
+}
+Tensor Tensor::view_as(const Tensor& other) const { return view(other.sizes()); }
+Tensor Tensor::reshape_as(const Tensor& other) const { return reshape(other.sizes()); }
+Tensor Tensor::type_as(const Tensor& other) const { return to(other.options()); }
+Tensor Tensor::sign() const { return spool::sign(*this); }
+Tensor Tensor::floor() const { return spool::floor(*this); }
+Tensor Tensor::ceil() const { return spool::ceil(*this); }
+Tensor Tensor::round() const { return spool::round(*this); }
+Tensor Tensor::rsqrt() const { return spool::rsqrt(*this); }
+Tensor Tensor::expm1() const { return spool::expm1(*this); }
+Tensor Tensor::log2() const { return spool::log2(*this); }
+Tensor Tensor::tan() const { return spool::tan(*this); }
+Tensor Tensor::asin() const { return spool::asin(*this); }
+Tensor Tensor::acos() const { return spool::acos(*this); }
+Tensor Tensor::atan() const { return spool::atan(*this); }
+Tensor Tensor::sinh() const { return spool::sinh(*this); }
+Tensor Tensor::cosh() const { return spool::cosh(*this); }
+Tensor Tensor::isnan() const { return spool::isnan(*this); }
+Tensor Tensor::isinf() const { return spool::isinf(*this); }
+Tensor Tensor::isfinite() const { return spool::isfinite(*this); }
+Tensor Tensor::logical_not() const { return spool::logical_not(*this); }
 
 }  // namespace spool

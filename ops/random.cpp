@@ -58,7 +58,14 @@ void manual_seed(uint64_t seed) {
 }
 
 const Tensor& Tensor::uniform_(double low, double high) const {
-  if (!(low <= high) || !std::isfinite(high - low)) fail("uniform_", "[", low, ", ", high, ") is not a finite range");
+  const Dtype real = real_dtype(impl("uniform_").view.dtype);
+  const auto is_finite_in = [](Dtype dtype, double value) {
+    return visit_dtype(dtype, [&]<class T>(T) { return std::isfinite(convert<double>(convert<T>(value))); });
+  };
+  if (!(low <= high) || !is_finite_in(real, low) || !is_finite_in(real, high) ||
+      !is_finite_in(compute_dtype(real), high - low)) {
+    fail("uniform_", "[", low, ", ", high, ") is not a finite range in ", real);
+  }
   draw_reals("uniform_", KernelId::kUniform, *this, low, high);
   return *this;
 }

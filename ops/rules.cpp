@@ -56,6 +56,10 @@ Result floating_elementwise(const Call& call) {
 
 Result predicate(const Call& call) { return {broadcast_shape(call), kBool, result_dtype(call.inputs)}; }
 
+void check_fits(const char* op, const Scalar& value, Dtype dtype) {
+  if (!visit_dtype(dtype, [&]<class T>(T) { return value.fits<T>(); })) fail(op, value, " does not fit dtype ", dtype);
+}
+
 Tensor number(const char* op, const Scalar& value, const Tensor& other) {
   const View& like = other.impl(op).view;
   // Stored as the kernel will compute, where that is known, so that it needs no conversion there.

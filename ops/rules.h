@@ -22,6 +22,9 @@ Result predicate(const Call& call);
 /// `op` names the caller if `other` is undefined.
 Tensor number(const char* op, const Scalar& value, const Tensor& other);
 
+/// Refuses a number that would wrap, saturate or lose its imaginary part in `dtype`.
+void check_fits(const char* op, const Scalar& value, Dtype dtype);
+
 /// `compute()` if the gradient of that input is needed.
 template <class Compute>
 Tensor if_needed(const Context& e, size_t input, const Compute& compute) {

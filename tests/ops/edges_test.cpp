@@ -60,6 +60,36 @@ TEST(Edges, NoIntermediateLeavesTheRange) {
   EXPECT_TRUE(has_values(mean(full({100000}, 60000, kFloat16)), {60000}));
 }
 
+TEST(Edges, ANarrowOperandIsWidenedBeforeItIsUsed) {
+  EXPECT_TRUE(has_values(add(vec({0}, kFloat32), vec({200}, kUInt8), 2), {400}));
+  EXPECT_TRUE(has_values(vec({0}).sub(vec({123456789}, kInt64), 1.0), {-123456789}));
+  EXPECT_TRUE(has_values(add(vec({-60000}, kFloat16), vec({60000}, kFloat16), 2), {60000}));
+  EXPECT_TRUE(has_values(vec({1}, kFloat32).add_(vec({200}, kFloat16), 1000), {200001}));
+  EXPECT_TRUE(has_values(derivative(F(pow(0.999, x)), {1, 200}, 1, kBFloat16), {-9.995e-4, -8.19e-4}, 1e-2));
+  EXPECT_TRUE(has_values(derivative(F(pow(1e5, x)), {0.5}, 1, kFloat16), {3640.7}, 1e-3));
+  EXPECT_TRUE(has_values(derivative(F(pow(x, 0.01)), {0x1p-17}, 1, kFloat16), {1165.0}, 1e-3));
+  EXPECT_TRUE(has_values(softplus(vec({100, 0}, kFloat16), 1000), {100, std::numbers::ln2 / 1000}, 1e-3));
+  EXPECT_TRUE(has_values(softplus(vec({0x1p127}, kFloat32), 8), {0x1p127}));
+  EXPECT_TRUE(has_values(cumprod(vec({0x1p100, 0x1p100}, kFloat32), 0, kFloat64), {0x1p100, 0x1p200}));
+}
+
+TEST(Edges, SecondDerivativesAtKinksAndEnds) {
+  const Tensor x = leaf(vec({-2, 3}));
+  EXPECT_TRUE(has_values(autograd::grad({sum(gradient(abs(x), x))}, {x})[0], {0, 0}));
+  EXPECT_TRUE(has_values(derivative(asin, {-1, 1}, 2), {-kInf, kInf}));
+  EXPECT_TRUE(has_values(derivative(acos, {-1, 1}, 2), {kInf, -kInf}));
+}
+
+TEST(Edges, ANumberThatDoesNotFitIsAnError) {
+  EXPECT_FAILS(tensor({1, 300}, kUInt8), "tensor", "300 does not fit dtype uint8");
+  EXPECT_FAILS(vec({1, -1e10}, kInt32), "tensor", "-1e+10 does not fit");
+  EXPECT_FAILS(vec({0x1p40}, kInt64).item<int>(), "item", "1099511627776 does not fit");
+  EXPECT_FAILS(vec({kNan}).item<int64_t>(), "item", "nan");
+  EXPECT_FAILS(clamp(vec({5}, kUInt8), 300), "clamp", "300 does not fit");
+  EXPECT_TRUE(has_values(clamp(vec({5}, kUInt8), -7, 300), {5}));
+  EXPECT_FAILS(vec({0}, kFloat32).uniform_(-3e38, 3e38), "uniform_", "not a finite range in float32");
+}
+
 TEST(Edges, TheSoftmaxFamily) {
   EXPECT_TRUE(has_values(log_softmax(vec({3e9, 3e9}, kFloat32), 0), Values(2, -std::numbers::ln2), 1e-7));
   EXPECT_TRUE(has_values(log_softmax(vec({0, -50}), 0), {-std::exp(-50), -50}, 1e-14));
