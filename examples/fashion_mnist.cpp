@@ -1,8 +1,7 @@
-// Trains a classifier that can say how unsure it is. Its output is a Dirichlet distribution over the class
-// probabilities (Sensoy, Kaplan and Kandemir, "Evidential deep learning to quantify classification uncertainty",
-// 2018), on Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017).
+// Trains the classifier in evidential.h on Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017).
 #include <spool/spool.h>
 
+#include "evidential.h"
 #include "progress.h"
 
 #include <charconv>
@@ -16,14 +15,11 @@
 #include <vector>
 
 using namespace spool;
+using namespace evidential;
 
 namespace {
 
-constexpr int64_t kPixels = int64_t{28} * 28;
-constexpr int64_t kClasses = 10;
-constexpr int64_t kBatch = 128;
 constexpr double kLearningRate = 2e-3;
-constexpr double kPenalty = 0.01;
 
 struct Data {
   Tensor images;  // [count, kPixels], from 0 to 1
@@ -51,37 +47,6 @@ Data load(const std::filesystem::path& folder, const std::string& part, Device d
   return {flatten(images.to(device), 1) / 255, labels.to(device, kInt64)};
 }
 
-struct Network {
-  std::vector<nn::Linear> layers{{kPixels, 256}, {256, 128}, {128, kClasses}};
-
-  /// The Dirichlet's concentrations: one more than the evidence for each class.
-  Tensor operator()(const Tensor& images) const {
-    const Tensor logits = layers[2](relu(layers[1](relu(layers[0](images)))));
-    return exp(clamp(logits, {}, 12)) + 1;
-  }
-
-  Tensors parameters() const {
-    Tensors all;
-    for (const nn::Linear& layer : layers) all.insert(all.end(), {layer.weight, layer.bias});
-    return all;
-  }
-};
-
-/// KL(Dirichlet(alpha) || uniform), for each row.
-Tensor divergence_from_uniform(const Tensor& alpha) {
-  const Tensor total = sum(alpha, 1, true);
-  const Tensor terms = (alpha - 1) * (digamma(alpha) - digamma(total)) - lgamma(alpha);
-  return lgamma(total) - std::lgamma(kClasses) + sum(terms, 1, true);
-}
-
-/// The cross entropy to expect under the Dirichlet, and a penalty on evidence for the wrong classes.
-Tensor evidential_loss(const Tensor& alpha, const Tensor& labels) {
-  const Tensor label = unsqueeze(labels, 1);
-  const Tensor cross_entropy = digamma(sum(alpha, 1, true)) - digamma(gather(alpha, 1, label));
-  const Tensor misleading = where(label == arange(kClasses, alpha.device()), 1, alpha);
-  return mean(cross_entropy + kPenalty * divergence_from_uniform(misleading));
-}
-
 /// Returns the mean loss.
 double train_one_epoch(const Network& network, optim::Adam& adam, const Data& data, const std::string& name) {
   const int64_t count = data.labels.size(0);
@@ -90,13 +55,10 @@ double train_one_epoch(const Network& network, optim::Adam& adam, const Data& da
   Tensor total = zeros({}, data.images.options().dtype(kFloat64));  // reading it makes the host wait for a GPU
   for (int64_t done = 0; done < count;) {
     const Tensor batch = slice(order, 0, done, done + kBatch);
-    const Tensor alpha = network(index_select(data.images, 0, batch));
-    const Tensor loss = evidential_loss(alpha, index_select(data.labels, 0, batch));
-    adam.zero_grad();
-    loss.backward();
-    adam.step();
+    const Tensor loss =
+        train_step(network, adam, index_select(data.images, 0, batch), index_select(data.labels, 0, batch));
     done += batch.size(0);
-    total += loss.detach() * batch.size(0);
+    total += loss * batch.size(0);
     if (bar.is_due()) bar.show(done, total.item<double>() / static_cast<double>(done));
   }
   return total.item<double>() / static_cast<double>(count);
@@ -153,8 +115,7 @@ void run(const Settings& settings) {
   const Data train = load(settings.folder, "train", settings.device);
   const Data test = load(settings.folder, "t10k", settings.device);
   manual_seed(settings.seed);
-  const Network network;
-  for (const nn::Linear& layer : network.layers) layer.to(settings.device);
+  const Network network(settings.device);
   optim::Adam adam(network.parameters());
   std::cout << "training on " << train.labels.size(0) << " images, with ";
   if (settings.device.is_cpu()) {

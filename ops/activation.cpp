@@ -2,6 +2,7 @@
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/chain.h>
 #include <spool/ops/compare.h>
+#include <spool/ops/copy.h>
 #include <spool/ops/registry.h>
 #include <spool/ops/rules.h>
 

@@ -1,9 +1,11 @@
 #include <spool/core/op.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/compare.h>
+#include <spool/ops/complex.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/in_place.h>
+#include <spool/ops/reduce.h>
 #include <spool/ops/regions.h>
 #include <spool/ops/rules.h>
 

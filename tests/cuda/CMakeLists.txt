@@ -23,16 +23,24 @@ target_link_libraries(spool_emulated_tests PRIVATE spool_emulated_kernels spool_
 spool_add_warnings(spool_emulated_tests)
 
 # With no cache, each buffer has guards of its own. The tests of the runtime need the cache.
-set(kernel_tests "Ops/*:GpuKernels.*:Kernels.*:Accuracy.*:Edges.*:Gamma.*:Cumprod.*:Lerp.*:Diagonal.*-*AnyNumberOfThreads*")
+file(STRINGS kernel_tests.txt kernel_tests REGEX "^[^#]")
 set(on_emulator TEST_PREFIX Emulated. NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 set(properties PROPERTIES LABELS cuda-emulated TIMEOUT 900)
 gtest_discover_tests(spool_emulated_tests ${on_emulator} TEST_FILTER "${kernel_tests}" EXTRA_ARGS --gpu-only
                      ${properties} ENVIRONMENT SPOOL_CUDA_CACHE=off)
 gtest_discover_tests(spool_emulated_tests ${on_emulator} TEST_FILTER "Gpu.*:Emulator*:Demo.*Gpu" ${properties})
 
+function(spool_add_emulated_program name source)
+  add_executable(emulated_${name} ${PROJECT_SOURCE_DIR}/${source})
+  target_link_libraries(emulated_${name} PRIVATE spool_emulated_kernels spool::spool)
+endfunction()
+
+spool_add_emulated_program(gpu_bench bench/gpu/kernels.cpp)
+add_test(NAME Emulated.Bench.EveryWorkloadRuns COMMAND emulated_gpu_bench 12 1)
+set_tests_properties(Emulated.Bench.EveryWorkloadRuns ${properties})
+
 if(SPOOL_BUILD_EXAMPLES)
-  add_executable(emulated_fashion_mnist ${PROJECT_SOURCE_DIR}/examples/fashion_mnist.cpp)
-  target_link_libraries(emulated_fashion_mnist PRIVATE spool_emulated_kernels spool::spool)
+  spool_add_emulated_program(fashion_mnist examples/fashion_mnist.cpp)
   target_compile_definitions(spool_emulated_tests PRIVATE SPOOL_DEMO="$<TARGET_FILE:emulated_fashion_mnist>")
   target_sources(spool_emulated_tests PRIVATE ../examples/fashion_mnist_test.cpp)
   add_dependencies(spool_emulated_tests emulated_fashion_mnist)
