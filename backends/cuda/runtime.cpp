@@ -15,13 +15,15 @@ constexpr int kMostDevices = INT8_MAX + 1;
 
 struct Census {
   cudaError_t status;
-  int count = 0;
-
-  Census() : status(cudaGetDeviceCount(&count)) { count = status == cudaSuccess ? std::min(count, kMostDevices) : 0; }
+  int count;
 };
 
 const Census& census() {
-  static const Census taken;
+  static const Census taken = [] {
+    int count = 0;
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    return Census{status, status == cudaSuccess ? std::min(count, kMostDevices) : 0};
+  }();
   return taken;
 }
 

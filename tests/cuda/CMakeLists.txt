@@ -6,6 +6,7 @@ set_target_properties(spool_emulator PROPERTIES OUTPUT_NAME cublas SOVERSION ${C
                                                 LIBRARY_OUTPUT_DIRECTORY emulator)
 target_include_directories(spool_emulator PUBLIC emulator ${spool_include_dir})
 target_include_directories(spool_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_INCLUDE_DIRS}/cccl)
+target_compile_options(spool_emulator INTERFACE -Wno-unknown-pragmas)
 spool_add_warnings(spool_emulator)
 
 # These come before the library in the link, so its own kernels are never pulled in.
@@ -14,7 +15,7 @@ set_source_files_properties(${spool_cuda_kernel_sources} PROPERTIES LANGUAGE CXX
 target_link_libraries(spool_emulated_kernels PUBLIC spool_emulator)
 target_compile_definitions(spool_emulated_kernels PRIVATE SPOOL_CUDA_LANES)
 # A misaligned load stops a GPU, and so it stops the emulation.
-target_compile_options(spool_emulated_kernels PRIVATE -O1 -ffp-contract=off -fwrapv -fno-strict-aliasing -Wno-unknown-pragmas
+target_compile_options(spool_emulated_kernels PRIVATE -O1 -ffp-contract=off -fwrapv -fno-strict-aliasing
                                                       -fsanitize=alignment -fsanitize-undefined-trap-on-error)
 spool_add_warnings(spool_emulated_kernels)
 
@@ -24,9 +25,9 @@ spool_add_warnings(spool_emulated_tests)
 
 # With no cache, each buffer has guards of its own. The tests of the runtime need the cache.
 file(STRINGS kernel_tests.txt kernel_tests REGEX "^[^#]")
-set(on_emulator TEST_PREFIX Emulated. NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+set(on_emulator TEST_PREFIX Emulated. EXTRA_ARGS --gpu-only NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 set(properties PROPERTIES LABELS cuda-emulated TIMEOUT 900)
-gtest_discover_tests(spool_emulated_tests ${on_emulator} TEST_FILTER "${kernel_tests}" EXTRA_ARGS --gpu-only
+gtest_discover_tests(spool_emulated_tests ${on_emulator} TEST_FILTER "${kernel_tests}"
                      ${properties} ENVIRONMENT SPOOL_CUDA_CACHE=off)
 gtest_discover_tests(spool_emulated_tests ${on_emulator} TEST_FILTER "Gpu.*:Emulator*:Demo.*Gpu" ${properties})
 

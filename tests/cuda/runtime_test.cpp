@@ -53,7 +53,7 @@ TEST_F(Gpu, TheHostMayChangeItsMemoryRightAfterAnUpload) {
 }
 
 TEST_F(Gpu, GradientsCrossDevices) {
-  const Tensor x = leaf(vec({1, 2, 3}));
+  const Tensor x = leaf(vec({1, 2, 3}).cpu());
   const Tensor scale = leaf(tensor(2.0));  // 0-d, so it may stay on the CPU
   const Tensor y = lerp(scale, pow(x.to(kCUDA, kFloat32), scale), scale);
   EXPECT_TRUE(y.is_cuda());

@@ -17,7 +17,7 @@ function(spool_add_snippet page number code)
     spool_add_warnings(${name})
     add_test(NAME Docs.${name} COMMAND ${name})
   else()
-    set(bodies "${bodies}\nTEST(Docs, ${name}) {\n  EXPECT_NO_THROW([] {\n${code}  }());\n}\n" PARENT_SCOPE)
+    set(bodies "${bodies}\nTEST(Docs, ${name}) {\n  const auto run = [] {\n${code}  };\n  EXPECT_NO_THROW(run());\n}\n" PARENT_SCOPE)
   endif()
 endfunction()
 
