@@ -36,6 +36,13 @@ struct Formula {
   }
 };
 
+/// A function object whose rare path is large may also offer its usual path alone, for first inputs that are usual.
+/// A GPU kernel then keeps the rare one out of its loop, where it would push values out of the registers.
+template <class Function, class T>
+concept HasUsualPath = requires(const Function& function, T x) {
+  function.is_usual(x);
+};
+
 /// The results of a formula with several outputs.
 template <class L, int N>
 struct Several {

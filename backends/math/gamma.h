@@ -55,7 +55,7 @@ SPOOL_INLINE L digamma_right(L x, L low) {
 template <Real L>
 SPOOL_INLINE L trigamma_right(L x) {
   const auto [above, below] = trigamma_rest(min(splat<L>(kIsSingle<L> ? 0x1p12 : 0x1p27), x));  // negligible by then
-  return 1 / (x * x) + below / fma(x, below, fma(below, splat<L>(0.5), above));
+  return reciprocal_in_range(x * x) + quotient_in_range(below, fma(x, below, fma(below, splat<L>(0.5), above)));
 }
 
 /// NaN at the negative integers, where the two sides disagree; the sign of a zero picks a side.

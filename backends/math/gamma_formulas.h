@@ -39,6 +39,9 @@ struct PreparedPolygamma {
   SPOOL_INLINE L operator()(L x, L g) const {
     return select(g == 0, L{}, weighted(x, g));
   }
+
+  SPOOL_INLINE bool is_usual(T x) const { return weighted.is_usual(x); }
+  SPOOL_INLINE T usual(T x, T g = 1) const { return weighted.usual(x, g); }  // finite, so a zero stays zero
 };
 
 /// The gradient is the next order, weighted.

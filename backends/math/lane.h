@@ -87,6 +87,16 @@ SPOOL_INLINE T sqrt(T x) {
   return std::sqrt(x);
 }
 
+/// For operands and results that are normal numbers, which a GPU divides faster.
+template <class N>
+SPOOL_INLINE N quotient_in_range(N a, N b) {
+  return a / b;
+}
+template <Real L>
+SPOOL_INLINE L reciprocal_in_range(L x) {
+  return 1 / x;
+}
+
 /// As the x86 instructions: `b` if either is NaN.
 template <class L>
 SPOOL_INLINE L min(L a, L b) {

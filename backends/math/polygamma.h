@@ -42,6 +42,9 @@ SPOOL_INLINE Secant<N> constant_like(Secant<N> like, T value) {
   return {constant_like(like.first, value), constant_like(like.first, value), constant_like(like.first, T{})};
 }
 
+template <class N>
+requires std::is_class_v<N> SPOOL_INLINE N reciprocal_in_range(N x) { return constant_like(x, 1.0F) / x; }
+
 /// What zeta(s, x) needs to know of s = n + 1, for a precision T.
 ///
 /// Euler-Maclaurin (DLMF 2.10.1) adds kTerms terms of the series, then kCorrections Bernoulli terms at
@@ -76,12 +79,13 @@ class Zeta {
     for (int k = 0; k <= kTerms; k += kUnrolled) raise<kUnrolled>(x, k, powers + k);
 
     const N w = x + constant_like(x, T(kTerms));
-    const N u = constant_like(x, real_s_) / w;
+    const N u = quotient_in_range(constant_like(x, real_s_), w);
     const N z = u * u;
     N series = constant_like(x, corrections_[kCorrections - 1]);
     for (int j = kCorrections - 2; j >= 0; --j) series = series * z + constant_like(x, corrections_[j]);
-    N sum = (w * constant_like(x, inverse_n_) + (u * series + constant_like(x, T(0.5)))) / powers[kTerms];
-    for (int k = kTerms - 1; k >= 0; --k) sum = sum + constant_like(x, T(1)) / powers[k];
+    N sum =
+        quotient_in_range(w * constant_like(x, inverse_n_) + (u * series + constant_like(x, T(0.5))), powers[kTerms]);
+    for (int k = kTerms - 1; k >= 0; --k) sum = sum + reciprocal_in_range(powers[k]);
     return sum;
   }
 
@@ -178,12 +182,21 @@ class PolygammaOfOrder {
 
   Scaled<double> factor() const { return wider_.factor(); }
 
+  template <Real L>
+  SPOOL_INLINE bool is_usual(L x) const {
+    return !any(!(x >= least_ && x <= most_));
+  }
+
+  template <Real L>
+  SPOOL_INLINE L usual(L x, L weight) const {
+    return zeta_(x) * factor_ * weight;
+  }
+
   /// weight * polygamma(n, x), which is right even where polygamma alone is out of range.
   template <Real L>
   SPOOL_INLINE L operator()(L x, L weight) const {
-    const auto easy = x >= least_ && x <= most_;
-    if (!any(!easy)) [[likely]] {
-      return zeta_(x) * factor_ * weight;
+    if (is_usual(x)) [[likely]] {
+      return usual(x, weight);
     }
     return anywhere(x, weight);
   }

@@ -14,7 +14,22 @@ using Complex = ::cuda::std::complex<double>;
 
 inline constexpr bool kHasFma = true;
 
-template <class L>
-struct LaneTraits;
+// These two are the steps that nvcc emits for a division, without its checks of the range, which cost twice as much.
+
+SPOOL_INLINE float reciprocal_in_range(float x) {
+#ifdef __CUDA_ARCH__
+  float estimate;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(estimate) : "f"(x));
+#else
+  const float estimate = 1 / x;
+#endif
+  return fmaf(estimate, fmaf(-x, estimate, 1), estimate);
+}
+
+SPOOL_INLINE float quotient_in_range(float a, float b) {
+  const float inverse = reciprocal_in_range(b);
+  const float estimate = a * inverse;
+  return fmaf(inverse, fmaf(-b, estimate, a), estimate);
+}
 
 }  // namespace spool::detail::math

@@ -31,7 +31,18 @@ struct Map {
   }
 
   SPOOL_DEVICE Several<T, kOutputs> operator()(const Several<T, kInputs>& in) const {
-    return apply(in, std::make_index_sequence<kInputs>{});
+    return apply<false>(in, std::make_index_sequence<kInputs>{});
+  }
+
+  SPOOL_DEVICE bool is_usual([[maybe_unused]] T first_input) const {
+    if constexpr (kHasUsualPath)
+      return function.is_usual(first_input);
+    else
+      return true;
+  }
+
+  SPOOL_DEVICE Several<T, kOutputs> usual(const Several<T, kInputs>& in) const {
+    return apply<kHasUsualPath>(in, std::make_index_sequence<kInputs>{});
   }
 
   /// Reads the inputs, and gives the outputs.
@@ -42,10 +53,20 @@ struct Map {
     return (*this)(in);
   }
 
+  SPOOL_DEVICE void run_at(const Offsets<kCount>& offsets) const {
+    const Several<T, kOutputs> out = at(offsets);
+#pragma unroll
+    for (int k = 0; k < kOutputs; ++k) operands[k].write(offsets.of[k], out.values[k]);
+  }
+
  private:
-  template <size_t... K>
+  static constexpr bool kHasUsualPath = math::HasUsualPath<decltype(function), T>;
+
+  template <bool Usual, size_t... K>
   SPOOL_DEVICE Several<T, kOutputs> apply(const Several<T, kInputs>& in, std::index_sequence<K...> /*inputs*/) const {
-    if constexpr (kOutputs == 1) {
+    if constexpr (Usual) {
+      return {{function.usual(in.values[K]...)}};
+    } else if constexpr (kOutputs == 1) {
       return {{function(in.values[K]...)}};
     } else {
       return function(in.values[K]...);
@@ -56,62 +77,59 @@ struct Map {
 template <class M>
 SPOOL_KERNEL strided_kernel(SPOOL_SHARED_ARGUMENT M map, SPOOL_SHARED_ARGUMENT Layout<M::kCount> layout,
                             int64_t count) {
-  for (int64_t index = first_item(); index < count; index += item_stride()) {
-    const Offsets<M::kCount> offsets = layout(index);
-    const auto out = map.at(offsets);
+  for (int64_t index = first_item(); index < count; index += item_stride()) map.run_at(layout(index));
+}
+
+/// The elements of one pack, from the byte at `offset`. Returns false, and writes nothing, if one is not usual.
+template <class S, class M>
+SPOOL_DEVICE bool run_pack(const M& map, unsigned singles, int64_t offset) {
+  using T = typename M::Value;
+  const Operand<T>* const inputs = map.operands + M::kOutputs;
+  const auto is_single = [&](int k) { return (singles >> k & 1) != 0; };
+  Several<T, M::kInputs> in{};
 #pragma unroll
-    for (int k = 0; k < M::kOutputs; ++k) map.operands[k].write(offsets.of[k], out.values[k]);
+  for (int k = 0; k < M::kInputs; ++k) {
+    if (is_single(k)) in.values[k] = inputs[k].read(0);
   }
+  Pack<S> packs[M::kInputs] = {};  // nothing comes between these loads, so all are under way at once
+#pragma unroll
+  for (int k = 0; k < M::kInputs; ++k) {
+    if (!is_single(k)) packs[k] = stored<Pack<S>>(inputs[k].data + offset);
+  }
+
+  Pack<S> results[M::kOutputs];
+#pragma unroll
+  for (int i = 0; i < Pack<S>::kSize; ++i) {
+#pragma unroll
+    for (int k = 0; k < M::kInputs; ++k) {
+      if (!is_single(k)) in.values[k] = unpack<T>(packs[k].values[i], inputs[k].dtype);
+    }
+    if (!map.is_usual(in.values[0])) return false;
+    const auto out = map.usual(in);
+#pragma unroll
+    for (int k = 0; k < M::kOutputs; ++k) results[k].values[i] = pack<S>(out.values[k], map.operands[k].dtype);
+  }
+#pragma unroll
+  for (int k = 0; k < M::kOutputs; ++k) {
+    if (map.operands[k].data != nullptr) stored<Pack<S>>(map.operands[k].data + offset) = results[k];
+  }
+  return true;
 }
 
 /// Operands are stored as S, which is uint16_t for either 16-bit float, but for those inputs whose bit is set in
-/// `singles`: they are one value of any dtype. The last pack may be short.
+/// `singles`: they are one value of any dtype. A short or unusual pack goes an element at a time.
 template <class M, class S>
 SPOOL_KERNEL dense_kernel(SPOOL_SHARED_ARGUMENT M map, unsigned singles, int64_t count) {
-  using T = typename M::Value;
   constexpr int kSize = Pack<S>::kSize;
-  const Operand<T>* const inputs = map.operands + M::kOutputs;
   for (int64_t first = first_item() * kSize; first < count; first += item_stride() * kSize) {
-    const int last = count - first < kSize ? static_cast<int>(count - first) - 1 : kSize - 1;
-    Pack<S> packs[M::kInputs] = {};
-    Several<T, M::kInputs> in{};
+    if (first + kSize <= count && run_pack<S>(map, singles, first * sizeof(S))) continue;
+#pragma unroll 1
+    for (int64_t index = first; index < first + kSize && index < count; ++index) {
+      Offsets<M::kCount> offsets;
 #pragma unroll
-    for (int k = 0; k < M::kInputs; ++k) {
-      if ((singles >> k & 1) != 0) {
-        in.values[k] = inputs[k].read(0);
-      } else if (last == kSize - 1) {
-        packs[k] = stored<Pack<S>>(inputs[k].data + first * sizeof(S));
-      } else {
-#pragma unroll
-        for (int i = 0; i < kSize; ++i)
-          packs[k].values[i] = stored<S>(inputs[k].data + first * sizeof(S), i < last ? i : last);
-      }
-    }
-
-    Pack<S> results[M::kOutputs];
-#pragma unroll
-    for (int i = 0; i < kSize; ++i) {
-#pragma unroll
-      for (int k = 0; k < M::kInputs; ++k) {
-        if ((singles >> k & 1) == 0) in.values[k] = unpack<T>(packs[k].values[i], inputs[k].dtype);
-      }
-      const auto out = map(in);
-#pragma unroll
-      for (int k = 0; k < M::kOutputs; ++k) results[k].values[i] = pack<S>(out.values[k], map.operands[k].dtype);
-    }
-
-#pragma unroll
-    for (int k = 0; k < M::kOutputs; ++k) {
-      if (map.operands[k].data == nullptr) continue;
-      std::byte* const to = map.operands[k].data + first * sizeof(S);
-      if (last == kSize - 1) {
-        stored<Pack<S>>(to) = results[k];
-        continue;
-      }
-#pragma unroll
-      for (int i = 0; i < kSize; ++i) {
-        if (i <= last) stored<S>(to, i) = results[k].values[i];
-      }
+      for (int k = 0; k < M::kCount; ++k)
+        offsets.of[k] = (singles << M::kOutputs >> k & 1) != 0 ? 0 : index * sizeof(S);
+      map.run_at(offsets);
     }
   }
 }

@@ -15,7 +15,7 @@ inline constexpr int kBlock = 1 << kBlockBits;  // the threads of every block
 /// Four blocks on each multiprocessor: that keeps a formula's rare path from taking the registers of its usual one.
 #define SPOOL_KERNEL __global__ __launch_bounds__(kBlock, 4) void
 /// For a kernel that keeps long runs in registers.
-#define SPOOL_WIDE_KERNEL __global__ __launch_bounds__(kBlock, 2) void
+#define SPOOL_WIDE_KERNEL __global__ __launch_bounds__(kBlock, 3) void
 #define SPOOL_DEVICE __device__ __forceinline__
 /// An argument that is read where it lies. Indexing it, or passing it on, would else copy it to local memory.
 #define SPOOL_SHARED_ARGUMENT const __grid_constant__

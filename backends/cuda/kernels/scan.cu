@@ -44,7 +44,10 @@ struct Steps {
   SPOOL_DEVICE Steps(const ScanRows<T>& rows, const Cursor& cursor, int64_t tile)
       : first(rows.read(kFirst, cursor, tile, T(Step::kPadding))),
         second(Step::kInputs == 2 ? rows.read(kSecond, cursor, tile, T{}) : first),
-        exclusive(rows.exclusive) {}
+        exclusive(rows.exclusive) {
+    first.put_in_order();
+    second.put_in_order();
+  }
 
   SPOOL_DEVICE Step operator[](int i) const { return Step::of(first.values[i], second.values[i], exclusive); }
 

@@ -16,6 +16,17 @@ inline constexpr int kRun = 8;
 template <class T>
 struct Run {
   T values[kRun];
+  bool is_backwards = false;  // as a reversed scan finds them in memory
+
+  SPOOL_DEVICE void put_in_order() {
+#pragma unroll
+    for (int i = 0; i < kRun / 2; ++i) {
+      const T front = values[i];
+      values[i] = math::select(is_backwards, values[kRun - 1 - i], front);
+      values[kRun - 1 - i] = math::select(is_backwards, front, values[kRun - 1 - i]);
+    }
+    is_backwards = false;
+  }
 };
 
 struct Cursor {
@@ -46,42 +57,48 @@ class ScanRows {
     return {task, rows_(task.row)};
   }
 
-  /// This member's run in a tile, with `padding` past the end.
+  /// This member's run in a tile, with `padding` past the end. It is not yet put in order, since that would wait for
+  /// the loads before those of the next operand had started.
   SPOOL_DEVICE Run<T> read(int k, const Cursor& cursor, int64_t tile, T padding) const {
     const Place place = locate(k, cursor, tile);
     Run<T> run;
-    if (place.packs == nullptr) {
+    run.is_backwards = place.is_packed && strides_.of[k] < 0;
+    if (place.is_packed) {
+#pragma unroll
+      for (int p = 0; p < kRun / kPack; ++p) {
+        const Pack<T> pack = stored<Pack<T>>(operands_[k].data + place.offset, p);
+#pragma unroll
+        for (int i = 0; i < kPack; ++i) run.values[p * kPack + i] = pack.values[i];
+      }
+    } else if (place.count == kRun && operands_[k].is_native()) {
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) run.values[i] = stored<T>(operands_[k].data + place.offset + i * strides_.of[k]);
+    } else {
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
         run.values[i] = i < place.count ? operands_[k].read(place.offset + i * strides_.of[k]) : padding;
       }
-      return run;
     }
-#pragma unroll
-    for (int p = 0; p < kRun / kPack; ++p) {
-      const Pack<T> pack = place.packs[p];
-#pragma unroll
-      for (int i = 0; i < kPack; ++i) run.values[p * kPack + i] = pack.values[i];
-    }
-    return in_memory_order(k, run);
+    return run;
   }
 
-  SPOOL_DEVICE void write(const Cursor& cursor, int64_t tile, const Run<T>& run) const {
+  SPOOL_DEVICE void write(const Cursor& cursor, int64_t tile, Run<T> run) const {
     const Place place = locate(kOut, cursor, tile);
-    if (place.packs == nullptr) {
+    if (!place.is_packed) {
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
         if (i < place.count) operands_[kOut].write(place.offset + i * strides_.of[kOut], run.values[i]);
       }
       return;
     }
-    const Run<T> ordered = in_memory_order(kOut, run);
+    run.is_backwards = strides_.of[kOut] < 0;
+    run.put_in_order();
 #pragma unroll
     for (int p = 0; p < kRun / kPack; ++p) {
       Pack<T> pack;
 #pragma unroll
-      for (int i = 0; i < kPack; ++i) pack.values[i] = ordered.values[p * kPack + i];
-      place.packs[p] = pack;
+      for (int i = 0; i < kPack; ++i) pack.values[i] = run.values[p * kPack + i];
+      stored<Pack<T>>(operands_[kOut].data + place.offset, p) = pack;
     }
   }
 
@@ -89,9 +106,9 @@ class ScanRows {
   static constexpr int kPack = Pack<T>::kSize;
 
   struct Place {
-    int64_t offset;
+    int64_t offset;  // of the first step, or if it is packed, of the lowest address
     int count;
-    Pack<T>* packs;  // null unless the run is whole, dense and aligned
+    bool is_packed;  // whole, dense and aligned
   };
 
   SPOOL_DEVICE Place locate(int k, const Cursor& cursor, int64_t tile) const {
@@ -100,19 +117,11 @@ class ScanRows {
     const int64_t left = cursor.task.end - first;
     const int64_t stride = strides_.of[k];
     const int64_t offset = cursor.row.of[k] + first * stride;
-    if (left < kRun) return {offset, left > 0 ? static_cast<int>(left) : 0, nullptr};
-    std::byte* const lowest = operands_[k].data + offset + (stride < 0 ? (kRun - 1) * stride : 0);
-    const bool packed = operands_[k].is_native() && (stride == kSize || stride == -kSize) && is_pack_aligned(lowest);
-    return {offset, kRun, packed ? reinterpret_cast<Pack<T>*>(lowest) : nullptr};
-  }
-
-  /// Turns the run of a reversed scan round.
-  SPOOL_DEVICE Run<T> in_memory_order(int k, const Run<T>& run) const {
-    Run<T> ordered;
-#pragma unroll
-    for (int i = 0; i < kRun; ++i)
-      ordered.values[i] = math::select(strides_.of[k] < 0, run.values[kRun - 1 - i], run.values[i]);
-    return ordered;
+    if (left < kRun) return {offset, left > 0 ? static_cast<int>(left) : 0, false};
+    const int64_t lowest = offset + (stride < 0 ? (kRun - 1) * stride : 0);
+    const bool is_packed = operands_[k].is_native() && (stride == kSize || stride == -kSize) &&
+                           is_pack_aligned(operands_[k].data + lowest);
+    return {is_packed ? lowest : offset, kRun, is_packed};
   }
 
   Operand<T> operands_[3];
