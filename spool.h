@@ -1,8 +1,15 @@
 // The whole public API.
 #pragma once
 
+#include <spool/autograd/anomaly.h>
+#include <spool/autograd/checkpoint.h>
+#include <spool/autograd/dot.h>
+#include <spool/autograd/functional.h>
 #include <spool/autograd/grad.h>
 #include <spool/autograd/gradcheck.h>
+#include <spool/autograd/profiler.h>
+#include <spool/autograd/user_kernel.h>
+#include <spool/autograd/user_op.h>
 #include <spool/core/cpu.h>
 #include <spool/core/cuda.h>
 #include <spool/core/error.h>

@@ -113,6 +113,23 @@ void autograd::backward(const Tensors& outputs, const Tensors& grad_outputs, std
   }
 }
 
+Tensors detail::pull_back(const Tensors& outputs, const Tensors& seeds, const Tensors& inputs, bool create_graph) {
+  Tensors live_outputs;
+  Tensors live_seeds;
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    if (!outputs[k].requires_grad() || !seeds[k].defined()) continue;
+    live_outputs.push_back(outputs[k]);
+    live_seeds.push_back(seeds[k]);
+  }
+  Tensors gradients(inputs.size());
+  if (!live_seeds.empty() && !inputs.empty())
+    gradients = autograd::grad(live_outputs, inputs, live_seeds, true, create_graph, true);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!gradients[i].defined()) gradients[i] = zeros_like(inputs[i]);
+  }
+  return gradients;
+}
+
 void Tensor::backward(const Tensor& gradient, std::optional<bool> retain_graph, bool create_graph) const {
   autograd::backward({*this}, {gradient}, retain_graph, create_graph);
 }

@@ -19,3 +19,11 @@ void backward(const Tensors& outputs, const Tensors& grad_outputs = {}, std::opt
               bool create_graph = false);
 
 }  // namespace spool::autograd
+
+namespace spool::detail {
+
+/// As `grad`, but it keeps the graph, passes over outputs that are off the tape or have no seed, and gives zeros for
+/// an input that the rest do not use.
+Tensors pull_back(const Tensors& outputs, const Tensors& seeds, const Tensors& inputs, bool create_graph);
+
+}  // namespace spool::detail

@@ -1,16 +1,14 @@
-// A random weighted sum of the outputs stands for the whole Jacobian. Its gradient, as a function of the
-// inputs and the weights, is the function that the next order checks.
-#include <spool/autograd/grad.h>
-#include <spool/autograd/gradcheck.h>
-#include <spool/core/error.h>
+// Finds out why a gradient is wrong: it traces the function, and tries each op alone on the inputs that it had.
+#include <spool/autograd/checker.h>
+#include <spool/autograd/sweep.h>
+#include <spool/autograd/user_op.h>
 #include <spool/core/grad_mode.h>
+#include <spool/core/observer.h>
 #include <spool/ops/ops.h>
 
-#include <cmath>
+#include <cstring>
 #include <iomanip>
-#include <limits>
-#include <random>
-#include <span>
+#include <ostream>
 
 namespace spool {
 
@@ -18,155 +16,281 @@ using namespace detail;
 
 namespace {
 
-using Function = std::function<Tensors(const Tensors&)>;
+using Cause = GradcheckReport::Cause;
+using Verdict = Comparison::Verdict;
 
-bool is_differentiable(const Tensor& x) { return !is_integral(x.dtype()); }
+/// A call that went on the tape, in a form that can be made again.
+struct Traced {
+  const Op* op;
+  std::shared_ptr<const RuntimeOp> owner;  // of an op that was made at run time
+  Tensors inputs;
+  Tensors outputs;
+  Attributes attributes;
+  Shape shape;
+  bool is_in_gradient;  // made by a gradient function
 
-Tensor widened(const Tensor& x) { return clone(x.detach().to(kCPU, promote_types(x.dtype(), kFloat64))); }
+  bool is_repeatable() const { return owner == nullptr || owner->is_repeatable; }
 
-/// The real numbers in a dense float64 or complex128 tensor.
-std::span<double> reals_of(const Tensor& x) {
-  return {static_cast<double*>(x.data_ptr()), static_cast<size_t>(x.numel() * x.element_size() / 8)};
-}
-
-/// Zeros for an input that the outputs do not depend on.
-Tensors pull_back(const Tensors& outputs, const Tensors& weights, const Tensors& inputs, bool create_graph) {
-  Tensors live_outputs;
-  Tensors seeds;
-  for (size_t k = 0; k < outputs.size(); ++k) {
-    if (!outputs[k].requires_grad()) continue;
-    live_outputs.push_back(outputs[k]);
-    seeds.push_back(weights[k]);
+  /// A user's op has its saved values behind an undefined output. They have no gradient of their own.
+  Tensors operator()(const Tensors& values) const {
+    Tensors results = call_many({*op, std::vector<Input>(values.begin(), values.end()), attributes, &shape});
+    if (owner != nullptr)
+      results.erase(std::find_if(results.begin(), results.end(), [](const Tensor& x) { return !x.defined(); }),
+                    results.end());
+    return results;
   }
-  Tensors gradients(inputs.size());
-  if (!seeds.empty()) gradients = autograd::grad(live_outputs, inputs, seeds, true, create_graph, true);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!gradients[i].defined()) gradients[i] = zeros_like(inputs[i]);
-  }
-  return gradients;
-}
-
-struct Estimate {
-  double value = 0;
-  double error = 0;
 };
 
-/// Central differences of the weighted sum at two steps, extrapolated (Richardson).
-Estimate differentiate(const Function& f, const Tensors& inputs, const Tensors& weights, double& x) {
-  const double centre = x;
-  const auto slope = [&](double step) {
-    const auto evaluate = [&](double at) {
-      x = at;
-      Tensors outputs = f(inputs);
-      for (Tensor& output : outputs) output = widened(output);  // a copy, since a view would follow x
-      x = centre;
-      return outputs;
-    };
-    const Tensors above = evaluate(centre + step);
-    const Tensors below = evaluate(centre - step);
-    Estimate sum;
-    for (size_t k = 0; k < weights.size(); ++k) {
-      for (size_t i = 0; i < reals_of(weights[k]).size(); ++i) {
-        const double high = reals_of(above[k])[i];
-        const double low = reals_of(below[k])[i];
-        if (high == low) continue;  // an output that does not move adds no noise, even if it is infinite
-        sum.value += reals_of(weights[k])[i] * (high - low) / (2 * step);
-        sum.error += 64 * std::numeric_limits<double>::epsilon() * (std::abs(high) + std::abs(low)) / step;
-      }
-    }
-    return sum;
-  };
-  const double step = 0x1p-17 * (std::isnormal(centre) ? std::exp2(std::ilogb(centre)) : 1);
-  const Estimate coarse = slope(2 * step);
-  const Estimate fine = slope(step);
-  return {fine.value + (fine.value - coarse.value) / 3, fine.error + std::abs(fine.value - coarse.value)};
+struct Trace : private Observer {
+  std::vector<Traced> calls;
+  Tensors outputs;
+
+  Trace(const ManyToManyFunction& f, const Tensors& inputs) {
+    outputs = f(inputs);
+    stop_observing();
+  }
+
+ private:
+  void on_op(const Call& call, const Tensors& results, const Proceed& proceed) override {
+    proceed();
+    if (std::none_of(results.begin(), results.end(), [](const Tensor& x) { return x.requires_grad(); })) return;
+    Traced& traced = calls.emplace_back(Traced{&call.op,
+                                               nullptr,
+                                               {},
+                                               results,
+                                               call.attributes,
+                                               call.shape != nullptr ? *call.shape : Shape(),
+                                               is_in_gradient_});
+    if (call.op.saves == Saves::kChosen) traced.owner = static_cast<const RuntimeOp&>(call.op).shared_from_this();
+    for (const Input& input : call.inputs) traced.inputs.push_back(*input);
+  }
+
+  void on_gradient(Entry& /*entry*/, std::span<Tensor> /*arrived*/, Gradients& /*results*/,
+                   const Proceed& proceed) override {
+    const ScopedValue inside(is_in_gradient_, true);
+    proceed();
+  }
+
+  bool is_in_gradient_ = false;
+};
+
+bool have_same_bits(const Tensor& a, const Tensor& b) {
+  if (a.sizes() != b.sizes() || a.dtype() != b.dtype()) return false;
+  const Tensor first = widened_on_cpu(a);
+  const Tensor second = widened_on_cpu(b);
+  return a.numel() == 0 || std::memcmp(first.data_ptr(), second.data_ptr(), reals_of(first).size_bytes()) == 0;
 }
 
-/// `labels` names the inputs in the report.
-std::string check(const Function& f, Tensors inputs, std::vector<std::string> labels, const GradcheckOptions& options,
-                  int order, std::mt19937_64& random) {
-  const Tensors outputs = f(inputs);
-  Tensors weights;
-  for (const Tensor& output : outputs) {
-    weights.push_back(widened(output));
-    for (double& w : reals_of(weights.back()))
-      w = (random() % 2 == 0 ? 1 : -1) * (0.5 + static_cast<double>(random() >> 11) * 0x1p-53);
-  }
-  const Tensors gradients = pull_back(outputs, weights, inputs, false);
+bool has_nan(const Tensor& x) { return x.defined() && sum(isnan(x.detach())).item<int64_t>() > 0; }
 
-  for (size_t k = 0; k < inputs.size(); ++k) {
-    const std::span<double> found = reals_of(gradients[k]);
-    double largest = 0;
-    for (const double value : found) largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
-    for (size_t i = 0; i < found.size(); ++i) {
-      const Estimate expected = differentiate(f, inputs, weights, reals_of(inputs[k])[i]);
-      // The floor is for a derivative whose terms cancel, of which the outputs show only the rounding.
-      const double allowed = expected.error + options.tolerance * (std::abs(expected.value) + 1e-3 * largest) + 1e-9;
-      if (std::abs(found[i] - expected.value) <= allowed) continue;
-      const bool is_pair = inputs[k].is_complex();
-      return concat(std::setprecision(10), "order ", order, ", ", labels[k], ", element ", is_pair ? i / 2 : i,
-                    is_pair ? (i % 2 == 0 ? " (real part)" : " (imaginary part)") : "", ": the gradient is ", found[i],
-                    ", but finite differences give ", expected.value);
+/// `inputs` are those that the mismatch counts among.
+std::string describe(const GradientMismatch& mismatch, const Tensors& inputs) {
+  std::string text = concat("order ", mismatch.order, ", ");
+  const Tensor* input = mismatch.input < inputs.size() ? &inputs[mismatch.input] : nullptr;
+  text += input != nullptr ? concat("input ", mismatch.input, " of shape ", input->sizes())
+                           : concat("incoming gradient ", mismatch.input - inputs.size());
+  text += mismatch.element < 0 ? ", along a random direction" : concat(", element ", mismatch.element);
+  if (mismatch.is_imaginary_part) text += ", imaginary part";
+  if (input != nullptr && mismatch.element >= 0) {
+    text += concat(std::setprecision(10), " (", flatten(input->detach())[mismatch.element].item(), ")");
+  }
+  return concat(std::setprecision(10), text, ": the gradient is ", mismatch.gradient, ", but finite differences give ",
+                mismatch.finite_difference);
+}
+
+class Investigation {
+ public:
+  Investigation(const Checker& checker, const Tensors& inputs, const GradcheckOptions& options)
+      : checker_(checker),
+        inputs_(inputs),
+        options_(options),
+        trace_(checker.differences().function(), checker.differences().inputs()) {}
+
+  /// Every traced op at order 1 first, those inside gradient functions too: so the blame goes to the innermost.
+  std::optional<GradcheckReport> find_culprit() {
+    if (std::exchange(has_searched_, true)) return culprit_;
+    for (int order = 1; order <= checker_.order(); ++order) {
+      for (const Traced& call : trace_.calls) {
+        if (call.is_in_gradient && order == checker_.order() && order > 1) continue;  // it is one order further on
+        culprit_ = try_alone(call, order);
+        if (culprit_) return culprit_;
+      }
     }
+    return {};
   }
-  if (order == options.order) return "";
 
-  const auto count = static_cast<std::ptrdiff_t>(inputs.size());
-  const Function gradient = [&f, count](const Tensors& all) {
-    const Tensors own(all.begin(), all.begin() + count);
-    return pull_back(f(own), Tensors(all.begin() + count, all.end()), own, true);
-  };
-  for (size_t k = 0; k < weights.size(); ++k) {
-    inputs.push_back(weights[k].requires_grad_());
-    labels.push_back(concat("the incoming gradient of output ", k, " at order ", order));
+  bool is_only_rounding(const Checker::Finding& finding) { return !find_culprit() && detached_place(finding).empty(); }
+
+  GradcheckReport explain(const Checker::Finding& finding) {
+    if (std::optional<GradcheckReport> report = find_culprit()) return *report;
+    const GradientMismatch mismatch = checker_.describe(finding);
+    const auto because = [&](Cause cause, const std::string& reason) {
+      return GradcheckReport(cause, "", mismatch,
+                             concat("no op is at fault: ", reason, "\n  ", describe(mismatch, inputs_)));
+    };
+    if (const std::string place = detached_place(finding); !place.empty()) {
+      return because(Cause::kDetached,
+                     concat("a path is detached. ", place, " depends on that input, but is off the tape, ",
+                            "through detach(), item(), NoGradGuard or a raw pointer"));
+    }
+    if (finding.comparison.verdict == Verdict::kKink || kinked_op_ != nullptr) {
+      return because(Cause::kKink,
+                     concat("the function has a kink, a jump or the edge of its domain at this point",
+                            kinked_op_ != nullptr ? concat(", in ", kinked_op_) : "", "; try another point"));
+    }
+    return because(Cause::kIllConditioned,
+                   "the point is ill-conditioned, so rounding spoils the gradient or the differences");
   }
-  return check(gradient, std::move(inputs), std::move(labels), options, order + 1, random);
+
+  GradcheckReport explain_nan() const {
+    const auto made_nan = [](const Traced& call) {
+      return std::any_of(call.outputs.begin(), call.outputs.end(), has_nan);
+    };
+    const auto first = std::find_if(trace_.calls.begin(), trace_.calls.end(), made_nan);
+    return {Cause::kNotANumber,
+            "",
+            {},
+            concat("the function itself gives NaN at these inputs",
+                   first != trace_.calls.end() ? concat(", first in ", first->op->name) : "")};
+  }
+
+ private:
+  std::optional<GradcheckReport> try_alone(const Traced& call, int order) {
+    if (!call.is_repeatable()) return {};
+    const Tensors& inputs = call.inputs;
+    std::vector<size_t> positions;
+    for (size_t k = 0; k < inputs.size(); ++k) {
+      if (!inputs[k].requires_grad()) continue;
+      if (!are_double({inputs[k]})) return {};
+      positions.push_back(k);
+    }
+    GradcheckOptions options = options_;
+    options.max_elements = std::min<int64_t>(options.max_elements, 200);
+    Checker alone(call, inputs, positions, options);
+    if (!are_double(alone.differences().outputs())) return {};
+    while (alone.order() < order) alone.raise_order();
+    const std::optional<Checker::Finding> finding = alone.find_mismatch();
+    if (!finding) return {};
+    if (finding->comparison.verdict == Verdict::kKink && kinked_op_ == nullptr) kinked_op_ = call.op->name;
+    if (finding->comparison.verdict != Verdict::kDiffers) return {};
+    const GradientMismatch mismatch = alone.describe(*finding);
+    return GradcheckReport(
+        Cause::kWrongGradient, call.op->name, mismatch,
+        concat("the gradient of ", call.op->name, " is wrong\n  in that op alone, ", describe(mismatch, inputs),
+               checker_.order() > order ? concat("\n  the whole function shows it at order ", checker_.order()) : ""));
+  }
+
+  /// Moves the input, and looks for a value off the tape that moves with it.
+  std::string detached_place(const Checker::Finding& finding) const {
+    const Differences& differences = checker_.differences();
+    const Trace other(differences.function(), differences.moved(finding.direction, finding.comparison.step));
+    const auto has_followed = [](const Tensor& a, const Tensor& b) {
+      return !a.requires_grad() && !is_integral(a.dtype()) && !have_same_bits(a, b);
+    };
+    for (size_t n = 0; n < std::min(trace_.calls.size(), other.calls.size()); ++n) {
+      const Traced& call = trace_.calls[n];
+      const Traced& again = other.calls[n];
+      if (std::string_view(call.op->name) != again.op->name || call.inputs.size() != again.inputs.size())
+        return "";  // another branch
+      for (size_t k = 0; k < call.inputs.size(); ++k) {
+        if (has_followed(call.inputs[k], again.inputs[k])) return concat("Input ", k, " of ", call.op->name);
+      }
+    }
+    for (size_t k = 0; k < std::min(trace_.outputs.size(), other.outputs.size()); ++k) {
+      if (has_followed(trace_.outputs[k], other.outputs[k]))
+        return concat(checker_.order() == 1 ? "Output " : "Gradient ", k);
+    }
+    return "";
+  }
+
+  const Checker& checker_;
+  const Tensors& inputs_;
+  const GradcheckOptions& options_;
+  Trace trace_;
+  bool has_searched_ = false;
+  std::optional<GradcheckReport> culprit_;
+  const char* kinked_op_ = nullptr;
+};
+
+void check_function(const Differences& at) {
+  const Tensors& outputs = at.outputs();
+  if (outputs.empty()) fail("gradcheck", "the function has no real or complex output");
+  if (!are_double(outputs)) {
+    fail("gradcheck",
+         "given float64 inputs, the function returns a narrower dtype, which is too coarse for finite differences");
+  }
+  const Tensors again = at.function()(at.inputs());
+  if (!std::equal(outputs.begin(), outputs.end(), again.begin(), again.end(), have_same_bits)) {
+    fail("gradcheck", "the function is not deterministic: two calls on the same inputs gave different results; ",
+         "if it draws random numbers, call manual_seed inside it");
+  }
+}
+
+/// Else a function that closes over its parameters, and ignores the copies that it is given, would pass.
+void check_dependence(const Differences& at) {
+  Tensors live = at.outputs();
+  std::erase_if(live, [](const Tensor& output) { return !output.requires_grad(); });
+  Sweep sweep("gradcheck", live, 0);
+  for (const Tensor& input : at.inputs()) {
+    if (sweep.want(input.impl().edge) >= 0) return;
+  }
+  fail("gradcheck",
+       "no output depends on the inputs; the function must use the tensors that it is given, not those that it closes "
+       "over");
 }
 
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, const GradcheckReport& report) {
-  return out << "gradcheck: " << (report.ok() ? "the gradients agree with finite differences" : report.mismatch_);
+  return out << "gradcheck: " << report.text_;
 }
 
-GradcheckReport gradcheck(const Function& f, const Tensors& inputs, const GradcheckOptions& options) {
+GradcheckReport gradcheck(const ManyToManyFunction& f, const Tensors& inputs, const GradcheckOptions& options) {
   if (!f) fail("gradcheck", "the function is empty");
   if (options.order < 1 || options.order > 8) fail("gradcheck", "the order ", options.order, " is not from 1 to 8");
-  const AutoGradMode recording(true);
-  Tensors variables;
-  std::vector<std::string> labels;
+  if (!(options.tolerance >= 0 && options.tolerance < 1))
+    fail("gradcheck", "the tolerance ", options.tolerance, " is not in [0, 1)");
+  std::vector<size_t> positions;
   for (size_t k = 0; k < inputs.size(); ++k) {
-    if (is_integral(inputs[k].impl("gradcheck").view.dtype)) continue;
-    variables.push_back(widened(inputs[k]).requires_grad_());
-    labels.push_back(concat("input ", k));
+    if (!is_integral(inputs[k].impl("gradcheck").view.dtype)) positions.push_back(k);
   }
-  if (variables.empty()) fail("gradcheck", "none of the ", inputs.size(), " inputs is real or complex");
+  if (inputs.empty()) fail("gradcheck", "the list of inputs is empty");
+  if (positions.empty())
+    fail("gradcheck", "every input has an integer dtype, such as ", inputs[0].dtype(),
+         ", and integers have no gradient");
 
-  const Function of_variables = [&](const Tensors& given) {
-    Tensors all = inputs;
-    auto next = given.begin();
-    for (Tensor& input : all) {
-      if (is_differentiable(input)) input = to(*next++, input.device());  // the check itself works on the CPU
-    }
-    Tensors outputs = f(all);
-    std::erase_if(outputs, [](const Tensor& output) { return is_integral(output.impl("gradcheck").view.dtype); });
-    if (outputs.empty()) fail("gradcheck", "the function has no real or complex output");
-    for (Tensor& output : outputs) {
-      output = output.cpu();
-      if (real_dtype(output.dtype()) != kFloat64)
-        fail("gradcheck", "given float64 inputs, the function returns ", output.dtype(),
-             ", which is too coarse for finite differences");
-    }
+  const AutoGradMode recording(true);
+  const auto checked = [&f](const Tensors& in) {
+    Tensors outputs = f(in);
+    for (const Tensor& output : outputs) output.impl("gradcheck");
     return outputs;
   };
-  std::mt19937_64 random(1);  // not the user's generator, which a check should leave alone
-  return GradcheckReport(check(of_variables, variables, labels, options, 1, random));
+  Checker checker(checked, inputs, positions, options);
+  const Differences& at = checker.differences();
+  check_function(at);
+  if (std::any_of(at.outputs().begin(), at.outputs().end(), has_nan))
+    return Investigation(checker, inputs, options).explain_nan();
+  try {
+    for (;; checker.raise_order()) {
+      std::optional<Investigation> opened;
+      const auto investigation = [&]() -> Investigation& {
+        return opened ? *opened : opened.emplace(checker, inputs, options);
+      };
+      const auto finding =
+          checker.find_mismatch([&](const auto& slight) { return investigation().is_only_rounding(slight); });
+      if (finding) return investigation().explain(*finding);
+      if (checker.order() == 1) check_dependence(at);
+      // Where the whole function drowns an element in rounding, each op alone still shows it.
+      if (checker.has_blind_spots() && investigation().find_culprit()) return *investigation().find_culprit();
+      if (checker.order() == options.order) return {};
+    }
+  } catch (const NotDifferentiable& error) {
+    return {Cause::kWrongGradient, error.op(), {}, concat("order ", checker.order(), " fails in ", error.what())};
+  }
 }
 
-GradcheckReport gradcheck(const std::function<Tensor(const Tensors&)>& f, const Tensors& inputs,
-                          const GradcheckOptions& options) {
-  if (!f) fail("gradcheck", "the function is empty");
-  return gradcheck(Function([&](const Tensors& in) { return Tensors{f(in)}; }), inputs, options);
+GradcheckReport gradcheck(const ManyToOneFunction& f, const Tensors& inputs, const GradcheckOptions& options) {
+  return gradcheck(of_lists("gradcheck", f), inputs, options);
 }
 
 }  // namespace spool

@@ -4,34 +4,64 @@
 
 #include <functional>
 #include <iosfwd>
+#include <optional>
 #include <string>
-#include <utility>
 
 namespace spool {
 
 struct GradcheckOptions {
-  int order = 1;            // derivatives up to this one are checked, from 1 to 8
-  double tolerance = 1e-6;  // relative, on top of the estimated error of the finite differences
+  int order = 1;                // derivatives up to this one are checked, from 1 to 8
+  double tolerance = 1e-6;      // relative, on top of the estimated error of the finite differences
+  int64_t max_elements = 1000;  // with more in all, the inputs are checked along random directions
+};
+
+/// Where a gradient and finite differences first disagree. Each value is the derivative of a random weighted sum of
+/// the outputs; from order 2 on, the outputs are the gradients of the order before.
+struct GradientMismatch {
+  int order = 1;
+  size_t input = 0;     // from order 2 on, the numbers past the last input stand for the incoming gradients
+  int64_t element = 0;  // in row-major order; -1 if they disagree only along a direction
+  bool is_imaginary_part = false;
+  double gradient = 0;
+  double finite_difference = 0;
 };
 
 class GradcheckReport {
  public:
+  enum class Cause : uint8_t {
+    kNone,
+    kWrongGradient,   // an op's gradient function is wrong
+    kDetached,        // a value that depends on an input has left the tape
+    kKink,            // the function has no derivative at this point
+    kIllConditioned,  // rounding spoils the gradient or the differences
+    kNotANumber,      // the function itself gives NaN here
+  };
+
   GradcheckReport() = default;
-  explicit GradcheckReport(std::string mismatch) : mismatch_(std::move(mismatch)) {}
+  GradcheckReport(Cause cause, std::string culprit, std::optional<GradientMismatch> mismatch, std::string text)
+      : cause_(cause), culprit_(std::move(culprit)), mismatch_(mismatch), text_(std::move(text)) {}
 
-  bool ok() const { return mismatch_.empty(); }
+  bool ok() const { return cause_ == Cause::kNone; }
   explicit operator bool() const { return ok(); }
+  Cause cause() const { return cause_; }
+  /// The name of the op whose gradient is wrong; empty for any other cause.
+  const std::string& culprit() const { return culprit_; }
+  /// In the culprit alone if there is one, and else in the whole function.
+  const std::optional<GradientMismatch>& mismatch() const { return mismatch_; }
 
-  /// The first mismatch: its order, input, element and both values.
   friend std::ostream& operator<<(std::ostream& out, const GradcheckReport& report);
 
  private:
-  std::string mismatch_;
+  Cause cause_ = Cause::kNone;
+  std::string culprit_;
+  std::optional<GradientMismatch> mismatch_;
+  std::string text_ = "the gradients agree with finite differences";
 };
 
-/// Compares the gradients of `f` with finite differences, for every element of every real or complex input.
-/// It works on double-precision copies, so the inputs and their gradients stay as they are; integer inputs are
-/// passed through. It costs four calls of `f` for each element.
+/// Compares the gradients of `f` with finite differences, and on a mismatch finds out why.
+///
+/// It works on double-precision copies, so the inputs and their gradients stay as they are. Integer inputs, such as
+/// labels, are passed through; it is an error if there are no others, or if `f` is not deterministic.
 GradcheckReport gradcheck(const std::function<Tensor(const Tensors&)>& f, const Tensors& inputs,
                           const GradcheckOptions& options = {});
 GradcheckReport gradcheck(const std::function<Tensors(const Tensors&)>& f, const Tensors& inputs,

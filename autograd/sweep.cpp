@@ -1,5 +1,6 @@
 #include <spool/autograd/sweep.h>
 #include <spool/core/grad_mode.h>
+#include <spool/core/observer.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/reduce.h>
@@ -29,14 +30,20 @@ Tensor fit_gradient(Tensor g, const OutputType& type) {
   return g;
 }
 
-Sweep::Sweep(const char* caller, const Tensors& outputs, uint64_t lowest)
+Sweep::Sweep(const char* caller, const Tensors& outputs, uint64_t lowest, std::span<const Edge> borders)
     : caller_(caller), outputs_(outputs), buckets_(128, -1) {
   nodes_.reserve(64);
+  for (const Edge& border : borders) {
+    if (!border.entry) continue;
+    const int32_t index = node_of(border.entry.get());
+    nodes_[index].is_border = true;
+  }
   for (const Tensor& output : outputs) node_of(output.impl().edge.entry.get());
   for (size_t index = 0; index < nodes_.size(); ++index) {  // NOLINT(modernize-loop-convert): it grows
     nodes_[index].first_input = static_cast<int32_t>(sources_.size());
     for (const Edge& edge : nodes_[index].entry->inputs()) {
-      sources_.push_back(edge.entry && edge.entry->number() >= lowest ? node_of(edge.entry.get()) : -1);
+      const bool is_followed = edge.entry && edge.entry->number() >= lowest && !nodes_[index].is_border;
+      sources_.push_back(is_followed ? node_of(edge.entry.get()) : -1);
     }
   }
 }
@@ -76,10 +83,14 @@ int32_t Sweep::want(const Edge& edge) {
 std::vector<Sweep::WantedLeaf> Sweep::want_leaves() {
   std::vector<WantedLeaf> leaves;
   for (Node& node : nodes_) {
-    std::shared_ptr<Leaf> leaf = node.entry->leaf();
-    if (leaf == nullptr || !leaf->wanted) continue;
-    node.wanted = true;
-    leaves.push_back({std::move(leaf), node.first_place});
+    int32_t place = node.first_place;
+    for (const Port& port : node.entry->ports()) {
+      if (std::shared_ptr<Leaf> leaf = port.leaf.lock(); leaf != nullptr && leaf->wanted) {
+        node.wanted = true;
+        leaves.push_back({std::move(leaf), place});
+      }
+      ++place;
+    }
   }
   return leaves;
 }
@@ -111,28 +122,60 @@ void Sweep::plan() {
   }
 }
 
+void Sweep::run_hooks(const Node& node) {
+  for (size_t output = 0; output < node.entry->ports().size() && !node.is_border; ++output) {
+    Tensor& g = gradients_[node.first_place + output];
+    if (!g.defined()) continue;
+    const OutputType& type = node.entry->outputs()[output];
+    for (const Hook& hook : std::vector(node.entry->ports()[output].hooks)) {  // a copy: one may remove itself
+      if (!hook) continue;
+      if (!is_sole_owner(g) || !g.is_contiguous()) g = clone(g);  // it may write to it
+      const Tensor replacement = hook(g);
+      if (!replacement.defined()) continue;
+      if (replacement.sizes() != type.shape || replacement.dtype() != type.dtype ||
+          replacement.device() != type.device) {
+        fail(caller_, "a hook was given a ", type.dtype, " gradient of shape ", type.shape, " on ", type.device,
+             ", and returned ", replacement.dtype(), " ", replacement.sizes(), " on ", replacement.device());
+      }
+      g = replacement;
+    }
+  }
+}
+
+/// The adjoint of a region takes the input's total so far, and gives it back with this entry's part added.
+Gradients Sweep::gradients_of_inputs(const Node& node) {
+  Entry& entry = *node.entry;
+  const int32_t* targets = &targets_[node.first_input];
+  const Tensor& g = gradients_[node.first_place];
+  const Context context(entry, targets, {&g, entry.outputs().size()});
+  const Op* adjoint = entry.op().adjoint;
+  if (adjoint == nullptr) return entry.op().gradient(context, g);
+  const Tensor total = std::move(gradients_[targets[0]]);
+  return {total.defined() ? call_op(*adjoint, {g, total}, entry.attributes(), context.input_shape(0))
+                          : call_op(*adjoint, {g}, entry.attributes(), context.input_shape(0))};
+}
+
 void Sweep::pass_back(const Node& node) {
   Entry& entry = *node.entry;
   const std::span<Tensor> arrived(&gradients_[node.first_place], entry.outputs().size());
   if (std::none_of(arrived.begin(), arrived.end(), [](const Tensor& g) { return g.defined(); })) return;
-  const int32_t* targets = &targets_[node.first_input];
-  const Context context(entry, targets, arrived);
-  const auto release_arrived = [&] {
-    if (!node.wanted) std::fill(arrived.begin(), arrived.end(), Tensor());
+  if (!entry.ports().empty()) run_hooks(node);
+
+  const auto observed = [&] {
+    Gradients found;
+    Observer::notify(
+        [&](Observer& observer, const auto& proceed) { observer.on_gradient(entry, arrived, found, proceed); },
+        [&] { found = gradients_of_inputs(node); });
+    return found;
   };
-
-  if (const Op* adjoint = entry.op().adjoint; adjoint != nullptr) {
-    Tensor& total = gradients_[targets[0]];
-    total = total.defined() ? call_op(*adjoint, {arrived[0], total}, entry.attributes(), context.input_shape(0))
-                            : call_op(*adjoint, {arrived[0]}, entry.attributes(), context.input_shape(0));
-    return release_arrived();
-  }
-
-  Gradients results = entry.op().gradient(context, arrived[0]);
-  release_arrived();  // first, so that a gradient that was passed through has one owner again
-  for (size_t i = 0; i < context.input_count(); ++i) {
-    if (targets[i] < 0 || !results[i].defined()) continue;
-    accumulate(gradients_[targets[i]], fit_gradient(std::move(results[i]), context.input_type(i)));
+  Gradients results = Observer::any() ? observed() : gradients_of_inputs(node);
+  // First, so that a gradient that was passed through has one owner again.
+  if (!node.wanted) std::fill(arrived.begin(), arrived.end(), Tensor());
+  for (size_t i = 0; i < entry.inputs().size(); ++i) {
+    const int32_t target = targets_[node.first_input + i];
+    if (target < 0 || !results[i].defined()) continue;
+    const Edge& edge = entry.inputs()[i];
+    accumulate(gradients_[target], fit_gradient(std::move(results[i]), edge.entry->outputs()[edge.output]));
   }
 }
 
@@ -144,6 +187,9 @@ void Sweep::run(const Tensors& seeds, bool retain_graph) {
     const Node& node = nodes_[order_.back()];
     pass_back(node);
     if (!retain_graph) node.entry->release_saved();
+  }
+  for (const Node& node : nodes_) {
+    if (node.wanted && !node.passes) run_hooks(node);
   }
 }
 

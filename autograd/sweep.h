@@ -11,7 +11,8 @@ namespace spool::detail {
 class Sweep {
  public:
   /// Finds the entries that `outputs` reach, down to those numbered `lowest`. `caller` is for messages.
-  Sweep(const char* caller, const Tensors& outputs, uint64_t lowest);
+  /// A sweep within a gradient function ends at `borders`, whose inputs and hooks are the outer sweep's business.
+  Sweep(const char* caller, const Tensors& outputs, uint64_t lowest, std::span<const Edge> borders = {});
 
   /// Asks for the gradient at an edge. Returns its place, or -1 if the outputs do not reach it.
   int32_t want(const Edge& edge);
@@ -35,6 +36,7 @@ class Sweep {
     int32_t first_input;  // in sources_ and targets_
     int32_t first_place;  // in gradients_: one for each output
     bool wanted = false;  // one of its own gradients was asked for
+    bool is_border = false;
     bool passes = false;  // its inputs lead to one that was
   };
 
@@ -42,6 +44,8 @@ class Sweep {
   int32_t node_of(Entry* entry);
   int32_t place_of(const Edge& edge) const;
   void plan();
+  void run_hooks(const Node& node);
+  Gradients gradients_of_inputs(const Node& node);
   void pass_back(const Node& node);
 
   const char* caller_;

@@ -21,16 +21,20 @@ endif()
 enable_language(CUDA)
 find_package(CUDAToolkit 12 REQUIRED)
 
+function(spool_use_cuda_20 target)
+  if(CMAKE_VERSION VERSION_LESS 3.25.2)  # which is the first to know nvcc's C++20
+    set_property(TARGET ${target} PROPERTY CUDA_STANDARD)
+    target_compile_options(${target} PRIVATE -std=c++20)
+  else()
+    set_property(TARGET ${target} PROPERTY CUDA_STANDARD 20)
+  endif()
+endfunction()
+
 file(GLOB spool_cuda_kernel_sources CONFIGURE_DEPENDS backends/cuda/kernels/*.cu)
 add_library(spool_cuda_kernels OBJECT ${spool_cuda_kernel_sources})
 target_include_directories(spool_cuda_kernels PRIVATE ${spool_include_dir})
 target_compile_definitions(spool_cuda_kernels PRIVATE SPOOL_CUDA_LANES)
-if(CMAKE_VERSION VERSION_LESS 3.25.2)  # which is the first to know nvcc's C++20
-  set_property(TARGET spool_cuda_kernels PROPERTY CUDA_STANDARD)
-  target_compile_options(spool_cuda_kernels PRIVATE -std=c++20)
-else()
-  set_target_properties(spool_cuda_kernels PROPERTIES CUDA_STANDARD 20)
-endif()
+spool_use_cuda_20(spool_cuda_kernels)
 # Never add --expt-relaxed-constexpr: with it nvcc 13 drops a std::complex product in silence. A call to a host
 # function is dropped too, with only a warning, so that is always an error.
 target_compile_options(spool_cuda_kernels PRIVATE --fmad=false --Werror=cross-execution-space-call

@@ -6,7 +6,10 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <span>
+
+struct CUstream_st;
 
 namespace spool::detail {
 
@@ -63,6 +66,8 @@ struct Backend {
   void (*transfer)(const View& to, const View& from) = nullptr;
   /// Whether a user's pointer is to memory of that device.
   bool (*owns)(Device device, const void* data) = nullptr;
+  /// Calls `launch(stream)` with the call's device current, and checks what it launched.
+  void (*run_foreign)(const KernelCall& call, const std::function<void(CUstream_st*)>& launch) = nullptr;
 };
 
 /// Set up on first use. Declared here and defined in backends/.

@@ -1,5 +1,6 @@
 #include <spool/core/grad_mode.h>
 #include <spool/core/log.h>
+#include <spool/core/observer.h>
 #include <spool/core/op.h>
 #include <spool/core/tape.h>
 
@@ -28,10 +29,33 @@ Tensor run_kernel(const Call& call) {
   return output;
 }
 
-Tensor run_forward(const Call& call) {
+template <class Result>
+Result run_forward(Result (*forward)(const Call&), const Call& call) {
   const NoGradGuard off_the_tape;
   const OpScope scope(call.op.name);
-  return call.op.forward(call);
+  return forward(call);
+}
+
+bool is_recorded(const Call& call) {
+  return check_inputs(call) && (call.op.gradient != nullptr || call.op.adjoint != nullptr);
+}
+
+Tensor run_one(const Call& call) {
+  const bool recorded = is_recorded(call);
+  Tensor output = call.op.forward != nullptr ? run_forward(call.op.forward, call) : run_kernel(call);
+  if (recorded && !is_integral(output.dtype())) record(call, {&output, 1});
+  return output;
+}
+
+Tensors run_many(const Call& call) {
+  if (call.op.forward_many == nullptr) return {run_one(call)};
+  const bool recorded = is_recorded(call);
+  Outputs outputs = run_forward(call.op.forward_many, call);
+  if (outputs.tensors.size() > UINT16_MAX) {
+    fail(call.op.name, outputs.tensors.size(), " outputs are past the limit of ", UINT16_MAX);
+  }
+  if (recorded) record(call, outputs.tensors, outputs.chosen);
+  return std::move(outputs.tensors);
 }
 
 }  // namespace
@@ -55,14 +79,24 @@ void launch(KernelId id, Dtype dtype, const KernelCall& call) {
   const Kernel kernel = backend(output->device).kernels.find(id, dtype);
   if (kernel == nullptr) fail(call.op, "dtype ", dtype, " is not supported");
   if (log_enabled(LogLevel::kDebug)) log_dispatch(dtype, output->device, call);
-  if (output->numel > 0 || call.outputs.size() > 1) kernel(call);
+  if (output->numel == 0 && call.outputs.size() == 1) return;
+  if (Observer::any()) [[unlikely]]
+    return Observer::run_kernel(call, [&] { kernel(call); });
+  kernel(call);
+}
+
+Tensors call_many(const Call& call) {
+  if (!Observer::any()) return run_many(call);
+  Tensors outputs;
+  Observer::notify([&](Observer& observer, const auto& proceed) { observer.on_op(call, outputs, proceed); },
+                   [&] { outputs = run_many(call); });
+  return outputs;
 }
 
 Tensor call_op(const Call& call) {
-  const bool recorded = check_inputs(call) && (call.op.gradient != nullptr || call.op.adjoint != nullptr);
-  Tensor output = call.op.forward != nullptr ? run_forward(call) : run_kernel(call);
-  if (recorded && !is_integral(output.dtype())) record(call, {&output, 1});
-  return output;
+  if (Observer::any()) [[unlikely]]
+    return std::move(call_many(call)[0]);
+  return run_one(call);
 }
 
 }  // namespace spool::detail

@@ -8,6 +8,7 @@
 
 #include <concepts>
 #include <initializer_list>
+#include <memory>
 #include <span>
 
 namespace spool::detail {
@@ -68,6 +69,7 @@ class Gradients : public SmallVector<Tensor, 4> {
 enum class Saves : uint8_t {
   kNothing,
   kShapes,  // of the inputs that need no gradient too
+  kChosen,  // call by call; for a RuntimeOp
   kInputs,
   kOutput,
   kInputsAndOutput,
@@ -77,6 +79,12 @@ enum class Saves : uint8_t {
   kOtherFactor,  // of a product: each of the first two inputs, if the other needs a gradient
 };
 
+struct Outputs {
+  Tensors tensors;
+  /// With Saves::kChosen, what to save: positions among the inputs, and then on among the outputs.
+  std::vector<uint32_t> chosen = {};
+};
+
 struct Op {
   const char* name = nullptr;
   /// Checks the arguments and describes the result, which `kernel` then fills.
@@ -84,12 +92,22 @@ struct Op {
   KernelId kernel = KernelId::kNone;
   /// In place of those two, for views and for ops of several kernels. It runs off the tape.
   Tensor (*forward)(const Call&) = nullptr;
+  /// The same, for an op that has several outputs.
+  Outputs (*forward_many)(const Call&) = nullptr;
   Saves saves = Saves::kNothing;
   /// Null for an op whose result has no gradient. With several outputs, `g` is the first one's.
   Gradients (*gradient)(const Context& e, const Tensor& g) = nullptr;
   /// For a view of part of its input, in place of `gradient`: the op that puts a gradient into that part of zeros.
   const Op* adjoint = nullptr;
 };
+
+/// An op that is made while the program runs. Its entries keep it alive.
+struct RuntimeOp : Op, std::enable_shared_from_this<RuntimeOp> {
+  bool is_repeatable = true;  // whether it may be called again, on other values
+};
+
+/// For any op, whatever its number of outputs.
+Tensors call_many(const Call& call);
 
 /// Checks, allocates, runs the kernel and, if an input needs a gradient, records an entry.
 Tensor call_op(const Call& call);

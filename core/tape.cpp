@@ -23,7 +23,7 @@ size_t entry_bytes(size_t inputs, size_t outputs, size_t saved) {
 
 OutputType type_of(const Tensor& tensor) {
   const View& view = tensor.impl().view;
-  return {view.sizes, view.dtype, view.device};
+  return {view.sizes, view.dtype, view.device, true};
 }
 
 Ref<Entry> source_entry(const Op& op, const Tensor& tensor) {
@@ -58,6 +58,13 @@ void save(SavedValue& place, Tensor tensor) {
   place.tensor = std::move(tensor);
 }
 
+/// An entry must not own a Leaf: its gradient may own the entry.
+void save_input(SavedValue& place, const Tensor& input) {
+  const TensorImpl& impl = input.impl();
+  if (impl.leaf == nullptr) return save(place, input);
+  save(place, impl.edge.entry ? impl.leaf->alias : input.detach());
+}
+
 }  // namespace
 
 Ref<Entry> Entry::make(const Op& op, const Attributes& attributes, size_t inputs, size_t outputs, size_t saved) {
@@ -87,6 +94,12 @@ void destroy(Entry* entry) noexcept {
   destroying = false;
 }
 
+Port& Entry::port(size_t output) {
+  if (!extras_) extras_ = std::make_unique<Extras>();
+  extras_->ports.resize(outputs_);
+  return extras_->ports[output];
+}
+
 void Entry::check_saved(const char* caller) {
   if (released_) {
     fail(caller, "the values that ", op_->name, " saved were freed by an earlier backward pass; ",
@@ -113,7 +126,7 @@ Leaf& leaf_of(const Tensor& tensor) {
   if (leaf == nullptr) {
     auto made = std::make_shared<Leaf>();
     Ref<Entry> entry = source_entry(kLeaf, tensor);
-    entry->leaf_ = made;
+    entry->port(0).leaf = made;
     made->alias = tensor.detach();
     made->alias.impl().edge = {std::move(entry), 0};
     leaf = std::move(made);
@@ -121,10 +134,10 @@ Leaf& leaf_of(const Tensor& tensor) {
   return *leaf;
 }
 
-void record(const Call& call, std::span<const Tensor> outputs) {
+void record(const Call& call, std::span<const Tensor> outputs, std::span<const uint32_t> chosen) {
   const Saves saves = call.op.saves;
   const size_t count = call.inputs.size();
-  const size_t places = saves <= Saves::kShapes ? 0 : count + (saves_output(saves) ? 1 : 0);
+  const size_t places = saves <= Saves::kChosen ? chosen.size() : count + (saves_output(saves) ? 1 : 0);
   const Ref<Entry> entry = Entry::make(call.op, call.attributes, count, outputs.size(), places);
 
   for (size_t i = 0; i < count; ++i) {
@@ -137,31 +150,41 @@ void record(const Call& call, std::span<const Tensor> outputs) {
       edge.entry = source_entry(kConstant, input);
     }
     if (edge.entry) last_number = std::max(last_number, edge.entry->number());
-    if (!saves_input(call, i)) continue;
-    // An entry must not own a Leaf: its gradient may own the entry.
-    if (impl.leaf == nullptr) {
-      save(entry->saved()[i], input);
-    } else {
-      save(entry->saved()[i], impl.edge.entry ? impl.leaf->alias : input.detach());
-    }
+    if (saves_input(call, i)) save_input(entry->saved()[i], input);
   }
   entry->number_ = ++last_number;
 
   if (saves_output(saves)) save(entry->saved()[count], outputs[0].detach());
+  if (saves == Saves::kChosen) {
+    entry->extras_ = std::make_unique<Entry::Extras>();
+    entry->extras_->op = static_cast<const RuntimeOp&>(call.op).shared_from_this();
+    entry->extras_->chosen.assign(chosen.begin(), chosen.end());
+    for (size_t k = 0; k < chosen.size(); ++k) {
+      save_input(entry->saved()[k], chosen[k] < count ? call.input(chosen[k]) : outputs[chosen[k] - count].detach());
+    }
+  }
   for (uint32_t k = 0; k < outputs.size(); ++k) {
     if (!outputs[k].defined()) continue;
     entry->outputs()[k] = type_of(outputs[k]);
-    outputs[k].impl().edge = {entry, k};
+    if (!is_integral(outputs[k].dtype())) outputs[k].impl().edge = {entry, k};
   }
 }
 
-Tensor Context::output() const {
-  const Tensor& saved = entry_.saved().back().tensor;
-  if (!GradMode::is_enabled()) return saved;
+Tensor Context::on_the_tape(const Tensor& saved, uint32_t output) const {
+  if (!GradMode::is_enabled() || is_integral(saved.dtype())) return saved;
   Tensor attached = saved.detach();
   entry_.retain();
-  attached.impl().edge = {Ref(&entry_), 0};
+  attached.impl().edge = {Ref(&entry_), output};
   return attached;
+}
+
+Tensors Context::chosen() const {
+  Tensors values;
+  for (const uint32_t source : entry_.extras_->chosen) {
+    const Tensor& saved = entry_.saved()[values.size()].tensor;
+    values.push_back(source < input_count() ? saved : on_the_tape(saved, source - input_count()));
+  }
+  return values;
 }
 
 }  // namespace spool::detail

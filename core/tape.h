@@ -4,6 +4,7 @@
 
 #include <spool/core/op.h>
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -16,6 +17,7 @@ struct Leaf {
   Tensor grad;
   Tensor alias;  // the same elements and edge, without the ownership of this Leaf: what entries save
   std::atomic<bool> wanted = false;
+  bool is_result = false;  // of an op, and here through retain_grad()
 };
 
 /// The Leaf of `tensor`, made on first use.
@@ -26,11 +28,20 @@ struct OutputType {
   Shape shape;
   Dtype dtype = kFloat32;
   Device device;
+  bool exists = false;  // an op with several outputs may leave some undefined
 };
 
 struct SavedValue {
   Tensor tensor;
   uint32_t version = 0;
+};
+
+using Hook = std::function<Tensor(Tensor)>;
+
+/// What users have attached to one output of an entry.
+struct Port {
+  std::weak_ptr<Leaf> leaf;
+  std::vector<Hook> hooks;  // a removed one is empty
 };
 
 /// Its output types, edges and saved values lie behind it in one block.
@@ -50,16 +61,24 @@ class Entry : public Counted {
   /// A place for each input, then for the output; none if the op saves nothing.
   std::span<SavedValue> saved() { return {reinterpret_cast<SavedValue*>(inputs().data() + inputs_), saved_}; }
 
-  /// Null unless this is the entry of a leaf that is still alive.
-  std::shared_ptr<Leaf> leaf() const { return leaf_.lock(); }
+  /// One for each output, or none if nothing was ever attached.
+  std::span<Port> ports() { return extras_ ? std::span(extras_->ports) : std::span<Port>(); }
+  Port& port(size_t output);
 
   /// Refuses saved values that were released or written to. `caller` names the sweep in the error.
   void check_saved(const char* caller);
   void release_saved();
 
  private:
-  friend Leaf& leaf_of(const Tensor& tensor);
-  friend void record(const Call& call, std::span<const Tensor> outputs);
+  friend class Context;
+  friend void record(const Call& call, std::span<const Tensor> outputs, std::span<const uint32_t> chosen);
+
+  /// What few entries have.
+  struct Extras {
+    std::vector<Port> ports;
+    std::shared_ptr<const Op> op;  // one that was made at run time
+    std::vector<uint32_t> chosen;  // what it chose to save
+  };
 
   Entry(const Op& op, const Attributes& attributes) : op_(&op), attributes_(attributes) {}
 
@@ -73,11 +92,12 @@ class Entry : public Counted {
     Entry* next_to_destroy_;
   };
   Attributes attributes_;
-  std::weak_ptr<Leaf> leaf_;
+  std::unique_ptr<Extras> extras_;
 };
 
-/// Puts `outputs`, fresh tensors that `call` produced, on the tape. Undefined ones are skipped.
-void record(const Call& call, std::span<const Tensor> outputs);
+/// Puts `outputs`, fresh tensors that `call` produced, on the tape. Undefined ones and integers
+/// are skipped. `chosen` is as in Outputs.
+void record(const Call& call, std::span<const Tensor> outputs, std::span<const uint32_t> chosen = {});
 
 /// What a gradient function knows of its entry.
 class Context {
@@ -86,12 +106,17 @@ class Context {
   Context(Entry& entry, const int32_t* targets, std::span<const Tensor> gradients)
       : entry_(entry), targets_(targets), gradients_(gradients) {}
 
+  const Op& op() const { return entry_.op(); }
+  std::span<const OutputType> output_types() const { return entry_.outputs(); }
+  const Edge& edge(size_t input) const { return entry_.inputs()[input]; }
   size_t input_count() const { return entry_.inputs().size(); }
   bool needs(size_t input) const { return targets_[input] >= 0; }
 
   const Tensor& input(size_t i) const { return entry_.saved()[i].tensor; }
   /// The saved output, back on the tape if gradients are being recorded.
-  Tensor output() const;
+  Tensor output() const { return on_the_tape(entry_.saved().back().tensor, 0); }
+  /// What an op with Saves::kChosen saved, likewise.
+  Tensors chosen() const;
   /// The gradient of one of several outputs; undefined for zero.
   const Tensor& gradient(size_t output) const { return gradients_[output]; }
 
@@ -106,6 +131,8 @@ class Context {
   int64_t integer(size_t i) const { return attributes().ints[i]; }
 
  private:
+  Tensor on_the_tape(const Tensor& saved, uint32_t output) const;
+
   Entry& entry_;
   const int32_t* targets_;
   std::span<const Tensor> gradients_;

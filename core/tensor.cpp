@@ -71,7 +71,9 @@ Tensor Tensor::detach() const {
   return make_tensor(self.view, self.storage);
 }
 
-bool Tensor::is_leaf() const { return !impl("is_leaf").edge.entry || impl_->leaf != nullptr; }
+bool Tensor::is_leaf() const {
+  return !impl("is_leaf").edge.entry || (impl_->leaf != nullptr && !impl_->leaf->is_result);
+}
 
 const Tensor& Tensor::requires_grad_(bool wanted) const {
   TensorImpl& self = impl("requires_grad_");

@@ -6,6 +6,7 @@
 #include <spool/core/tensor_impl.h>
 
 #include <cstdint>
+#include <functional>
 #include <iosfwd>
 #include <optional>
 #include <tuple>
@@ -70,6 +71,22 @@ class Tensor {
   Tensor grad() const;
   /// The same, to assign to. Not for use while another thread runs `backward` into this leaf.
   Tensor& mutable_grad() const;
+  /// Makes `backward` fill `grad()` of this tensor, though it is the result of an op.
+  void retain_grad() const;
+  /// `hook(gradient)` is called once this tensor's gradient is complete. It may return another to take its place.
+  template <class Hook>
+  unsigned register_hook(Hook hook) const {
+    return add_hook([hook = std::move(hook)](Tensor gradient) mutable -> Tensor {
+      if constexpr (std::is_void_v<std::invoke_result_t<Hook&, Tensor&>>) {
+        hook(gradient);
+        return {};
+      } else {
+        return hook(gradient);
+      }
+    });
+  }
+  /// Takes what register_hook returned.
+  void remove_hook(unsigned position) const;
   Tensor detach() const;
   void backward(const Tensor& gradient = {}, std::optional<bool> retain_graph = {}, bool create_graph = false) const;
 
@@ -220,6 +237,7 @@ class Tensor {
  private:
   [[noreturn]] static void refuse_undefined(const char* op);
   [[noreturn]] static void refuse_item(const Scalar& value);
+  unsigned add_hook(std::function<Tensor(Tensor)> hook) const;
   void* data_as(Dtype dtype) const;
 
   detail::Ref<detail::TensorImpl> impl_;

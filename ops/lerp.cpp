@@ -47,11 +47,34 @@ Gradients lerp_grad_gradient(const Context& e, const Tensor& /*first*/) {
   return result;
 }
 
-/// It has three outputs, so lerp_grad launches and records it itself.
+Outputs lerp_grad_forward(const Call& call) {
+  const Shape shape = broadcast_shape({call.op, call.inputs.first(3), call.attributes});
+  const View& g = call.view(3);
+  if (g.sizes != shape) fail("lerp_grad", "the gradient has shape ", g.sizes, ", but lerp's result has shape ", shape);
+  const auto wants = [&](size_t i) { return call.attributes.ints[i] != 0; };
+  Tensors outputs(3);
+  if (!wants(0) && !wants(1) && !wants(2)) return {outputs};
+
+  const Dtype dtype = result_dtype(call.inputs);
+  std::array<const View*, 3> targets{};
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!wants(i)) continue;
+    const View& input = call.view(i);
+    outputs[i] =
+        allocate_tensor("lerp_grad", input.sizes, is_integral(input.dtype) ? dtype : input.dtype, call.device());
+    targets[i] = view_of(outputs[i]);
+  }
+  // An input that no wanted gradient depends on is not read: `g` stands in for it.
+  const auto read_if = [&](bool used, size_t input) { return used ? &call.view(input) : &g; };
+  const std::array sources{read_if(wants(2), 0), read_if(wants(2), 1), read_if(wants(0) || wants(1), 2), &g};
+  launch(KernelId::kLerpGrad, dtype, {"lerp_grad", targets, sources, {}});
+  return {std::move(outputs)};
+}
+
+/// ints: whether each of the three gradients is wanted.
 constexpr Op kLerpGrad{
     .name = "lerp_grad",
-    .result = elementwise,
-    .kernel = KernelId::kLerpGrad,
+    .forward_many = lerp_grad_forward,
     .saves = Saves::kInputs,
     .gradient = lerp_grad_gradient,
 };
@@ -76,31 +99,7 @@ Tensor lerp(const Tensor& start, const Tensor& end, const Scalar& weight) {
 LerpGradients lerp_grad(const Tensor& start, const Tensor& end, const Tensor& weight, const Tensor& g,
                         LerpNeeds needs) {
   const std::array<Input, 4> inputs{start, end, weight, g};
-  const Attributes none;
-  const Call call{kLerpGrad, inputs, none};
-  const bool recorded = check_inputs(call);
-  const Shape shape = broadcast_shape({kLerpGrad, call.inputs.first(3), none});
-  if (g.sizes() != shape)
-    fail("lerp_grad", "the gradient has shape ", g.sizes(), ", but lerp's result has shape ", shape);
-  if (!needs.start && !needs.end && !needs.weight) return {};
-
-  const Dtype dtype = result_dtype(inputs);
-  const std::array wanted{needs.start, needs.end, needs.weight};
-  std::array<Tensor, 3> outputs;
-  std::array<const View*, 3> targets{};
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!wanted[i]) continue;
-    const View& input = call.view(i);
-    outputs[i] =
-        allocate_tensor("lerp_grad", input.sizes, is_integral(input.dtype) ? dtype : input.dtype, call.device());
-    targets[i] = view_of(outputs[i]);
-  }
-  // An input that no wanted gradient depends on is not read: `g` stands in for it.
-  const auto read_if = [&](bool used, const Tensor& input) { return view_of(used ? input : g); };
-  const std::array sources{read_if(needs.weight, start), read_if(needs.weight, end),
-                           read_if(needs.start || needs.end, weight), view_of(g)};
-  launch(kLerpGrad.kernel, dtype, {"lerp_grad", targets, sources, none});
-  if (recorded) record(call, outputs);
+  Tensors outputs = call_many({kLerpGrad, inputs, {{needs.start ? 1 : 0, needs.end ? 1 : 0, needs.weight ? 1 : 0}}});
   return {std::move(outputs[0]), std::move(outputs[1]), std::move(outputs[2])};
 }
 

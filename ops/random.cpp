@@ -19,10 +19,13 @@ namespace {
 constinit std::atomic<uint64_t> current_seed{0};
 constinit std::atomic<uint64_t> next_counter{0};
 
+constinit thread_local RandomLog* innermost_log = nullptr;
+
 /// Fills a dense tensor. A draw reserves a counter for each element, which is as many as any kernel uses.
 void draw(const char* op, KernelId kernel, const Tensor& out, Attributes attributes) {
-  attributes.ints[0] = static_cast<int64_t>(current_seed.load());
-  attributes.ints[1] = static_cast<int64_t>(next_counter.fetch_add(out.numel()));
+  const RandomLog::Draw place = RandomLog::next(out.numel());
+  attributes.ints[0] = static_cast<int64_t>(place.seed);
+  attributes.ints[1] = static_cast<int64_t>(place.counter);
   launch(op, kernel, out.dtype(), {view_of(out)}, {}, attributes);
 }
 
@@ -52,7 +55,28 @@ Tensor finish_integers(const char* op, const Tensor& values, int64_t low, int64_
 
 }  // namespace
 
+RandomLog::RandomLog(std::vector<Draw>& draws, bool replays)
+    : draws_(draws), replays_(replays), outer_(std::exchange(innermost_log, this)) {}
+
+RandomLog::~RandomLog() { innermost_log = outer_; }
+
+RandomLog::Draw RandomLog::next(int64_t count) { return next(innermost_log, count); }
+
+RandomLog::Draw RandomLog::next(RandomLog* log, int64_t count) {
+  if (log == nullptr) return {current_seed.load(), next_counter.fetch_add(count)};
+  if (!log->replays_) return log->draws_.emplace_back(next(log->outer_, count));
+  if (log->position_ == log->draws_.size()) fail("checkpoint", "the function draws more random numbers than at first");
+  return log->draws_[log->position_++];
+}
+
+bool RandomLog::is_replaying() {
+  const RandomLog* log = innermost_log;
+  while (log != nullptr && !log->replays_) log = log->outer_;
+  return log != nullptr;
+}
+
 void manual_seed(uint64_t seed) {
+  if (RandomLog::is_replaying()) return;
   current_seed = seed;
   next_counter = 0;
 }

@@ -42,6 +42,11 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
 endif()
 
 if(SPOOL_CUDA)
+  add_library(spool_user_kernel_test OBJECT cuda/user_kernel_test.cu)
+  spool_use_cuda_20(spool_user_kernel_test)
+  target_include_directories(spool_user_kernel_test PRIVATE . ${spool_include_dir})
+  target_include_directories(spool_user_kernel_test SYSTEM PRIVATE $<TARGET_PROPERTY:GTest::gtest,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_sources(spool_tests PRIVATE $<TARGET_OBJECTS:spool_user_kernel_test>)
   add_subdirectory(cuda)
 endif()
 

@@ -2,6 +2,7 @@
 #include <spool/backends/cuda/backend.h>
 #include <spool/backends/cuda/kernels/kernels.h>
 #include <spool/backends/cuda/transfer.h>
+#include <spool/backends/cuda/work.h>
 
 namespace spool::detail::gpu {
 namespace {
@@ -13,8 +14,19 @@ bool owns(Device device, const void* data) {
          (attributes.type == cudaMemoryTypeDevice && attributes.device == device.index());
 }
 
+void run_foreign(const KernelCall& call, const std::function<void(CUstream_st*)>& launch) {
+  const Work work(call);
+  launch(work.queue().stream);
+  check(cudaGetLastError(), "launching a kernel", call.op);
+}
+
 Backend make_backend() {
-  Backend made{.allocate = allocate, .free = release, .resolve = resolve, .transfer = transfer, .owns = owns};
+  Backend made{.allocate = allocate,
+               .free = release,
+               .resolve = resolve,
+               .transfer = transfer,
+               .owns = owns,
+               .run_foreign = run_foreign};
   add_arithmetic_kernels(made.kernels);
   add_elementary_kernels(made.kernels);
   add_gamma_kernels(made.kernels);

@@ -150,24 +150,45 @@ TEST(Tape, AGraphMayPassBetweenThreads) {
   EXPECT_TRUE(has_values(gradient(y, x), {2 * 49 * 2 * 7}));
 }
 
-TEST(Gradcheck, FindsAWrongGradientAndSaysWhere) {
-  const auto slightly_off = [](const Tensors& in) { return in[0] * in[1] + 1e-4 * in[1].detach(); };
-  const GradcheckReport report = gradcheck(slightly_off, {ones({2}), ones({2})});
-  EXPECT_FALSE(report.ok());
-  EXPECT_NE(detail::concat(report).find("input 1"), std::string::npos) << report;
+TEST(Hooks, SeeTheWholeGradientAndMayReplaceIt) {
+  const Tensor x = leaf(vec({1, 2}));
+  const Tensor y = x * 3;
+  std::vector<Values> seen;
+  y.register_hook([&](const Tensor& g) { seen.push_back(values_of(g)); });
+  const unsigned doubling = y.register_hook([](const Tensor& g) { return g * 2; });
+  x.register_hook([](const Tensor& g) { return clamp(g, {}, 50); });
+  const Tensor loss = sum(y * y + y);
+  loss.backward({}, true);
+  EXPECT_EQ(seen, (std::vector<Values>{{7, 13}}));
+  EXPECT_TRUE(has_values(x.grad(), {42, 50}));
+  y.remove_hook(doubling);
+  EXPECT_TRUE(has_values(autograd::grad({loss}, {x}, {}, true)[0], {21, 39}));
+  EXPECT_FAILS(y.remove_hook(doubling), "remove_hook", "no hook 1");
+  EXPECT_FAILS(ones({1}).register_hook([](const Tensor&) {}), "register_hook", "does not require a gradient");
+  y.register_hook([](const Tensor& g) { return sum(g); });
+  EXPECT_FAILS(loss.backward(), "backward", "gradient of shape [2] on cpu, and returned float64 []");
 }
 
-TEST(Gradcheck, FindsARuleThatHoldsOnlyToFirstOrder) {
-  const auto f = [](const Tensors& in) { return 2 * in[0] * in[0].detach() - square(in[0].detach()); };
-  EXPECT_TRUE(gradcheck(f, {randn({3})}).ok());
-  EXPECT_FALSE(gradcheck(f, {randn({3})}, {.order = 2}).ok());
+TEST(Hooks, OneThatWritesInPlaceHarmsNoOtherGradient) {
+  const Tensor a = leaf(vec({1, 2}));
+  const Tensor b = leaf(vec({1, 2}));
+  a.register_hook([](const Tensor& g) { g.zero_(); });
+  const Tensor seed = vec({5, 6});
+  (a + b).backward(seed);
+  EXPECT_TRUE(has_values(cat({a.grad(), b.grad(), seed}), {0, 0, 5, 6, 5, 6}));
 }
 
-TEST(Gradcheck, LeavesItsInputsAlone) {
-  const Tensor x = leaf(vec({0.5, 1e6}, kFloat32));
-  EXPECT_TRUE(gradcheck([](const Tensors& in) { return lgamma(in[0]); }, {x}, {.order = 2}).ok());
-  EXPECT_TRUE(has_values(x, {0.5, 1e6}));
-  EXPECT_FALSE(x.grad().defined());
+TEST(Hooks, RetainGradFillsTheGradientOfAResult) {
+  const Tensor x = leaf(vec({1, 2}));
+  const Tensor y = x * 3;
+  y.retain_grad();
+  x.retain_grad();
+  const Tensor loss = sum(y * y);
+  loss.backward({}, true);
+  loss.backward();
+  EXPECT_FALSE(y.is_leaf());
+  EXPECT_TRUE(has_values(y.grad(), {12, 24}));
+  EXPECT_TRUE(has_values(x.grad(), {36, 72}));
 }
 
 }  // namespace

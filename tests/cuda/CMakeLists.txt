@@ -19,7 +19,8 @@ target_compile_options(spool_emulated_kernels PRIVATE -O1 -ffp-contract=off -fwr
                                                       -fsanitize=alignment -fsanitize-undefined-trap-on-error)
 spool_add_warnings(spool_emulated_kernels)
 
-add_executable(spool_emulated_tests emulator_test.cpp)
+set_source_files_properties(user_kernel_test.cu PROPERTIES LANGUAGE CXX)
+add_executable(spool_emulated_tests emulator_test.cpp user_kernel_test.cu)
 target_link_libraries(spool_emulated_tests PRIVATE spool_emulated_kernels spool_test_objects)
 spool_add_warnings(spool_emulated_tests)
 

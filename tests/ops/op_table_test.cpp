@@ -1,3 +1,6 @@
+#include <spool/autograd/gtest.h>
+#include <spool/core/observer.h>
+#include <spool/core/tape.h>
 #include <spool/ops/registry.h>
 
 #include "ops/op_record.h"
@@ -217,6 +220,46 @@ TEST_P(OpTable, AgreesWithTheCpu) {
       }
     });
   }
+}
+
+/// Makes the gradient of one op 0.01% too large, or if it has none, gives it one.
+class PlantedFault : detail::Observer {
+ public:
+  explicit PlantedFault(std::string op) : op_(std::move(op)) {}
+
+ private:
+  void on_gradient(detail::Entry& entry, std::span<Tensor> arrived, detail::Gradients& results,
+                   const Proceed& proceed) override {
+    if (entry.op().name != op_) return proceed();
+    for (Tensor& g : arrived) g = g.defined() ? g * 1.0001 : g;
+    proceed();
+    if (std::none_of(results.begin(), results.end(), [](const Tensor& g) { return g.defined(); }))
+      results[0] = arrived[0] * 1e-4;
+  }
+
+  std::string op_;
+};
+
+TEST_P(OpTable, HasAPlantedFaultFoundAndNamed) {
+  const detail::OpList ops = detail::all_ops();
+  const auto found =
+      std::find_if(ops.begin(), ops.end(), [](const detail::Op* each) { return each->name == op().name; });
+  if (found == ops.end() || ((*found)->gradient == nullptr && (*found)->adjoint == nullptr))
+    GTEST_SKIP() << "no gradient of its own";
+  // Some ops do nothing to real numbers.
+  const bool wants_complex = !has_gradient(kFloat64) || op().name == "conj" || op().name == "complex_part";
+  for_each_case(wants_complex ? kComplex128 : kFloat64, [&](const Tensors& inputs, const Case& shapes) {
+    if (&shapes != op().cases.data()) return;
+    const auto chain = [&](const Tensors& in) {
+      const Tensor result =
+          op().call(transformed(in, [](const Tensor& x) { return is_integral(x.dtype()) ? x : x + sin(x) / 100; }));
+      return cumsum(flatten(result * (1 + cos(result) / 10)), 0) + mean(in[0] * in[0]);
+    };
+    EXPECT_GRADCHECK(chain, inputs);
+    const PlantedFault fault(op().name);
+    const GradcheckReport report = gradcheck(chain, inputs);
+    EXPECT_EQ(report.culprit(), op().name) << report;
+  });
 }
 
 TEST_P(OpTable, RefusesUndefinedInputs) {

@@ -1,0 +1,171 @@
+#include <spool/autograd/user_op.h>
+#include <spool/core/grad_mode.h>
+#include <spool/core/tape.h>
+#include <spool/core/text.h>
+#include <spool/ops/creation.h>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+using Forward = std::function<Tensors(const Tensors&, Tensors&)>;
+using Gradient = std::function<Tensors(const Tensors&, const Tensors&)>;
+
+/// Of (a gradient that was computed off the tape, what it depends on). It passes the first through, and refuses to
+/// be differentiated, since the silent answer would be zero.
+struct Barrier : RuntimeOp {
+  explicit Barrier(const char* owner) {
+    name = owner;
+    forward = [](const Call& call) { return call.input(0).detach(); };
+    saves = Saves::kChosen;
+    gradient = [](const Context& e, const Tensor&) -> Gradients {
+      throw NotDifferentiable(e.op().name,
+                              "its gradient function returns a tensor that is off the tape, so it has no higher "
+                              "derivative; write it in ops, or return an undefined Tensor if it means zero");
+    };
+    is_repeatable = false;
+  }
+};
+
+/// Saved values that are neither inputs nor outputs become further outputs, which the user does not see.
+/// An undefined output parts the two kinds.
+class UserOp : public RuntimeOp {
+ public:
+  UserOp(std::string_view op_name, Forward user_forward, Gradient user_gradient)
+      : forward_(std::move(user_forward)), gradient_(std::move(user_gradient)) {
+    name = interned(op_name);
+    forward_many = [](const Call& call) { return static_cast<const UserOp&>(call.op).run(call); };
+    saves = Saves::kChosen;
+    gradient = [](const Context& e, const Tensor&) { return static_cast<const UserOp&>(e.op()).pass_back(e); };
+  }
+
+  Tensors operator()(const Tensors& inputs) const {
+    Tensors outputs = call_many({*this, std::vector<Input>(inputs.begin(), inputs.end()), {}});
+    outputs.erase(std::find_if(outputs.begin(), outputs.end(), [](const Tensor& x) { return !x.defined(); }),
+                  outputs.end());
+    return outputs;
+  }
+
+ private:
+  Outputs run(const Call& call) const {
+    Tensors known;
+    for (const Input& input : call.inputs) known.push_back(*input);
+    Tensors saved;
+    const Tensors results = forward_(known, saved);
+    if (results.empty()) fail(name, "its forward function returned no tensors");
+    Outputs outputs;
+    const auto add_output = [&](const Tensor& value) {
+      known.push_back(value);
+      outputs.tensors.push_back(value.defined() ? value.detach() : value);  // the user's handle stays off the tape
+    };
+    for (const Tensor& each : results) {
+      if (!each.defined()) fail(name, "output ", outputs.tensors.size(), " of its forward function is undefined");
+      add_output(each);
+    }
+    add_output({});
+    for (const Tensor& value : saved) {
+      if (!value.defined()) fail(name, "saved value ", outputs.chosen.size(), " is undefined");
+      const auto found = std::find_if(known.begin(), known.end(), [&](const Tensor& x) { return x.is_same(value); });
+      outputs.chosen.push_back(static_cast<uint32_t>(found - known.begin()));
+      if (found == known.end()) add_output(value);
+    }
+    return outputs;
+  }
+
+  Tensors incoming(const Context& e) const {
+    Tensors gs;
+    for (size_t k = 0; e.output_types()[k].exists; ++k) {
+      const OutputType& type = e.output_types()[k];
+      const Tensor& g = e.gradient(k);
+      gs.push_back(g.defined() ? g : zeros(type.shape, TensorOptions(type.dtype).device(type.device)));
+      // A gradient is linear in these. So with them on the tape, one that is not was cut off from it.
+      if (GradMode::is_enabled() && !g.requires_grad() && !is_integral(type.dtype))
+        gs.back() = gs.back().detach().requires_grad_();
+    }
+    for (size_t k = gs.size(); k < e.output_types().size(); ++k) {
+      if (!e.gradient(k).defined()) continue;
+      throw NotDifferentiable(name,
+                              "a higher derivative needs the gradient of a saved value that is neither an input nor an "
+                              "output; compute it in the gradient function, or detach() it there if it is constant");
+    }
+    return gs;
+  }
+
+  /// The input's own shape, or that of an output which it was broadcast to.
+  static bool fits(const Shape& shape, const Shape& input, const Tensors& gs) {
+    const auto has_it = [&](const Tensor& g) { return g.sizes() == shape; };
+    if (shape == input) return true;
+    if (shape.rank() < input.rank() || std::none_of(gs.begin(), gs.end(), has_it)) return false;
+    return std::equal(input.begin(), input.end(), shape.end() - input.rank(),
+                      [](int64_t a, int64_t b) { return a == 1 || a == b; });
+  }
+
+  Gradients pass_back(const Context& e) const {
+    const Tensors saved = e.chosen();
+    const Tensors gs = incoming(e);
+    Tensors found;
+    {
+      const OpScope scope(name);
+      found = gradient_(saved, gs);
+    }
+    if (found.size() != e.input_count()) {
+      fail(name, "its gradient function returned ", found.size(), " gradients for ", e.input_count(), " inputs");
+    }
+    Gradients results(found.size());
+    for (size_t i = 0; i < found.size(); ++i) {
+      if (!e.needs(i) || !found[i].defined()) continue;
+      if (!fits(found[i].sizes(), e.input_shape(i), gs)) {
+        fail(name, "its gradient function returned shape ", found[i].sizes(), " for input ", i, ", which has shape ",
+             e.input_shape(i));
+      }
+      if (GradMode::is_enabled() && !found[i].requires_grad()) found[i] = behind_barrier(found[i], e, gs);
+      results[i] = std::move(found[i]);
+    }
+    return results;
+  }
+
+  /// The barrier depends on all that the true gradient could: the incoming gradients and the op's inputs.
+  Tensor behind_barrier(const Tensor& value, const Context& e, Tensors sources) const {
+    for (size_t i = 0; i < e.input_count(); ++i) sources.emplace_back(value.detach()).impl().edge = e.edge(i);
+    std::vector<Input> inputs{value};
+    inputs.insert(inputs.end(), sources.begin(), sources.end());
+    return call_op({*std::make_shared<Barrier>(name), inputs, {}});
+  }
+
+  Forward forward_;
+  Gradient gradient_;
+};
+
+void check_definition(std::string_view name, bool has_functions) {
+  if (name.empty() || name.find('\0') != std::string_view::npos)
+    fail("define_op", "the name is empty or has a null character");
+  if (!has_functions) fail("define_op", "a function of ", name, " is empty");
+}
+
+}  // namespace
+
+std::function<Tensors(const Tensors&)> define_op(std::string_view name, Forward forward, Gradient gradient) {
+  check_definition(name, forward && gradient);
+  const auto op = std::make_shared<UserOp>(name, std::move(forward), std::move(gradient));
+  return [op](const Tensors& inputs) { return (*op)(inputs); };
+}
+
+std::function<Tensor(const Tensors&)> define_op(
+    std::string_view name, std::function<Tensor(const Tensors&)> forward,
+    std::function<Tensors(const Tensors&, const Tensor&, const Tensor&)> gradient) {
+  check_definition(name, forward && gradient);
+  auto general = define_op(
+      name,
+      [forward = std::move(forward)](const Tensors& inputs, Tensors& saved) {
+        saved = inputs;
+        return Tensors{saved.emplace_back(forward(inputs))};
+      },
+      [gradient = std::move(gradient)](const Tensors& saved, const Tensors& gs) {
+        return gradient(Tensors(saved.begin(), saved.end() - 1), saved.back(), gs[0]);
+      });
+  return [general = std::move(general)](const Tensors& inputs) { return general(inputs)[0]; };
+}
+
+}  // namespace spool
