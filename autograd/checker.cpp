@@ -55,9 +55,7 @@ void Checker::raise_order() {
 }
 
 Checker::Finding Checker::examine(Direction direction, std::span<const double> gradient) {
-  long double claimed = 0;
-  for (const auto& [real, length] : direction.moves) claimed += static_cast<long double>(gradient[real]) * length;
-  const Comparison comparison = differences_.compare(direction, static_cast<double>(claimed), options_.tolerance);
+  const Comparison comparison = differences_.compare(direction, direction.slope(gradient), options_.tolerance);
   has_blind_spots_ = has_blind_spots_ || comparison.verdict == Verdict::kUnresolved;
   return {std::move(direction), comparison};
 }
@@ -96,7 +94,7 @@ Checker::Finding Checker::narrow_down(const Finding& whole, std::span<const doub
   return whole;
 }
 
-std::optional<Checker::Finding> Checker::find_mismatch(const std::function<bool(const Finding&)>& dismiss) {
+std::optional<Checker::Finding> Checker::find_mismatch(const Dismiss& dismiss) {
   has_blind_spots_ = false;
   const Tensors& inputs = differences_.inputs();
   const Tensors gradients = pull_back(differences_.outputs(), differences_.weights(), inputs, false);
@@ -134,7 +132,7 @@ std::optional<Checker::Finding> Checker::find_mismatch(const std::function<bool(
       if (direction.moves.empty()) continue;
       const Finding finding = examine(std::move(direction), gradient);
       const Verdict verdict = finding.comparison.verdict;
-      if (!finding.comparison.is_mismatch() || (dismiss && is_slight(finding) && dismiss(finding))) continue;
+      if (!finding.comparison.is_mismatch() || (dismiss && dismiss(finding, is_slight(finding)))) continue;
       if (verdict == Verdict::kDiffers) return narrow_down(finding, gradient);
       if (!doubtful || verdict > doubtful->comparison.verdict) doubtful = narrow_down(finding, gradient);
     }
@@ -147,12 +145,18 @@ GradientMismatch Checker::describe(const Finding& finding) const {
   const size_t parts = differences_.inputs()[input].is_complex() ? 2 : 1;
   const bool is_single = moves.size() == 1;
   const double length = is_single ? moves[0].length : 1;
+  const Differences::Entry entry = differences_.isolate(finding.direction, finding.comparison.step);
+  const size_t output_parts =
+      entry.output < differences_.outputs().size() && differences_.outputs()[entry.output].is_complex() ? 2 : 1;
   return {.order = order_,
           .input = positions_[input],
           .element = is_single ? static_cast<int64_t>(moves[0].real / parts) : -1,
           .is_imaginary_part = is_single && moves[0].real % parts == 1,
-          .gradient = finding.comparison.claimed / length,
-          .finite_difference = finding.comparison.found / length};
+          .output = entry.output,
+          .output_element = static_cast<int64_t>(entry.real / output_parts),
+          .is_imaginary_output = entry.real % output_parts == 1,
+          .gradient = entry.claimed / length,
+          .finite_difference = entry.found / length};
 }
 
 }  // namespace spool::detail

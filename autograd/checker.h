@@ -28,9 +28,11 @@ class Checker {
   /// Of the function whose first derivative is this order's.
   const Differences& differences() const { return differences_; }
 
-  /// The first place where the gradient plainly differs; failing that, the first where it may. `dismiss` can rule out a
-  /// mismatch that is slight beside the largest element of the gradient, or beside 1.
-  std::optional<Finding> find_mismatch(const std::function<bool(const Finding&)>& dismiss = {});
+  /// Rules a mismatch out. It is told whether that is slight beside the largest element of the gradient, or beside 1.
+  using Dismiss = std::function<bool(const Finding& finding, bool is_slight)>;
+
+  /// The first place where the gradient plainly differs; failing that, the first where it may.
+  std::optional<Finding> find_mismatch(const Dismiss& dismiss = {});
   /// Whether that search met a place where it could not have seen a small error.
   bool has_blind_spots() const { return has_blind_spots_; }
   GradientMismatch describe(const Finding& finding) const;

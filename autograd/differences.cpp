@@ -1,6 +1,7 @@
 #include <spool/autograd/differences.h>
-#include <spool/core/error.h>
+#include <spool/autograd/grad.h>
 #include <spool/ops/copy.h>
+#include <spool/ops/creation.h>
 
 #include <cmath>
 
@@ -24,6 +25,12 @@ std::span<double> reals_of(const Tensor& x) {
 }
 
 double scale_of(double x) { return std::isnormal(x) ? std::ldexp(1, std::clamp(std::ilogb(x), -960, 1000)) : 1; }
+
+double Direction::slope(std::span<const double> gradient) const {
+  long double total = 0;
+  for (const auto& [real, length] : moves) total += static_cast<long double>(gradient[real]) * length;
+  return static_cast<double>(total);
+}
 
 /// Central differences at a step and at half of it.
 struct Differences::Rung {
@@ -135,6 +142,73 @@ Comparison Differences::judge(std::span<const Rung> rungs, double claimed, doubl
   return verdict(is_confirmed && !is_rounding ? Verdict::kDiffers : Verdict::kNoisy);
 }
 
+/// Whether the gap comes from outputs that are too large for the step to move, such as a probability of nearly 1.
+/// Without those, the gradient must then agree.
+bool Differences::is_lost_in_rounding(const Direction& direction, const Comparison& comparison,
+                                      double tolerance) const {
+  const Tensors outputs = f_(moved(direction, comparison.step / 2));
+  Tensors weights;
+  double hidden = 0;
+  for (size_t k = 0; k < centre_.size(); ++k) {
+    if (outputs.size() != centre_.size() || outputs[k].sizes() != centre_[k].sizes()) return false;
+    const Tensor dense = widened_on_cpu(outputs[k]);
+    const std::span<double> kept = reals_of(weights.emplace_back(clone(weights_[k])));
+    for (size_t i = 0; i < kept.size(); ++i) {
+      if (kept[i] == 0 || reals_of(dense)[i] != reals_of(centre_[k])[i]) continue;
+      hidden += std::abs(reals_of(centre_[k])[i]);
+      kept[i] = 0;
+    }
+  }
+  if (!(std::abs(comparison.claimed - comparison.found) * comparison.step <= kNoise * hidden)) return false;
+  const double claimed = direction.slope(reals_of(pull_back(outputs_, weights, {inputs_[direction.input]}, false)[0]));
+  return std::abs(claimed - comparison.found) <= comparison.error + tolerance * std::abs(comparison.found);
+}
+
+Differences::Entry Differences::isolate(const Direction& direction, double step) const {
+  std::vector<Entry> column;
+  for (size_t k = 0; k < centre_.size(); ++k) {
+    for (size_t real = 0; real < reals_of(centre_[k]).size(); ++real) column.push_back({k, real, 0, 0});
+  }
+  for (const auto& [share, factor] : {std::pair{0.5, 4.0 / 3}, {-0.5, -4.0 / 3}, {1.0, -1.0 / 6}, {-1.0, 1.0 / 6}}) {
+    Tensors outputs = f_(moved(direction, share * step));
+    for (Tensor& output : outputs) output = widened_on_cpu(output);
+    for (Entry& entry : column) {
+      const bool is_there = entry.output < outputs.size() && entry.real < reals_of(outputs[entry.output]).size();
+      const double now = is_there ? reals_of(outputs[entry.output])[entry.real] : NAN;
+      entry.found += factor * (now - reals_of(centre_[entry.output])[entry.real]) / step;
+    }
+  }
+  std::erase_if(column, [&](const Entry& entry) { return reals_of(weights_[entry.output])[entry.real] == 0; });
+
+  struct Sums {
+    double claimed = 0, found = 0;
+    /// A NaN counts most, and then what the differences show.
+    std::pair<double, double> badness() const {
+      return {std::isnan(claimed - found) ? INFINITY : std::abs(claimed - found), std::abs(found)};
+    }
+  };
+  const auto sums_of = [&](std::span<const Entry> part) {
+    Tensors weights;
+    for (const Tensor& weight : weights_) weights.push_back(zeros_like(weight));
+    Sums sums;
+    for (const Entry& entry : part) {
+      const double weight = part.size() == 1 ? 1 : reals_of(weights_[entry.output])[entry.real];
+      reals_of(weights[entry.output])[entry.real] = weight;
+      sums.found += weight * entry.found;
+    }
+    sums.claimed = direction.slope(reals_of(pull_back(outputs_, weights, {inputs_[direction.input]}, false)[0]));
+    return sums;
+  };
+  std::span<const Entry> part = column;
+  while (part.size() > 1) {
+    const auto front = part.first(part.size() / 2);
+    const auto back = part.subspan(part.size() / 2);
+    part = sums_of(front).badness() >= sums_of(back).badness() ? front : back;
+  }
+  return part.empty() ? Entry{0, 0, NAN, NAN}
+                      : Entry{part[0].output, part[0].real, sums_of(part).claimed, part[0].found};
+}
+
 Comparison Differences::compare(const Direction& direction, double claimed, double tolerance) const {
   // A step of 1 moves a real by its own size, and a step of `unit` moves the largest by 1.
   double longest = 0;
@@ -159,6 +233,8 @@ Comparison Differences::compare(const Direction& direction, double claimed, doub
     so_far = judge(rungs, claimed, tolerance, unit);
     if (so_far.verdict == Verdict::kAgrees) break;
   }
+  if (so_far.verdict == Verdict::kDiffers && is_lost_in_rounding(direction, so_far, tolerance))
+    so_far.verdict = Verdict::kUnresolved;
   return so_far;
 }
 

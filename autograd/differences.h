@@ -23,6 +23,9 @@ struct Direction {
 
   size_t input;
   std::vector<Move> moves;
+
+  /// The derivative along it, given the gradient of its input.
+  double slope(std::span<const double> gradient) const;
 };
 
 /// A power of two near the size of `x`, or 1 at zero.
@@ -64,9 +67,18 @@ class Differences {
   /// One pair of steps is enough where the two agree well. Else it searches steps of all sizes.
   Comparison compare(const Direction& direction, double claimed, double tolerance) const;
 
+  /// One real of one output, and its derivative along a direction by the gradient and by the differences.
+  struct Entry {
+    size_t output, real;
+    double claimed, found;
+  };
+  /// Halves the outputs until the one that a mismatch lies in is left.
+  Entry isolate(const Direction& direction, double step) const;
+
  private:
   struct Rung;
   Rung measure(const Direction& direction, double step) const;
+  bool is_lost_in_rounding(const Direction& direction, const Comparison& comparison, double tolerance) const;
   Comparison judge(std::span<const Rung> rungs, double claimed, double tolerance, double unit) const;
 
   ManyToManyFunction f_;

@@ -94,7 +94,9 @@ std::string describe(const GradientMismatch& mismatch, const Tensors& inputs) {
   if (input != nullptr && mismatch.element >= 0) {
     text += concat(std::setprecision(10), " (", flatten(input->detach())[mismatch.element].item(), ")");
   }
-  return concat(std::setprecision(10), text, ": the gradient is ", mismatch.gradient, ", but finite differences give ",
+  return concat(std::setprecision(10), text, ", to ", mismatch.order == 1 ? "output " : "gradient ", mismatch.output,
+                ", element ", mismatch.output_element, mismatch.is_imaginary_output ? ", imaginary part" : "",
+                ":\n  the gradient is ", mismatch.gradient, ", but finite differences give ",
                 mismatch.finite_difference);
 }
 
@@ -119,7 +121,15 @@ class Investigation {
     return {};
   }
 
-  bool is_only_rounding(const Checker::Finding& finding) { return !find_culprit() && detached_place(finding).empty(); }
+  /// With every op right and smooth, and nothing detached, differences that scatter show only their own rounding.
+  bool is_only_rounding(const Checker::Finding& finding, bool is_slight) {
+    const Comparison& found = finding.comparison;
+    if (!is_slight && !(found.verdict != Verdict::kDiffers && std::abs(found.claimed - found.found) <= found.error))
+      return false;
+    if (find_culprit()) return false;
+    const Changes changes = changes_along(finding);
+    return changes.detached.empty() && (is_slight || !(changes.has_branched || kinked_op_ != nullptr));
+  }
 
   GradcheckReport explain(const Checker::Finding& finding) {
     if (std::optional<GradcheckReport> report = find_culprit()) return *report;
@@ -128,12 +138,13 @@ class Investigation {
       return GradcheckReport(cause, "", mismatch,
                              concat("no op is at fault: ", reason, "\n  ", describe(mismatch, inputs_)));
     };
-    if (const std::string place = detached_place(finding); !place.empty()) {
+    const Changes changes = changes_along(finding);
+    if (!changes.detached.empty()) {
       return because(Cause::kDetached,
-                     concat("a path is detached. ", place, " depends on that input, but is off the tape, ",
+                     concat("a path is detached. ", changes.detached, " depends on that input, but is off the tape, ",
                             "through detach(), item(), NoGradGuard or a raw pointer"));
     }
-    if (finding.comparison.verdict == Verdict::kKink || kinked_op_ != nullptr) {
+    if (changes.has_branched || kinked_op_ != nullptr) {
       return because(Cause::kKink,
                      concat("the function has a kink, a jump or the edge of its domain at this point",
                             kinked_op_ != nullptr ? concat(", in ", kinked_op_) : "", "; try another point"));
@@ -168,8 +179,11 @@ class Investigation {
     options.max_elements = std::min<int64_t>(options.max_elements, 200);
     Checker alone(call, inputs, positions, options);
     if (!are_double(alone.differences().outputs())) return {};
+    const bool is_derived =
+        order > 1 || call.is_in_gradient;  // the terms of a gradient often cancel, and leave rounding
     while (alone.order() < order) alone.raise_order();
-    const std::optional<Checker::Finding> finding = alone.find_mismatch();
+    const std::optional<Checker::Finding> finding =
+        alone.find_mismatch([&](const auto&, bool is_slight) { return is_slight && is_derived; });
     if (!finding) return {};
     if (finding->comparison.verdict == Verdict::kKink && kinked_op_ == nullptr) kinked_op_ = call.op->name;
     if (finding->comparison.verdict != Verdict::kDiffers) return {};
@@ -180,27 +194,42 @@ class Investigation {
                checker_.order() > order ? concat("\n  the whole function shows it at order ", checker_.order()) : ""));
   }
 
-  /// Moves the input, and looks for a value off the tape that moves with it.
-  std::string detached_place(const Checker::Finding& finding) const {
+  /// What moves with an input, though it is off the tape.
+  struct Changes {
+    std::string detached;       // the first such real value
+    bool has_branched = false;  // a condition, an index, or the sequence of the ops
+  };
+
+  Changes changes_along(const Checker::Finding& finding) const {
     const Differences& differences = checker_.differences();
-    const Trace other(differences.function(), differences.moved(finding.direction, finding.comparison.step));
-    const auto has_followed = [](const Tensor& a, const Tensor& b) {
-      return !a.requires_grad() && !is_integral(a.dtype()) && !have_same_bits(a, b);
+    Changes changes;
+    const auto look_at = [&](const Tensor& before, const Tensor& now, const auto&... place) {
+      if (before.requires_grad() || !changes.detached.empty() || have_same_bits(before, now)) return;
+      // A mask that was cast to floats changes too, but by a jump: that shows in the differences.
+      const bool is_branch = is_integral(before.dtype()) || finding.comparison.verdict == Verdict::kKink;
+      changes.has_branched = changes.has_branched || is_branch;
+      if (!is_branch) changes.detached = concat(place...);
     };
-    for (size_t n = 0; n < std::min(trace_.calls.size(), other.calls.size()); ++n) {
-      const Traced& call = trace_.calls[n];
-      const Traced& again = other.calls[n];
-      if (std::string_view(call.op->name) != again.op->name || call.inputs.size() != again.inputs.size())
-        return "";  // another branch
-      for (size_t k = 0; k < call.inputs.size(); ++k) {
-        if (has_followed(call.inputs[k], again.inputs[k])) return concat("Input ", k, " of ", call.op->name);
+    for (const double side : {1, -1}) {
+      const Trace other(differences.function(), differences.moved(finding.direction, side * finding.comparison.step));
+      const auto is_same_call = [](const Traced& a, const Traced& b) {
+        return std::string_view(a.op->name) == b.op->name && a.inputs.size() == b.inputs.size() &&
+               a.attributes.ints == b.attributes.ints;
+      };
+      if (!std::equal(trace_.calls.begin(), trace_.calls.end(), other.calls.begin(), other.calls.end(), is_same_call)) {
+        changes.has_branched = true;
+        continue;
+      }
+      for (size_t n = 0; n < trace_.calls.size(); ++n) {
+        const Traced& call = trace_.calls[n];
+        for (size_t k = 0; k < call.inputs.size(); ++k)
+          look_at(call.inputs[k], other.calls[n].inputs[k], "Input ", k, " of ", call.op->name);
+      }
+      for (size_t k = 0; k < std::min(trace_.outputs.size(), other.outputs.size()); ++k) {
+        look_at(trace_.outputs[k], other.outputs[k], checker_.order() == 1 ? "Output " : "Gradient ", k);
       }
     }
-    for (size_t k = 0; k < std::min(trace_.outputs.size(), other.outputs.size()); ++k) {
-      if (has_followed(trace_.outputs[k], other.outputs[k]))
-        return concat(checker_.order() == 1 ? "Output " : "Gradient ", k);
-    }
-    return "";
+    return changes;
   }
 
   const Checker& checker_;
@@ -276,8 +305,9 @@ GradcheckReport gradcheck(const ManyToManyFunction& f, const Tensors& inputs, co
       const auto investigation = [&]() -> Investigation& {
         return opened ? *opened : opened.emplace(checker, inputs, options);
       };
-      const auto finding =
-          checker.find_mismatch([&](const auto& slight) { return investigation().is_only_rounding(slight); });
+      const auto finding = checker.find_mismatch([&](const Checker::Finding& found, bool is_slight) {
+        return investigation().is_only_rounding(found, is_slight);
+      });
       if (finding) return investigation().explain(*finding);
       if (checker.order() == 1) check_dependence(at);
       // Where the whole function drowns an element in rounding, each op alone still shows it.

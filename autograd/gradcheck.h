@@ -15,13 +15,16 @@ struct GradcheckOptions {
   int64_t max_elements = 1000;  // with more in all, the inputs are checked along random directions
 };
 
-/// Where a gradient and finite differences first disagree. Each value is the derivative of a random weighted sum of
-/// the outputs; from order 2 on, the outputs are the gradients of the order before.
+/// The derivative of one output element by one input element, on which a gradient and finite differences disagree.
+/// From order 2 on, the outputs are the gradients of the order before, given random incoming gradients.
 struct GradientMismatch {
   int order = 1;
   size_t input = 0;     // from order 2 on, the numbers past the last input stand for the incoming gradients
   int64_t element = 0;  // in row-major order; -1 if they disagree only along a direction
   bool is_imaginary_part = false;
+  size_t output = 0;  // among those that are real or complex
+  int64_t output_element = 0;
+  bool is_imaginary_output = false;
   double gradient = 0;
   double finite_difference = 0;
 };

@@ -125,6 +125,24 @@ Step tape() {
   });
 }
 
+/// 250 residuals of a curve with 8 parameters. LibTorch has no jacobian, so it goes by rows, as its users do.
+Step tall_jacobian() {
+  const Tensor t = uniform({250, 1}, 0, 3, kFloat64);
+  const Tensor start = uniform({8}, 0.5, 1.5, kFloat64);
+  const auto curve = [=](const Tensor& p) { return lib::sum(p.slice(0, 0, 4) * lib::exp(-t * p.slice(0, 4, 8)), 1); };
+  return [=] {
+#ifdef SPOOL_BENCH_LIBTORCH
+    const Tensor p = start.detach().requires_grad_();
+    const Tensor y = curve(p);
+    Tensors rows;
+    for (int64_t i = 0; i < y.size(0); ++i) rows.push_back(lib::autograd::grad({y[i]}, {p}, {}, true)[0]);
+    return Tensors{lib::stack(rows)};
+#else
+    return Tensors{lib::jacobian(curve, start)};
+#endif
+  };
+}
+
 Step classifier() {
   const Network network({784, 256, 128, 10}, lib::relu);
   const Tensor x = uniform({128, 784}, 0, 1);
@@ -218,6 +236,7 @@ WORKLOAD(lerp_broadcast, lerp({64, 1}));
 WORKLOAD(softmax, softmax());
 WORKLOAD(matmul, matmul());
 WORKLOAD(tape, tape());
+WORKLOAD(jacobian, tall_jacobian());
 WORKLOAD(step_classifier, classifier());
 WORKLOAD(step_evidential, evidential());
 WORKLOAD(step_counts, counts());

@@ -66,7 +66,7 @@ constexpr Op kSoftmaxGrad{
     .saves = Saves::kInputs,
     .gradient = [](const Context& e, const Tensor& gg) -> Gradients {
       const Tensor& y = e.input(0);
-      // A row of y adds up to 1, so this gradient may be off by a constant in each row.
+      // With the second pass, for rows of y that add up to 1.
       const auto by_y = [&] {
         const Tensor centred = e.input(1) - sum_rows(e, product_or_zero(e.input(1), y));
         return product_or_zero(gg - sum_rows(e, product_or_zero(gg, y)), centred);

@@ -24,6 +24,12 @@ if(SPOOL_BUILD_EXAMPLES)
   target_sources(spool_tests PRIVATE examples/fashion_mnist_test.cpp)
   target_compile_definitions(spool_tests PRIVATE SPOOL_DEMO="$<TARGET_FILE:fashion_mnist>")
   add_dependencies(spool_tests fashion_mnist)
+
+  add_test(NAME Examples.custom_op COMMAND custom_op)
+  add_test(NAME Examples.physics COMMAND physics)
+  add_test(NAME Examples.volume_rendering COMMAND volume_rendering)
+  set_tests_properties(Examples.physics PROPERTIES PASS_REGULAR_EXPRESSION "exact motion 0\\.00")
+  set_tests_properties(Examples.volume_rendering PROPERTIES PASS_REGULAR_EXPRESSION "unseen view has [34][0-9]\\.")
 endif()
 
 # The tests above use the best instruction set that the CPU has. These go through the others.

@@ -30,8 +30,10 @@ TEST(Gradcheck, NamesTheOpTheElementAndBothValues) {
     ASSERT_EQ(report.cause(), Cause::kWrongGradient) << report;
     EXPECT_EQ(report.culprit(), "cube");
     EXPECT_EQ(report.mismatch()->element, 2);
-    EXPECT_NEAR(report.mismatch()->gradient / report.mismatch()->finite_difference, 2, 1e-8);
-    EXPECT_PRED_FORMAT2(IsSubstring, "order 1, input 0 of shape [4], element 2 (4): the gradient is ",
+    EXPECT_EQ(report.mismatch()->gradient, 96);
+    EXPECT_NEAR(report.mismatch()->finite_difference, 48, 1e-6);
+    EXPECT_PRED_FORMAT2(IsSubstring,
+                        "order 1, input 0 of shape [4], element 2 (4), to output 0, element 2:\n  the gradient is 96,",
                         detail::concat(report));
   }
 }
@@ -67,6 +69,8 @@ TEST(Gradcheck, RaisesNoFalseAlarms) {
   EXPECT_GRADCHECK(OF_X(relu(x) + clamp(x, -1, 1)), {vec({-1e-7, 1e-7, 1 + 1e-7, 3})}, {.order = 2});
   EXPECT_GRADCHECK(OF_X(sum(softmax(x, 0))), {randn({4})}, {.order = 3});
   EXPECT_GRADCHECK(OF_X(tanh(x * 1000) + sigmoid(x * 50)), {vec({1e-4, 0.004, 1})}, {.order = 2});
+  EXPECT_GRADCHECK(OF_X(softmax(x, 0)), {vec({100, 0, -3})}, {.order = 3});
+  EXPECT_GRADCHECK(OF_X(x + vec({1e30, 1})), {vec({0.4})});
   EXPECT_GRADCHECK(OF_X((x + 1e8) - 1e8), {randn({5})});
   EXPECT_GRADCHECK(OF_X(log_softmax(x + vec({0, -kInf, 0}), 0)), {randn({3})}, {.order = 2});
   EXPECT_GRADCHECK(OF_X(where(x > 0, log(x), 0)), {vec({-1, 2})}, {.order = 2});
@@ -124,6 +128,7 @@ TEST(Gradcheck, SaysWhatIsAtFaultWhereNoOpIs) {
   expect(Cause::kKink, "in relu", gradcheck(OF_X(exp(relu(x - 2))), {point}));
   expect(Cause::kKink, "in floor", gradcheck(OF_X(floor(x)), {point}));
   expect(Cause::kKink, "in sqrt", gradcheck(OF_X(sqrt(x - 0.5)), {point}));
+  expect(Cause::kKink, "element 1", gradcheck(OF_X(x * (x > 2).to(kFloat64)), {point}));
   expect(Cause::kKink, "element 1", gradcheck(OF_X(where(x < 2, x, 3 * x - 4)), {point}));
   const auto chaos = [](Tensors in) {
     for (int i = 0; i < 200; ++i) in[0] = 3.9 * in[0] * (1 - in[0]);
