@@ -61,6 +61,8 @@ struct Backend {
   Device (*resolve)(Device device) = nullptr;
   /// Copies dense elements of one dtype to or from another device. Host memory is free for use on return.
   void (*transfer)(const View& to, const View& from) = nullptr;
+  /// Waits for all the work on that device, and leaves any error to the next call.
+  void (*drain)(Device device) noexcept = nullptr;
   /// Whether a user's pointer is to memory of that device.
   bool (*owns)(Device device, const void* data) = nullptr;
 };

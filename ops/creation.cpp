@@ -183,6 +183,12 @@ Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, std::functi
   // Checked first, since after an error the memory is still the caller's.
   if (options.requires_grad() && is_integral(view.dtype))
     fail("from_blob", "a tensor of dtype ", view.dtype, " cannot have a gradient");
+  if (deleter && !view.device.is_cpu()) {
+    deleter = [device = view.device, release = std::move(deleter)](void* memory) {
+      backend(device).drain(device);  // kernels may still be using it
+      release(memory);
+    };
+  }
   return finish(make_tensor(view, Storage::wrap(data, std::move(deleter))), options);
 }
 

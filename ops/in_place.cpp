@@ -108,7 +108,9 @@ void update(Update kind, const Tensor& target, Tensor* variable, const Tensor& o
   const char* name = kNames.at(static_cast<size_t>(kind));
   const OpScope scope(name);
   const bool on_tape = GradMode::is_enabled() && (target.requires_grad() || other.requires_grad());
-  if (!on_tape || variable == nullptr || !can_rebind(target)) {
+  const bool changes_device =
+      target.is_cpu() && target.dim() == 0 && !other.is_cpu();  // a total that began as zeros({})
+  if (!(on_tape || changes_device) || variable == nullptr || !can_rebind(target)) {
     apply(name, kind, target, other);
     return;
   }

@@ -2,9 +2,18 @@
 #include <spool/backends/cuda/backend.h>
 #include <spool/backends/cuda/kernels/kernels.h>
 #include <spool/backends/cuda/transfer.h>
+#include <spool/core/error.h>
 
 namespace spool::detail::gpu {
 namespace {
+
+void drain(Device device) noexcept {
+  try {
+    const DeviceScope scope(device);
+    cudaDeviceSynchronize();
+  } catch (const Error&) {  // with no context there is no work either
+  }
+}
 
 bool owns(Device device, const void* data) {
   cudaPointerAttributes attributes{};
@@ -14,7 +23,8 @@ bool owns(Device device, const void* data) {
 }
 
 Backend make_backend() {
-  Backend made{.allocate = allocate, .free = release, .resolve = resolve, .transfer = transfer, .owns = owns};
+  Backend made{
+      .allocate = allocate, .free = release, .resolve = resolve, .transfer = transfer, .drain = drain, .owns = owns};
   add_arithmetic_kernels(made.kernels);
   add_elementary_kernels(made.kernels);
   add_gamma_kernels(made.kernels);

@@ -66,7 +66,10 @@ Device resolve(Device device) {
 DeviceScope::DeviceScope(Device device) {
   check(cudaGetDevice(&before_), "asking for the current GPU");
   changed_ = before_ != device.index();
-  if (changed_) check(cudaSetDevice(device.index()), "changing the GPU");
+  // A new thread has no context until it sets a device, and cuBLAS does not always see to that.
+  static constinit thread_local bool has_context = false;
+  if (changed_ || !has_context) check(cudaSetDevice(device.index()), "changing the GPU");
+  has_context = true;
 }
 
 DeviceScope::~DeviceScope() {

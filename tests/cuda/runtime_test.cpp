@@ -81,6 +81,9 @@ TEST_F(Gpu, AnIndexOutOfRangeIsReportedAtTheNextWait) {
   EXPECT_FAILS(index_select(x, 1, tensor({0, 3}, kCUDA)).cpu(), "index_select",
                "index 3 is out of range for axis 1 of size 3");
   EXPECT_FAILS(cross_entropy_loss(x, tensor({0, -7}, kCUDA)).item(), "cross_entropy_loss", "index -7");
+  const Tensor loss = cross_entropy_loss(leaf(x), tensor({0, 9}, kCUDA));
+  loss.backward();
+  EXPECT_FAILS(loss.item(), "cross_entropy_loss", "index 9");
   one_hot(tensor({INT64_MAX}, kCUDA), 4);
   EXPECT_FAILS(cuda::synchronize(), "one_hot", "index 9223372036854775807");
   EXPECT_TRUE(has_values(sum(x), {6}));
@@ -143,6 +146,12 @@ TEST_F(Gpu, EachThreadHasItsOwnStreamAndDevice) {
   EXPECT_EQ(cuda::current_device(), 0);
 }
 
+TEST_F(Gpu, AThreadMayStartWithAMatrixProduct) {
+  const Tensor x = ones({8, 8}, kCUDA);
+  matmul(x, x);  // leaves a block in the cache, so that the thread has no call to make before cuBLAS
+  std::thread([&] { EXPECT_TRUE(has_values(matmul(x, x), Values(64, 8))); }).join();
+}
+
 TEST_F(Gpu, SeveralByIndex) {
   if (cuda::device_count() < 2) GTEST_SKIP() << "there is one GPU";
   const Tensor x = leaf(vec({1, 2, 3}).cuda());
@@ -160,6 +169,15 @@ TEST_F(Gpu, SeveralByIndex) {
 TEST_F(Gpu, BorrowsOnlyItsOwnMemory) {
   const Tensor owner = arange(4, TensorOptions(kFloat32).device(kCUDA));
   EXPECT_TRUE(has_values(from_blob(owner.data_ptr(), {2, 2}, kCUDA).t(), {0, 2, 1, 3}));
+  Tensor total = zeros({});
+  const cuda::Stream side = cuda::stream_from_pool();
+  const auto reuse = [&](void*) {
+    const cuda::StreamGuard guard(side);
+    owner.zero_();
+    side.synchronize();
+  };
+  total += sum(from_blob(owner.data_ptr(), {4}, reuse, kCUDA));
+  EXPECT_TRUE(has_values(total, {6}));
   float on_host = 0;
   EXPECT_FAILS(from_blob(&on_host, {1}, kCUDA), "from_blob", "is not to memory of cuda:0");
 }

@@ -34,9 +34,11 @@ struct Picker {
 
   SPOOL_DEVICE bool accepts(int64_t position) const {
     if (position >= 0 && position < size) return true;
+    if (fault->op != nullptr) return false;  // the first is the user's own, and later ones its gradients
     fault->index = position;
     fault->axis = axis;
     fault->size = size;
+    __threadfence_system();
     fault->op = op;
     return false;
   }

@@ -74,6 +74,7 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
                                           const void* beta, void* c_data, cudaDataType c_type, int c_pitch,
                                           long long c_stride, int count, cublasComputeType_t compute,
                                           cublasGemmAlgo_t /*algorithm*/) {
+  if (!emulator::has_context()) return CUBLAS_STATUS_NOT_INITIALIZED;
   const bool is_double = compute == CUBLAS_COMPUTE_64F;
   const bool is_tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
   if (a_type != c_type || b_type != c_type || is_double != (c_type == CUDA_R_64F) ||

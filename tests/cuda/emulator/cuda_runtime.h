@@ -20,6 +20,7 @@ extern uint3 threadIdx, blockIdx;
 extern dim3 gridDim;
 
 void __syncthreads();
+inline void __threadfence_system() {}
 uint32_t __shfl_xor_sync(unsigned mask, uint32_t value, int distance);
 
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) {

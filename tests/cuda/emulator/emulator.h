@@ -24,6 +24,8 @@ void set_memory_size(size_t bytes);
 void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& thread);
 /// The stream must belong to the current GPU.
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
+/// Whether this thread has set a device.
+bool has_context();
 /// Whether that range lies within one allocation on the current GPU.
 bool is_device_memory(const void* data, size_t bytes);
 

@@ -58,6 +58,7 @@ struct Machine {
 
 Machine& machine = *new Machine;
 thread_local int current = 0;
+thread_local bool is_bound = false;
 
 using Lock = std::lock_guard<std::recursive_mutex>;
 
@@ -91,6 +92,7 @@ cudaError_t copy(void* to, const void* from, size_t bytes, cudaStream_t stream, 
 
 }  // namespace
 
+bool has_context() { return is_bound; }
 int64_t host_waits() { return machine.host_waits; }
 void set_memory_size(size_t bytes) { machine.memory_size = bytes; }
 bool is_device_memory(const void* data, size_t bytes) { return lies_on(current, data, bytes); }
@@ -138,6 +140,7 @@ cudaError_t cudaGetDevice(int* device) {
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device >= kDevices) return cudaErrorInvalidDevice;
   current = device;
+  is_bound = true;
   return cudaSuccess;
 }
 
