@@ -3,9 +3,18 @@
 #include <spool/backends/cuda/kernels/kernels.h>
 #include <spool/backends/cuda/transfer.h>
 #include <spool/backends/cuda/work.h>
+#include <spool/core/error.h>
 
 namespace spool::detail::gpu {
 namespace {
+
+void drain(Device device) noexcept {
+  try {
+    const DeviceScope scope(device);
+    cudaDeviceSynchronize();
+  } catch (const Error&) {  // with no context there is no work either
+  }
+}
 
 bool owns(Device device, const void* data) {
   cudaPointerAttributes attributes{};
@@ -25,6 +34,7 @@ Backend make_backend() {
                .free = release,
                .resolve = resolve,
                .transfer = transfer,
+               .drain = drain,
                .owns = owns,
                .run_foreign = run_foreign};
   add_arithmetic_kernels(made.kernels);
