@@ -1,5 +1,6 @@
 #include <spool/autograd/checker.h>
 #include <spool/autograd/grad.h>
+#include <spool/autograd/sweep.h>
 #include <spool/ops/copy.h>
 
 #include <cmath>
@@ -20,7 +21,9 @@ Tensors picked(const Tensors& tensors, const std::vector<size_t>& positions) {
 ManyToManyFunction of_variables(ManyToManyFunction f, Tensors inputs, std::vector<size_t> positions) {
   return [f = std::move(f), inputs = std::move(inputs), positions = std::move(positions)](const Tensors& variables) {
     Tensors all = inputs;
-    for (size_t k = 0; k < positions.size(); ++k) all[positions[k]] = to(variables[k], inputs[positions[k]].device());
+    for (size_t k = 0; k < positions.size(); ++k) {  // behind entries of their own, so that hooks do not pile up
+      all[positions[k]] = with_own_entry(to(variables[k], inputs[positions[k]].device()));
+    }
     Tensors outputs = f(all);
     std::erase_if(outputs, [](const Tensor& output) { return !output.defined() || is_integral(output.dtype()); });
     for (Tensor& output : outputs) output = output.cpu();
@@ -95,7 +98,10 @@ Checker::Finding Checker::narrow_down(const Finding& whole, std::span<const doub
 }
 
 std::optional<Checker::Finding> Checker::find_mismatch(const Dismiss& dismiss) {
-  has_blind_spots_ = false;
+  const auto has_zero = [](const Tensor& weight) {
+    return std::count(reals_of(weight).begin(), reals_of(weight).end(), 0.0) > 0;
+  };
+  has_blind_spots_ = std::any_of(differences_.weights().begin(), differences_.weights().end(), has_zero);
   const Tensors& inputs = differences_.inputs();
   const Tensors gradients = pull_back(differences_.outputs(), differences_.weights(), inputs, false);
   int64_t elements = 0;
@@ -112,7 +118,8 @@ std::optional<Checker::Finding> Checker::find_mismatch(const Dismiss& dismiss) {
   }
   const auto is_slight = [&](const Finding& finding) {
     const double gap = std::abs(finding.comparison.claimed - finding.comparison.found);
-    return gap <= options_.tolerance * largest + 1e-9 * std::abs(finding.direction.moves[0].length);
+    const double share = finding.comparison.verdict == Verdict::kDiffers ? 1e-3 : 1;  // a confirmed gap counts sooner
+    return gap <= share * (1e-7 * largest + 1e-9 * std::abs(finding.direction.moves[0].length));
   };
 
   std::optional<Finding> doubtful;

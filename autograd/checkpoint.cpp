@@ -8,7 +8,9 @@
 #include <spool/ops/random.h>
 
 #include <numeric>
+#include <optional>
 #include <set>
+#include <unordered_map>
 #include <unordered_set>
 
 namespace spool {
@@ -25,7 +27,7 @@ class Outsiders : public Observer {
   void note(const Tensor& tensor, bool is_recorded) {
     if (!tensor.defined() || tensor.impl().is_number) return;
     const TensorImpl& impl = tensor.impl();
-    const bool is_new_storage = storages_.insert(impl.storage.get()).second;
+    const bool is_new_storage = storages_.emplace(impl.storage.get(), impl.storage->version()).second;
     const Entry* entry = impl.edge.entry.get();
     if (is_recorded && entry != nullptr && !entries_.contains(entry) &&
         edges_.emplace(entry, impl.edge.output).second) {
@@ -46,19 +48,27 @@ class Outsiders : public Observer {
     return std::move(found_);
   }
 
+  bool was_written(const Tensor& tensor) const {
+    const Storage* storage = tensor.impl().storage.get();
+    return storages_.at(storage).value_or(storage->version()) != storage->version();
+  }
+
  private:
+  void on_touch(const Tensor& tensor) override { note(tensor, false); }
+  void on_made(const Tensor& tensor) override { storages_.try_emplace(tensor.impl().storage.get()); }
+
   void on_op(const Call& call, const Tensors& outputs, const Proceed& proceed) override {
     for (const Input& input : call.inputs) note(*input, GradMode::is_enabled());
     proceed();
     for (const Tensor& output : outputs) {
       if (!output.defined()) continue;
-      storages_.insert(output.impl().storage.get());
+      on_made(output);
       entries_.insert(output.impl().edge.entry.get());
     }
   }
 
   // A freed address may come back, but only for something else that was made inside.
-  std::unordered_set<const Storage*> storages_;
+  std::unordered_map<const Storage*, std::optional<uint32_t>> storages_;  // with its first version, if from outside
   std::unordered_set<const Entry*> entries_;
   std::set<std::pair<const Entry*, uint32_t>> edges_;
   Tensors found_;
@@ -91,7 +101,13 @@ class Checkpoint : public RuntimeOp {
     }
     // An argument is here twice: once to be passed again, and once among the outsiders, for its gradient.
     Tensors inputs = arguments;
-    for (Tensor& outsider : outsiders.take()) inputs.push_back(std::move(outsider));
+    for (Tensor& outsider : outsiders.take()) {
+      if (outsiders.was_written(outsider)) {
+        fail("checkpoint", "the function changes a ", outsider.dtype(), " tensor of shape ", outsider.sizes(),
+             " from outside it in place, so it cannot be called again; change a clone()");
+      }
+      inputs.push_back(std::move(outsider));
+    }
     const Tensors recorded = call_many({*this, std::vector<Input>(inputs.begin(), inputs.end()), {}});
     for (size_t k = 0; k < results.size(); ++k) {
       if (recorded[k].defined()) results[k] = recorded[k];
@@ -100,9 +116,12 @@ class Checkpoint : public RuntimeOp {
   }
 
  private:
-  Tensors call(const Tensors& arguments, bool again) const {
+  Tensors call(Tensors arguments, bool again) const {
     const RandomLog log(draws_, again);
     const AutoGradMode recording(true);
+    for (Tensor& argument : arguments) {
+      if (argument.requires_grad()) argument = with_own_entry(argument);  // so that a hook on it belongs to this call
+    }
     Tensors results = f_(arguments);
     for (size_t k = 0; k < results.size(); ++k) {
       if (!results[k].defined()) fail("checkpoint", "output ", k, " of the function is undefined");
@@ -117,7 +136,7 @@ class Checkpoint : public RuntimeOp {
       const TensorImpl& impl = tensor.impl();
       if (!impl.edge.entry || entries.contains(impl.edge.entry.get())) continue;
       fail("checkpoint", "the function now uses a tensor of shape ", tensor.sizes(),
-           " that needs a gradient, and that it did not use at first");
+           " that needs a gradient, and that it did not use at first, or made on another thread");
     }
   }
 
@@ -127,6 +146,7 @@ class Checkpoint : public RuntimeOp {
     for (size_t i = argument_count_; i < saved.size(); ++i) borders.push_back(e.edge(i));
     Outsiders outsiders;
     const Tensors again = call(Tensors(saved.begin(), saved.begin() + static_cast<int64_t>(argument_count_)), true);
+    for (const Tensor& each : again) outsiders.note(each, true);
     check_no_strangers(outsiders.take(), borders);
 
     if (again.size() != e.output_types().size()) {

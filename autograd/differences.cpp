@@ -40,6 +40,7 @@ struct Differences::Rung {
   double kink;        // the part of the gap between the one-sided slopes that does not shrink with the step
   double size;        // of the outputs that moved; those that did not add no noise, however large they are
   bool moved;
+  bool is_fine = false;  // some output that moved has more digits than a float
 };
 
 Differences::Differences(ManyToManyFunction f, Tensors point, std::mt19937_64& random)
@@ -86,6 +87,7 @@ Differences::Rung Differences::measure(const Direction& direction, double step) 
         change += weights[i] * (now[i] - before[i]);
         squares += static_cast<long double>(before[i]) * before[i];
         rung.moved = true;
+        rung.is_fine = rung.is_fine || static_cast<float>(now[i]) != now[i];
       }
     }
     if (std::isfinite(change)) rung.size = std::max(rung.size, static_cast<double>(std::sqrt(squares)));
@@ -109,7 +111,9 @@ Comparison Differences::judge(std::span<const Rung> rungs, double claimed, doubl
   double size = 0;
   for (const Rung& rung : rungs) size = std::max(size, rung.size);
   if (std::none_of(rungs.begin(), rungs.end(), [](const Rung& rung) { return rung.moved; })) size = largest_output_;
-  const auto noise = [&](const Rung& rung) { return kNoise * (size + std::abs(rung.value)) / rung.step; };
+  const auto some = [&](bool Rung::*flag) { return std::any_of(rungs.begin(), rungs.end(), std::mem_fn(flag)); };
+  const double rounding = some(&Rung::moved) && !some(&Rung::is_fine) ? 0x1p-21 : kNoise;  // it works in float32 inside
+  const auto noise = [&](const Rung& rung) { return rounding * (size + std::abs(rung.value)) / rung.step; };
   const auto total = [&](const Rung& rung) { return rung.truncation + rung.kink + noise(rung); };
   const Rung& best =
       *std::min_element(rungs.begin(), rungs.end(), [&](const Rung& a, const Rung& b) { return total(a) < total(b); });

@@ -32,7 +32,7 @@ class Linearisation {
     for (const Tensor& x : xs) {
       if (is_integral(x.impl(op).view.dtype))
         fail(op, "input ", inputs.size(), " has dtype ", x.dtype(), ", and no derivative");
-      inputs.push_back(is_recording_ && x.requires_grad() ? view(x, x.sizes()) : x.detach().requires_grad_());
+      inputs.push_back(with_own_entry(is_recording_ ? x : x.detach()));
     }
     outputs = f(inputs);
     for (size_t k = 0; k < outputs.size(); ++k) {
@@ -78,11 +78,9 @@ class Linearisation {
   bool has_other_leaves() const {
     Tensors live = outputs;
     std::erase_if(live, [](const Tensor& output) { return !output.requires_grad(); });
-    for (const auto& [leaf, place] : Sweep(op_, live, 0).want_leaves()) {
-      const auto owns = [found = leaf.get()](const Tensor& input) { return input.impl().leaf.get() == found; };
-      if (std::none_of(inputs.begin(), inputs.end(), owns)) return true;
-    }
-    return false;
+    Sweep sweep(op_, live, 0);
+    const auto is_reached = [&](const Tensor& input) { return sweep.want(input.impl().edge) >= 0; };
+    return sweep.count_leaves() > std::count_if(inputs.begin(), inputs.end(), is_reached);
   }
 
   const char* op_;

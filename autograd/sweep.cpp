@@ -4,6 +4,7 @@
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/reduce.h>
+#include <spool/ops/views.h>
 
 #include <algorithm>
 
@@ -28,6 +29,19 @@ Tensor fit_gradient(Tensor g, const OutputType& type) {
   if (view.sizes != type.shape) g = sum_to(g, type.shape, promote_types(view.dtype, type.dtype));
   if (g.dtype() != type.dtype || g.device() != type.device) return g.to(type.device, type.dtype);
   return g;
+}
+
+Tensor with_own_entry(const Tensor& x) { return x.requires_grad() ? view(x, x.sizes()) : x.detach().requires_grad_(); }
+
+bool reaches(const char* caller, Tensors outputs, const Tensors& inputs) {
+  std::erase_if(outputs, [](const Tensor& output) { return !output.requires_grad(); });
+  uint64_t lowest = UINT64_MAX;
+  for (const Tensor& input : inputs) {
+    if (input.requires_grad()) lowest = std::min(lowest, input.impl().edge.entry->number());
+  }
+  Sweep sweep(caller, outputs, lowest);
+  return std::any_of(inputs.begin(), inputs.end(),
+                     [&](const Tensor& x) { return x.requires_grad() && sweep.want(x.impl().edge) >= 0; });
 }
 
 Sweep::Sweep(const char* caller, const Tensors& outputs, uint64_t lowest, std::span<const Edge> borders)
@@ -93,6 +107,11 @@ std::vector<Sweep::WantedLeaf> Sweep::want_leaves() {
     }
   }
   return leaves;
+}
+
+int64_t Sweep::count_leaves() const {
+  return std::count_if(nodes_.begin(), nodes_.end(),
+                       [](const Node& node) { return node.entry->inputs().empty() && !node.entry->ports().empty(); });
 }
 
 /// Decides which gradients are needed, and checks what they rest on before anything is computed or freed.

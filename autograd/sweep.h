@@ -7,6 +7,12 @@
 
 namespace spool::detail {
 
+/// The same values behind an entry that nothing else has yet: a view if `x` is on the tape, and else a new leaf.
+Tensor with_own_entry(const Tensor& x);
+
+/// Whether the tape leads from one of `outputs` to one of `inputs`.
+bool reaches(const char* caller, Tensors outputs, const Tensors& inputs);
+
 /// One pass back through the tape. All its state is its own, so threads can sweep graphs that share entries.
 class Sweep {
  public:
@@ -23,6 +29,9 @@ class Sweep {
   };
   /// Asks for the gradient of every leaf that the outputs reach.
   std::vector<WantedLeaf> want_leaves();
+
+  /// How many leaves the outputs reach, with those that no handle holds any more.
+  int64_t count_leaves() const;
 
   /// Computes the gradients that were asked for, and no others. Whether they are recorded is up to GradMode.
   void run(const Tensors& seeds, bool retain_graph);

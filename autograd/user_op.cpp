@@ -1,3 +1,4 @@
+#include <spool/autograd/sweep.h>
 #include <spool/autograd/user_op.h>
 #include <spool/core/grad_mode.h>
 #include <spool/core/tape.h>
@@ -22,8 +23,8 @@ struct Barrier : RuntimeOp {
     saves = Saves::kChosen;
     gradient = [](const Context& e, const Tensor&) -> Gradients {
       throw NotDifferentiable(e.op().name,
-                              "its gradient function returns a tensor that is off the tape, so it has no higher "
-                              "derivative; write it in ops, or return an undefined Tensor if it means zero");
+                              "its gradient function leaves the tape, so it has no higher derivative; "
+                              "write it in ops, or return an undefined Tensor if it means zero");
     };
     is_repeatable = false;
   }
@@ -80,9 +81,8 @@ class UserOp : public RuntimeOp {
       const OutputType& type = e.output_types()[k];
       const Tensor& g = e.gradient(k);
       gs.push_back(g.defined() ? g : zeros(type.shape, TensorOptions(type.dtype).device(type.device)));
-      // A gradient is linear in these. So with them on the tape, one that is not was cut off from it.
-      if (GradMode::is_enabled() && !g.requires_grad() && !is_integral(type.dtype))
-        gs.back() = gs.back().detach().requires_grad_();
+      // A gradient is linear in these. So with them on the tape, one that does not lead to them was cut off from it.
+      if (GradMode::is_enabled() && !is_integral(type.dtype)) gs.back() = with_own_entry(gs.back());
     }
     for (size_t k = gs.size(); k < e.output_types().size(); ++k) {
       if (!e.gradient(k).defined()) continue;
@@ -102,14 +102,20 @@ class UserOp : public RuntimeOp {
                       [](int64_t a, int64_t b) { return a == 1 || a == b; });
   }
 
+  Tensors call_gradient(const Tensors& saved, const Tensors& gs) const {
+    const OpScope scope(name);
+    try {
+      if (GradMode::is_enabled()) return gradient_(saved, gs);
+    } catch (const Error&) {  // one that writes in place works only off the tape; any other fails again
+    }
+    const NoGradGuard off_the_tape;
+    return gradient_(saved, gs);
+  }
+
   Gradients pass_back(const Context& e) const {
     const Tensors saved = e.chosen();
     const Tensors gs = incoming(e);
-    Tensors found;
-    {
-      const OpScope scope(name);
-      found = gradient_(saved, gs);
-    }
+    Tensors found = call_gradient(saved, gs);
     if (found.size() != e.input_count()) {
       fail(name, "its gradient function returned ", found.size(), " gradients for ", e.input_count(), " inputs");
     }
@@ -120,7 +126,7 @@ class UserOp : public RuntimeOp {
         fail(name, "its gradient function returned shape ", found[i].sizes(), " for input ", i, ", which has shape ",
              e.input_shape(i));
       }
-      if (GradMode::is_enabled() && !found[i].requires_grad()) found[i] = behind_barrier(found[i], e, gs);
+      if (GradMode::is_enabled() && !reaches(name, {found[i]}, gs)) found[i] = behind_barrier(found[i], e, gs);
       results[i] = std::move(found[i]);
     }
     return results;

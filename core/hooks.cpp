@@ -17,6 +17,7 @@ Port& port_of(const char* op, const Tensor& tensor) {
 
 unsigned Tensor::add_hook(std::function<Tensor(Tensor)> hook) const {
   std::vector<Hook>& hooks = port_of("register_hook", *this).hooks;
+  if (!hook) fail("register_hook", "the function is empty");
   hooks.push_back(std::move(hook));
   return static_cast<unsigned>(hooks.size() - 1);
 }

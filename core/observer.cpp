@@ -16,6 +16,18 @@ void Observer::run_kernel(const KernelCall& call, const Proceed& work) {
   notify([&](Observer& observer, const Proceed& proceed) { observer.on_kernel(call, proceed); }, work);
 }
 
+void Observer::tell(void (Observer::*event)(const Tensor&), const Tensor& tensor) {
+  for (Observer* observer = innermost_; observer != nullptr && !muted_; observer = observer->outer_) {
+    (observer->*event)(tensor);
+  }
+}
+
+void Observer::run_outside(const Proceed& work) {
+  const ScopedValue older(innermost_, outer_);
+  const ScopedValue heard(muted_, false);
+  work();
+}
+
 void Observer::stop_observing() {
   for (Observer** link = &innermost_; *link != nullptr; link = &(*link)->outer_) {
     if (*link != this) continue;

@@ -28,6 +28,10 @@ class Observer {
                            const Proceed& proceed) {
     proceed();
   }
+  /// A tensor is about to be read or written outside any op: by `item`, or in place.
+  virtual void on_touch(const Tensor& /*tensor*/) {}
+  /// A tensor with memory of its own was made outside any op: by `empty`, `rand` and their like.
+  virtual void on_made(const Tensor& /*tensor*/) {}
   virtual void on_kernel(const KernelCall& /*call*/, const Proceed& proceed) { proceed(); }
 
   static bool any() { return innermost_ != nullptr && !muted_; }
@@ -37,8 +41,13 @@ class Observer {
   /// Runs `work`, which is the kernel of that call, inside on_kernel of every observer.
   static void run_kernel(const KernelCall& call, const Proceed& work);
 
+  /// Sends on_touch or on_made to every observer.
+  static void tell(void (Observer::*event)(const Tensor&), const Tensor& tensor);
+
  protected:
   void stop_observing();
+  /// Runs `work`, from inside an event, in sight of the observers that are older than this one.
+  void run_outside(const Proceed& work);
 
  private:
   static inline constinit thread_local Observer* innermost_ = nullptr;

@@ -1,6 +1,7 @@
 #include <spool/core/error.h>
 #include <spool/core/grad_mode.h>
 #include <spool/core/memory.h>
+#include <spool/core/observer.h>
 #include <spool/core/tape.h>
 #include <spool/core/tensor.h>
 
@@ -59,6 +60,7 @@ void* Tensor::data_as(Dtype dtype) const {
 Scalar Tensor::item() const {
   const View& view = impl("item").view;
   if (view.numel != 1) fail("item", "shape ", view.sizes, " has ", view.numel, " elements, not one");
+  Observer::tell(&Observer::on_touch, *this);
   if (!view.device.is_cpu()) {
     const NoGradGuard off_the_tape;
     return cpu().item();

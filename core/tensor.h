@@ -76,6 +76,9 @@ class Tensor {
   /// `hook(gradient)` is called once this tensor's gradient is complete. It may return another to take its place.
   template <class Hook>
   unsigned register_hook(Hook hook) const {
+    if constexpr (std::is_constructible_v<bool, Hook> && !std::is_empty_v<Hook>) {
+      if (!hook) return add_hook(nullptr);
+    }
     return add_hook([hook = std::move(hook)](Tensor gradient) mutable -> Tensor {
       if constexpr (std::is_void_v<std::invoke_result_t<Hook&, Tensor&>>) {
         hook(gradient);

@@ -1,3 +1,4 @@
+#include <spool/core/observer.h>
 #include <spool/core/op.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/compare.h>
@@ -20,7 +21,9 @@ namespace {
 Tensor allocate(const char* op, IntArrayRef sizes, const TensorOptions& options) {
   const OpScope scope(op);
   check_rank(op, sizes.size());
-  return allocate_tensor(op, Shape(sizes), options.dtype(), options.device());
+  Tensor result = allocate_tensor(op, Shape(sizes), options.dtype(), options.device());
+  Observer::tell(&Observer::on_made, result);
+  return result;
 }
 
 Tensor filled(const char* op, IntArrayRef sizes, const Scalar& value, const TensorOptions& options) {

@@ -1,4 +1,5 @@
 #include <spool/core/grad_mode.h>
+#include <spool/core/observer.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/in_place.h>
@@ -98,6 +99,8 @@ void check_writable(const char* op, const Tensor& target, const Tensor& source, 
          " needs a gradient; use ", instead != nullptr ? concat(instead, " for a new tensor, or ") : "",
          "NoGradGuard to leave the tape");
   }
+  Observer::tell(&Observer::on_touch, target);
+  Observer::tell(&Observer::on_touch, source);
   if (overlaps_itself(view)) {
     fail(op, "a target of shape ", view.sizes, " with strides ", view.strides, " overlaps itself; write to a clone()");
   }

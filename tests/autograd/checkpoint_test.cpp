@@ -2,6 +2,8 @@
 
 #include "support/check.h"
 
+#include <future>
+
 namespace spool::test {
 namespace {
 
@@ -64,8 +66,12 @@ TEST(Checkpoint, RunsEachHookOnce) {
   const Tensor x = leaf(vec({1}));
   const Tensor h = x * 2;
   h.register_hook([](const Tensor& g) { return g * 10; });
-  checkpoint([](In in) { return in[0] * in[0]; }, {h}).backward();
-  EXPECT_TRUE(has_values(x.grad(), {80}));
+  const auto reversed = [](In in) {
+    in[0].register_hook([](const Tensor& g) { return -g; });
+    return in[0] * in[0];
+  };
+  checkpoint(reversed, {h}).backward();
+  EXPECT_TRUE(has_values(x.grad(), {-80}));
 }
 
 TEST(Checkpoint, AFunctionThatWouldNotRepeatItselfIsAnError) {
@@ -82,6 +88,15 @@ TEST(Checkpoint, AFunctionThatWouldNotRepeatItselfIsAnError) {
   y = sum(checkpoint(f, {x}));
   bias = leaf(bias);
   EXPECT_FAILS(y.backward(), "checkpoint", "did not use at first");
+  const Tensor scale = vec({2});
+  EXPECT_FAILS(checkpoint([&](In in) { return in[0] * scale.mul_(2); }, {x}), "checkpoint", "from outside it in place");
+  for (const Tensor& z : {checkpoint([&](In in) { return in[0] * scale.item<double>(); }, {x}),
+                          checkpoint([&](In in) { return in[0] * vec({1}).add_(scale); }, {x})}) {
+    scale.fill_(5);
+    EXPECT_FAILS(sum(z).backward(), "backward", "changed in place");
+  }
+  y = sum(checkpoint([&](In in) { return std::async(std::launch::async, [&] { return in[0] * bias; }).get(); }, {x}));
+  EXPECT_FAILS(y.backward(), "checkpoint", "another thread");
   EXPECT_FALSE(x.grad().defined());
 }
 

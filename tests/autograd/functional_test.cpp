@@ -56,6 +56,9 @@ TEST(Functional, NestsWithoutConfusingTheLevels) {
   const Tensor third = jacobian([&](T t) { return diagonal(hessian(total, t)); }, x);
   EXPECT_TRUE(is_near(diagonal(third), polygamma(2, x), 1e-14));
   // d/dx (x d/dy (x + y)) is 1, also at y = x.
+  const auto inner = [](T t) { return vjp([&](T u) { return u * t * t; }, vec({1, 1}), vec({1, 1})); };
+  const Tensor of_a_dead_leaf = leaf(vec({1, 2})) * 2;
+  EXPECT_TRUE(has_values(jacobian(inner, of_a_dead_leaf), {4, 0, 0, 8}));
   const Tensor one = ones({}, kFloat64);
   const auto outer = [&](T t) { return t * jvp([&](T y) { return t + y; }, t, one); };
   EXPECT_TRUE(has_values(jvp(outer, one, one), {1}));

@@ -165,6 +165,7 @@ TEST(Hooks, SeeTheWholeGradientAndMayReplaceIt) {
   EXPECT_TRUE(has_values(autograd::grad({loss}, {x}, {}, true)[0], {21, 39}));
   EXPECT_FAILS(y.remove_hook(doubling), "remove_hook", "no hook 1");
   EXPECT_FAILS(ones({1}).register_hook([](const Tensor&) {}), "register_hook", "does not require a gradient");
+  EXPECT_FAILS(y.register_hook(std::function<void(Tensor)>()), "register_hook", "empty");
   y.register_hook([](const Tensor& g) { return sum(g); });
   EXPECT_FAILS(loss.backward(), "backward", "gradient of shape [2] on cpu, and returned float64 []");
 }

@@ -138,6 +138,39 @@ TEST(Gradcheck, SaysWhatIsAtFaultWhereNoOpIs) {
   expect(Cause::kNotANumber, "first in digamma", gradcheck(OF_X(exp(digamma(-x))), {point}));
 }
 
+TEST(Gradcheck, IsNotFooledByWhatSurroundsAnOp) {
+  const auto cube = cube_with([](const Tensor& x, const Tensor& g) { return 6 * x * x * g; });
+  const Tensor point = vec({1.1, 2.3});
+  EXPECT_EQ(gradcheck(OF_X(sum(cube({x})) + kInf), {point}).culprit(), "cube");
+  EXPECT_EQ(gradcheck(OF_X(sum(x) + kInf), {point}).cause(), Cause::kNotANumber);
+  EXPECT_EQ(gradcheck(OF_X(cube({x.to(kFloat32)}).to(kFloat64)), {point}).culprit(), "cube");
+  const auto hooked = [](const Tensors& in) {
+    in[1].register_hook([](const Tensor& g) { return -g; });
+    return Tensors{in[0] * in[0], sin(in[1])};
+  };
+  EXPECT_EQ(gradcheck(hooked, {vec({1e4}), vec({1})}).culprit(), "hook");
+
+  const auto passed_on = [](const Tensors&, const Tensor&, const Tensor& g) { return Tensors{g}; };
+  const auto closing = [&](const Tensors& in) {
+    return define_op(
+        "shift", [&](const Tensors& own) { return own[0] + in[1]; }, passed_on)({in[0]});
+  };
+  EXPECT_PRED_FORMAT2(IsSubstring, "that shift closes over",
+                      detail::concat(gradcheck(closing, {vec({1e7, 2}), point})));
+  const auto noisy = define_op(
+      "noisy", [](const Tensors& in) { return in[0] * (2 + rand_like(in[0])); }, passed_on);
+  EXPECT_EQ(gradcheck(OF_X((manual_seed(1), noisy({x}))), {point}).culprit(), "noisy");
+
+  const auto coarse = define_op(
+      "coarse", [](const Tensors& in) { return sin(in[0].to(kFloat32)).to(kFloat64); },
+      [](const Tensors& in, const Tensor&, const Tensor& g) { return Tensors{g * cos(in[0])}; });
+  for (int trial = 0; trial < 10; ++trial) EXPECT_GRADCHECK(coarse, {randn({3})});
+  const auto logarithm = define_op(
+      "logarithm", [](const Tensors& in) { return log(in[0]); },
+      [](const Tensors& in, const Tensor&, const Tensor& g) { return Tensors{g / in[0].detach()}; });
+  EXPECT_EQ(gradcheck(logarithm, {vec({1e5})}, {.order = 2}).culprit(), "logarithm");
+}
+
 TEST(Gradcheck, TakesAMillionParametersInAFewDozenCalls) {
   const Tensor data = randn({4, 1000}, kFloat64);
   const Tensors parameters{randn({1000, 1000}) / 30, randn({1000})};
@@ -177,6 +210,8 @@ TEST(Gradcheck, RefusesWhatItCannotCheck) {
   EXPECT_FAILS(gradcheck(OF_X(x * rand_like(x)), {point}), "gradcheck", "not deterministic");
   EXPECT_FAILS(gradcheck(OF_X(x * 2.0), {tensor({1, 2})}), "gradcheck", "integer dtype, such as int64");
   EXPECT_FAILS(gradcheck(OF_X(x.to(kFloat32)), {point}), "gradcheck", "too coarse");
+  EXPECT_FAILS(gradcheck(OF_X(matmul(x, ones({2}))), {ones({2})}), "gradcheck",
+               "float64 copies of its inputs, but: matmul");
   EXPECT_FAILS(gradcheck(OF_X(x > 0), {point}), "gradcheck", "no real or complex output");
   EXPECT_FAILS(gradcheck([&](const Tensors&) { return exp(point); }, {point}), "gradcheck",
                "no output depends on the inputs");

@@ -73,6 +73,18 @@ TEST(UserOp, AHigherDerivativeThatWouldBeWrongIsAnError) {
   EXPECT_EQ(gradcheck(sine, {x}, {.order = 2}).culprit(), "sine");
 }
 
+TEST(UserOp, AGradientThatLeavesTheTapeStillGivesJacobians) {
+  const auto forward = [](In in) { return sum(in[0] * in[0]); };
+  const auto by_item =
+      define_op("by_item", forward, [](In in, T, T g) { return Tensors{2 * g.item<double>() * in[0]}; });
+  const auto in_place = define_op("in_place", forward, [](In in, T, T g) { return Tensors{(2 * in[0]).mul_(g)}; });
+  for (const auto& op : {by_item, in_place}) {
+    const auto tall = [&](T t) { return op({t}) * vec({1, 1, 1}); };
+    EXPECT_TRUE(has_values(jacobian(tall, leaf(vec({1, 2}))), {2, 4, 2, 4, 2, 4}));
+    EXPECT_THROW(jvp(tall, vec({1, 2}), vec({1, 1})), Error);
+  }
+}
+
 TEST(UserOp, RefusesBadGradientsAndResults) {
   const auto run = [](const std::function<Tensors(In, T, T)>& rule) {
     const Tensor x = leaf(ones({3}));

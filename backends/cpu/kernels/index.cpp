@@ -16,7 +16,7 @@ template <class T>
 class Picker {
  public:
   Picker(const char* op, const View& picked, const View& index, const View& table, int64_t axis)
-      : op_(op), picked_(picked), index_(index), table_(table), axis_(axis) {
+      : op_(blamed_op(op)), picked_(picked), index_(index), table_(table), axis_(axis) {
     View rest = table;
     rest.strides[axis] = 0;
     walk_ = walk_of(std::array{&picked, &index, static_cast<const View*>(&rest)}, index.sizes);
@@ -58,7 +58,7 @@ class Picker {
     return value;
   }
 
-  const char* op_;
+  const char* op_;  // as the caller would be blamed, which the pool's threads do not know
   const View& picked_;
   const View& index_;
   const View& table_;
