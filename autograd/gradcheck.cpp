@@ -79,7 +79,10 @@ GradcheckReport gradcheck(const ManyToManyFunction& f, const Tensors& inputs, co
     for (const Tensor& output : at.outputs()) total += sum(test(output.detach())).item<int64_t>();
     return total;
   };
-  if (count(isinf) > 0 && count(isfinite) == 0) return Investigation(checker, inputs, options).explain_infinity();
+  const bool has_elements = std::any_of(inputs.begin(), inputs.end(), [](const Tensor& x) { return x.numel() > 0; });
+  if (has_elements && count(isinf) > 0 && count(isfinite) == 0) {
+    return Investigation(checker, inputs, options).explain_infinity();
+  }
   try {
     for (;; checker.raise_order()) {
       std::optional<Investigation> opened;

@@ -4,6 +4,7 @@
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/reduce.h>
+#include <spool/ops/rules.h>
 #include <spool/ops/views.h>
 
 #include <algorithm>
@@ -31,7 +32,14 @@ Tensor fit_gradient(Tensor g, const OutputType& type) {
   return g;
 }
 
-Tensor with_own_entry(const Tensor& x) { return x.requires_grad() ? view(x, x.sizes()) : x.detach().requires_grad_(); }
+Tensor with_own_entry(const Tensor& x) {
+  static constexpr Op kArgument{
+      .name = "argument",
+      .forward = [](const Call& call) { return make_view(call.input(0), call.view(0)); },
+      .gradient = pass_through,
+  };
+  return x.requires_grad() ? call_op(kArgument, {x}) : x.detach().requires_grad_();
+}
 
 bool reaches(const char* caller, Tensors outputs, const Tensors& inputs) {
   std::erase_if(outputs, [](const Tensor& output) { return !output.requires_grad(); });

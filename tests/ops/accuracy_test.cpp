@@ -83,7 +83,8 @@ Tensor arguments(Dtype dtype) {
   const Tensor spread = exp(empty({kCount}, kFloat64).uniform_(-range, range)) * sign(randn({kCount}, kFloat64));
   const Tensor special = vec({0, -0.0, 1, -1, 2, -2, 0.5, -0.5, 3, -3, kInf, -kInf, kNan, 1e-320, 1e-44, 88.7, 709.7});
   const auto within = [&](double size) { return empty({kCount}, kFloat64).uniform_(-size, size); };
-  return cat({special.cpu(), spread, within(1), within(10), within(range), arange(2000, kFloat64) * (M_PI / 2)}).to(dtype);
+  return cat({special.cpu(), spread, within(1), within(10), within(range), arange(2000, kFloat64) * (M_PI / 2)})
+      .to(dtype);
 }
 
 struct Unary {
