@@ -36,7 +36,7 @@ class Library {
                               const void*, cudaDataType, int, long long, const void*, cudaDataType, int, long long,
                               const void*, void*, cudaDataType, int, long long, int, cublasComputeType_t,
                               cublasGemmAlgo_t);
-  static_assert(sizeof(static_cast<Gemm*>(cublasGemmStridedBatchedEx)) > 0);
+  static_assert(std::is_pointer_v<decltype(static_cast<Gemm*>(cublasGemmStridedBatchedEx))>);
 
 #define SPOOL_FIND(member, name) decltype(name)* const member = find<decltype(name)>(#name)
   SPOOL_FIND(create, cublasCreate_v2);

@@ -129,6 +129,7 @@ TEST_F(Gpu, EachThreadHasItsOwnStreamAndDevice) {
   const cuda::Stream main = cuda::current_stream();
   const int last = cuda::device_count() - 1;
   std::vector<std::thread> threads;
+  threads.reserve(3);
   for (int t = 0; t < 3; ++t) {
     threads.emplace_back([&, t] {
       EXPECT_EQ(cuda::current_stream(), main);

@@ -5,6 +5,7 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <tuple>
 
 namespace spool::detail::gpu {
 
@@ -23,7 +24,8 @@ inline constexpr int kBlock = 1 << kBlockBits;  // the threads of every block
 /// The grid may get fewer blocks than asked for, so every kernel loops over its work.
 template <class... Parameters, class... Arguments>
 void launch_blocks(const Work& work, void (*kernel)(Parameters...), int64_t blocks, const Arguments&... arguments) {
-  static_assert((sizeof(Parameters) + ...) <= 4000, "before CUDA 12.1, a kernel's arguments are limited to 4 KB");
+  static_assert(sizeof(std::tuple<Parameters...>) <= 4000,
+                "before CUDA 12.1, a kernel's arguments are limited to 4 KB");
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(std::min<int64_t>(blocks, work.queue().most_blocks)));
   config.blockDim = dim3(kBlock);
