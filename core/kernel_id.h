@@ -69,6 +69,35 @@ enum class KernelId : uint8_t {
   kDigamma,
   kPolygamma,      // ints: order
   kPolygammaGrad,  // ints: order of the forward op
+  kErf,
+  kErfc,
+  kErfinv,
+  kNdtr,
+  kLogNdtr,
+  kNdtrRatio,
+  kGaussGrad,  // reals: a factor, and the rate of the exponent
+  kLogit,
+  kLogitGrad,
+  kXlogy,
+  kXlog1py,
+  kLogaddexp,
+  kLogaddexpGrad,
+  kLog1mexp,
+  // In float64 alone. ints: the order of the derivative by each of two shapes, and whether the tail is the upper one.
+  // reals: the relative error at which to stop.
+  kZeta,
+  kLogRising,
+  kIgamma,
+  kBetainc,
+  kIgammaInverse,
+  kBetaincInverse,
+  kGammaLogDensity,
+  kBetaLogDensity,
+  kLogGammaDrawGrad,
+  // In float64 alone, and the first input numbers the elements. ints: seed and first counter.
+  kLogGammaDraw,
+  kPoissonDraw,
+  kBinomialDraw,
   kLerp,
   kLerpGrad,  // an output that is not wanted is null
   kAdam,      // reals: beta1, beta2, eps, weight decay

@@ -190,6 +190,15 @@ class Tensor {
   Tensor lgamma() const;
   Tensor digamma() const;
   Tensor polygamma(int64_t n) const;
+  Tensor erf() const;
+  Tensor erfc() const;
+  Tensor erfinv() const;
+  Tensor logit(std::optional<double> eps = {}) const;
+  Tensor mvlgamma(int64_t p) const;
+  Tensor igamma(const Tensor& other) const;
+  Tensor igammac(const Tensor& other) const;
+  Tensor xlogy(const Tensor& other) const;
+  Tensor logaddexp(const Tensor& other) const;
   Tensor ne(const Tensor& other) const;
   Tensor ne(const Scalar& other) const;
   Tensor lt(const Tensor& other) const;

@@ -11,9 +11,6 @@ namespace {
 
 constexpr int64_t kIgnoredLabel = -100;
 
-/// A 16-bit loss is worked out in float32, where its terms neither overflow nor round.
-Tensor widened(const Tensor& x) { return is_half(x.dtype()) ? to(x, kFloat32) : x; }
-
 }  // namespace
 
 Tensor mse_loss(const Tensor& input, const Tensor& target) {

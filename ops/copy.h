@@ -18,6 +18,9 @@ Tensor flip(const Tensor& x, IntArrayRef dims);
 
 namespace detail {
 
+/// A 16-bit float as float32, in which the steps of a formula neither overflow nor round; else `x` itself.
+inline Tensor widened(const Tensor& x) { return is_half(x.dtype()) ? to(x, kFloat32) : x; }
+
 /// Broadcasts, converts and crosses devices. The two must not overlap.
 void copy_elements(const char* op, const View& to, const View& from);
 

@@ -130,5 +130,14 @@ Tensor Tensor::isnan() const { return spool::isnan(*this); }
 Tensor Tensor::isinf() const { return spool::isinf(*this); }
 Tensor Tensor::isfinite() const { return spool::isfinite(*this); }
 Tensor Tensor::logical_not() const { return spool::logical_not(*this); }
+Tensor Tensor::erf() const { return spool::erf(*this); }
+Tensor Tensor::erfc() const { return spool::erfc(*this); }
+Tensor Tensor::erfinv() const { return spool::erfinv(*this); }
+Tensor Tensor::logit(std::optional<double> eps) const { return spool::logit(*this, eps); }
+Tensor Tensor::mvlgamma(int64_t p) const { return spool::mvlgamma(*this, p); }
+Tensor Tensor::igamma(const Tensor& other) const { return spool::igamma(*this, other); }
+Tensor Tensor::igammac(const Tensor& other) const { return spool::igammac(*this, other); }
+Tensor Tensor::xlogy(const Tensor& other) const { return spool::xlogy(*this, other); }
+Tensor Tensor::logaddexp(const Tensor& other) const { return spool::logaddexp(*this, other); }
 
 }  // namespace spool

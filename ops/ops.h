@@ -18,5 +18,7 @@
 #include <spool/ops/reduce.h>
 #include <spool/ops/regions.h>
 #include <spool/ops/scan.h>
+#include <spool/ops/shapes.h>
 #include <spool/ops/softmax.h>
+#include <spool/ops/special.h>
 #include <spool/ops/views.h>

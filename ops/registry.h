@@ -28,6 +28,8 @@ OpList reduce_ops();
 OpList region_ops();
 OpList scan_ops();
 OpList softmax_ops();
+OpList shape_ops();
+OpList special_ops();
 OpList view_ops();
 
 }  // namespace spool::detail

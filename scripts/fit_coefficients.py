@@ -18,6 +18,10 @@ PRECISIONS = (24, 53)
 DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
 LGAMMA_SPLIT = mp.mpf(4)
 LGAMMA_CENTRE = mp.mpf(1.4375)  # near the geometric mean of the range, and exact in float
+ERFCX_CENTRE = mp.mpf(3)
+ERFINV_SPLIT = mp.mpf(6)
+ERFINV_CENTRE = mp.mpf(3.875)  # near the geometric mean of the range, and exact in float
+LEGENDRE_POINTS = 14
 
 
 @dataclass(frozen=True)
@@ -65,12 +69,28 @@ def stirling_rest(x: mp.mpf) -> mp.mpf:
     return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
 
 
+def erfcx_core(t: mp.mpf) -> mp.mpf:
+    x = ERFCX_CENTRE * (1 + t) / (1 - t)
+    return (x + 0.5) * mp.erfc(x) * mp.exp(x * x)
+
+
+def erfinv_over_x(w: mp.mpf) -> mp.mpf:
+    x = mp.sqrt(-mp.expm1(-w))
+    return mp.erfinv(x) / x
+
+
+def erfinv_tail(t: mp.mpf) -> mp.mpf:
+    r = ERFINV_CENTRE * (1 + t) / (1 - t)
+    return erfinv_over_x(r * r) / r
+
+
 def fits() -> list[Fit]:
     half_ln2 = mp.log(2) / 2 * 1.01
     atanh_range = ((mp.sqrt(2) - 1) / (mp.sqrt(2) + 1)) ** 2
     eighth_turn = (mp.pi / 4 * 1.01) ** 2
     zero = mp.mpf(0)
     lgamma_ends = [(x - LGAMMA_CENTRE) / (x + LGAMMA_CENTRE) for x in (0.5, LGAMMA_SPLIT)]
+    erfinv_ends = [(r - ERFINV_CENTRE) / (r + ERFINV_CENTRE) for r in (mp.sqrt(ERFINV_SPLIT), 6.01)]
     return [
         Fit("exp_rest", "(exp(r) - 1 - r) / r^2", lambda r: (mp.expm1(r) - r) / r**2, -half_ln2, half_ln2 * 1.001, 0.4),
         Fit("atanh_rest", "(2 atanh(s) - 2s) / s^3, of s^2",
@@ -89,6 +109,13 @@ def fits() -> list[Fit]:
             lgamma_ends[0], lgamma_ends[1], 1),
         Fit("lgamma_rest", "x times the remainder of Stirling's formula, of 1/x^2", of_inverse_square(stirling_rest),
             zero, LGAMMA_SPLIT**-2, 0.012),
+        Fit("erf_rest", "erf(x) / x - 1, of x^2", of_square(lambda x: mp.erf(x) / x - 1), zero, mp.mpf(0.4), 0.12),
+        Fit("erfcx_core", "(x + 1/2) exp(x^2) erfc(x), of (x - kErfcxCentre) / (x + kErfcxCentre)", erfcx_core,
+            mp.mpf(-1), 1 - mp.mpf(2) ** -40, 0.5),
+        Fit("erfinv_core", "erfinv(x) / x, of w - kErfinvSplit / 2, where w = -log(1 - x^2)",
+            lambda u: erfinv_over_x(u + ERFINV_SPLIT / 2), -ERFINV_SPLIT / 2, ERFINV_SPLIT / 2, 0.5),
+        Fit("erfinv_tail", "erfinv(x) / (x r), of (r - kErfinvCentre) / (r + kErfinvCentre), where r^2 = w",
+            erfinv_tail, erfinv_ends[0], erfinv_ends[1], 0.5),
     ]  # fmt: skip
 
 
@@ -188,6 +215,19 @@ def ratio(fit: RatioFit) -> str:
     return function_text(fit.name, fit.meaning, "Ratio<L>", narrow, wide)
 
 
+def gauss_legendre() -> str:
+    count = LEGENDRE_POINTS
+    guesses = [mp.cos(mp.pi * (k + 0.75) / (count + 0.5)) for k in range(count)]
+    roots = [mp.findroot(lambda x: mp.legendre(count, x), (guess, guess + 1e-4)) for guess in guesses]
+    weights = [(1 - x * x) / (count * mp.legendre(count - 1, x)) ** 2 for x in roots]
+    rows = ", ".join(f"{{{literal((1 + x) / 2, 53)}, {literal(w, 53)}}}" for x, w in zip(roots, weights, strict=True))
+    return (
+        f"\nstruct Node {{ double place, weight; }};\ninline constexpr int kLegendreNodes = {count};\n\n"
+        "/// Gauss-Legendre quadrature from 0 to 1.\nSPOOL_INLINE Node legendre_node(int i) {\n"
+        f"constexpr Node kNodes[] = {{{rows}}};\nreturn kNodes[i];\n}}\n"
+    )
+
+
 def main() -> None:
     text = (
         "// Written by scripts/fit_coefficients.py. Change that, not this.\n#pragma once\n\n"
@@ -202,8 +242,12 @@ def main() -> None:
         + constants("DigammaRoot", DIGAMMA_ROOT, [24, 24], [53, 53])
         + constants("LgammaSplit", LGAMMA_SPLIT, [24], [53])
         + constants("LgammaCentre", LGAMMA_CENTRE, [24], [53])
+        + constants("ErfcxCentre", ERFCX_CENTRE, [24], [53])
+        + constants("ErfinvSplit", ERFINV_SPLIT, [24], [53])
+        + constants("ErfinvCentre", ERFINV_CENTRE, [24], [53])
         + "".join(map(polynomial, fits()))
         + "".join(map(ratio, RATIO_FITS))
+        + gauss_legendre()
         + "\n}  // namespace spool::detail::math\n"
     )
     path = Path(__file__).resolve().parent.parent / "backends/math/coefficients.h"

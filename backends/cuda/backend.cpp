@@ -40,6 +40,8 @@ Backend make_backend() {
   add_arithmetic_kernels(made.kernels);
   add_elementary_kernels(made.kernels);
   add_gamma_kernels(made.kernels);
+  add_special_kernels(made.kernels);
+  add_shape_kernels(made.kernels);
   add_copy_kernels(made.kernels);
   add_index_kernels(made.kernels);
   add_reduce_kernels(made.kernels);

@@ -9,15 +9,17 @@ namespace spool::detail::math {
 /// The kinds of dtype that a formula is for.
 enum Domain : unsigned {
   kIntegers = 1,
-  kReals = 2,
-  kComplexes = 4,
+  kSingles = 2,
+  kDoubles = 4,
+  kComplexes = 8,
+  kReals = kSingles | kDoubles,
   kOrdered = kIntegers | kReals,
   kFields = kReals | kComplexes,
   kNumbers = kIntegers | kReals | kComplexes,
 };
 
 /// The rough time per element, in additions. It decides how soon threads pay.
-enum Cost : int { kCheap = 1, kModerate = 4, kCostly = 12 };
+enum Cost : int { kCheap = 1, kModerate = 4, kCostly = 12, kIterative = 64 };
 
 template <KernelId Id, int Inputs, Domain Dtypes, Cost Time = kCheap, int Outputs = 1>
 struct Formula {
@@ -58,8 +60,10 @@ void add_formula(KernelTable& table) {
   if constexpr ((Formula::kDomain & kIntegers) != 0) {
     table.add(Formula::kId, kInt64, Kernels::template run<Formula, int64_t>);
   }
-  if constexpr ((Formula::kDomain & kReals) != 0) {
+  if constexpr ((Formula::kDomain & kSingles) != 0) {
     table.add(Formula::kId, kFloat32, Kernels::template run<Formula, float>);
+  }
+  if constexpr ((Formula::kDomain & kDoubles) != 0) {
     table.add(Formula::kId, kFloat64, Kernels::template run<Formula, double>);
   }
   if constexpr ((Formula::kDomain & kComplexes) != 0) {

@@ -249,15 +249,29 @@ struct Ratio {
   L above, below;
 };
 
+template <class L>
+SPOOL_INLINE Element<L> lane_at(L lane, [[maybe_unused]] int i) {
+  if constexpr (Vector<L>) {
+    return lane[i];
+  } else {
+    return lane;
+  }
+}
+
+template <class L>
+SPOOL_INLINE void set_lane(L& lane, [[maybe_unused]] int i, Element<L> value) {
+  if constexpr (Vector<L>) {
+    lane[i] = value;
+  } else {
+    lane = value;
+  }
+}
+
 /// Applies a scalar function to each element.
 template <Real L, class Function>
 SPOOL_RARE L each_element(L x, Function function) {
-  if constexpr (Vector<L>) {
-    for (int i = 0; i < kWidth<L>; ++i) x[i] = function(x[i]);
-    return x;
-  } else {
-    return function(x);
-  }
+  for (int i = 0; i < kWidth<L>; ++i) set_lane(x, i, function(lane_at(x, i)));
+  return x;
 }
 
 /// Evaluates `function(a, b)` on lanes of doubles, and rounds the result once.

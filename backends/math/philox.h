@@ -13,13 +13,15 @@ struct RandomBlock {
   SPOOL_INLINE uint64_t wide(int i) const { return uint64_t{words[2 * i + 1]} << 32 | words[2 * i]; }
 };
 
-SPOOL_INLINE RandomBlock philox(uint64_t seed, uint64_t counter) {
+/// A sampler that rejects takes further blocks for the same counter, by `attempt`.
+SPOOL_INLINE RandomBlock philox(uint64_t seed, uint64_t counter, uint32_t attempt = 0) {
   auto c0 = static_cast<uint32_t>(counter);
   auto c1 = static_cast<uint32_t>(counter >> 32);
-  uint32_t c2 = 0;
+  uint32_t c2 = attempt;
   uint32_t c3 = 0;
   auto k0 = static_cast<uint32_t>(seed);
   auto k1 = static_cast<uint32_t>(seed >> 32);
+  SPOOL_UNROLL
   for (int step = 0; step < 10; ++step) {
     const uint64_t p0 = uint64_t{0xD2511F53U} * c0;
     const uint64_t p1 = uint64_t{0xCD9E8D57U} * c2;

@@ -6,6 +6,7 @@
 
 #define SPOOL_INLINE __host__ __device__ __forceinline__
 #define SPOOL_RARE __host__ __device__ __attribute__((noinline))
+#define SPOOL_UNROLL  // nvcc unrolls a short loop by itself
 
 namespace spool::detail::math {
 

@@ -14,6 +14,7 @@
 #define SPOOL_INLINE [[gnu::always_inline]] inline
 /// For the exact path that rare hard lanes take.
 #define SPOOL_RARE [[gnu::noinline]]
+#define SPOOL_UNROLL _Pragma("GCC unroll 16")
 
 namespace spool::detail::math {
 

@@ -1,5 +1,4 @@
-// Errors in units of the last place. Each test records its worst one as a property, which --gtest_output shows.
-#include "support/check.h"
+#include "support/ulps.h"
 
 #include <cmath>
 #include <fstream>
@@ -11,41 +10,10 @@ namespace {
 
 using detail::concat;
 
-/// Where long double is no wider than double, the references have an error of their own.
-constexpr double kReferenceError = sizeof(long double) > sizeof(double) ? 0 : 1;
-
-struct Point {
-  long double exact;
-  long double size;
-};
-
-double ulps(double found, const Point& point, Dtype dtype) {
-  const double rounded = dtype == kFloat32 ? static_cast<float>(point.exact) : static_cast<double>(point.exact);
-  if (std::isnan(rounded) || std::isnan(found)) return std::isnan(rounded) == std::isnan(found) ? 0 : kInf;
-  if (std::isinf(rounded)) return found == rounded ? 0 : kInf;
-  const int exponent = std::max(point.size == 0 ? INT32_MIN : std::ilogb(point.size), dtype == kFloat32 ? -126 : -1022);
-  return static_cast<double>(std::ldexp(std::abs(found - point.exact), (dtype == kFloat32 ? 23 : 52) - exponent));
-}
-
-void expect_within(const std::string& name, double limit, const Tensor& x, const Tensor& result,
-                   const std::vector<Point>& points) {
-  const Values found = values_of(result);
-  double worst = 0;
-  size_t at = 0;
-  for (size_t i = 0; i < found.size(); ++i) {
-    const double error = ulps(found[i], points.at(i), result.dtype());
-    if (error > worst) at = i;
-    worst = std::max(worst, error);
-  }
-  ::testing::Test::RecordProperty(concat(name, "_", result.dtype()), concat(worst));
-  EXPECT_LE(worst, limit + kReferenceError) << concat(name, " in ", result.dtype(), " on ", result.device(), " at ",
-                                                      std::hexfloat, values_of(x)[at], " is ", found[at]);
-}
-
 TEST(Accuracy, GammaFamily) {
   struct Group {
     Values x;
-    std::vector<Point> points;
+    std::vector<Exact> points;
   };
   std::map<std::tuple<int, int, bool>, Group> groups;
   std::ifstream file(SPOOL_TESTS_DIR "/ops/gamma_values.txt");
@@ -53,8 +21,8 @@ TEST(Accuracy, GammaFamily) {
     int order = 0;
     int bits = 0;
     double x = 0;
-    Point point{};
-    if (!(std::istringstream(line) >> order >> bits >> x >> point.exact >> point.size)) continue;
+    Exact point{};
+    if (!(std::istringstream(line) >> order >> bits >> x >> point.value >> point.size)) continue;
     Group& group = groups[{order, bits, x < 0}];
     group.x.push_back(x);
     group.points.push_back(point);
@@ -127,7 +95,7 @@ TEST(Accuracy, ElementaryFunctions) {
   for (const Dtype dtype : {kFloat32, kFloat64}) {
     const Tensor x = arguments(dtype);
     for (const Unary& function : functions) {
-      std::vector<Point> points;
+      std::vector<Exact> points;
       for (const double value : values_of(x)) points.push_back({function.exact(value), function.exact(value)});
       for (const Device device : devices()) {
         expect_within(function.name, function.limit, x, function.op(x.to(device)), points);
@@ -155,7 +123,7 @@ TEST(Accuracy, FunctionsOfTwoArguments) {
     const Values first = values_of(a);
     const Values second = values_of(b);
     for (const Binary& function : functions) {
-      std::vector<Point> points;
+      std::vector<Exact> points;
       for (size_t i = 0; i < first.size(); ++i) {
         points.push_back({function.exact(first[i], second[i]), function.exact(first[i], second[i])});
       }

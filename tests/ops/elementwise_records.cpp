@@ -1,32 +1,8 @@
-#include "ops/op_record.h"
+#include "ops/elementwise_record.h"
 
 #include <cmath>
 
 namespace spool::test {
-namespace {
-
-constexpr Range kAny{};
-constexpr Range kPositive{0.2, 4};
-constexpr Range kUnit{-0.9, 0.9};
-constexpr Range kCondition{0, 2, kBool};
-
-double logistic(double x) { return 1 / (1 + std::exp(-x)); }
-
-template <class T>
-T times_or_zero(T a, T b) {
-  return a == T{} ? T{} : a * b;
-}
-
-}  // namespace
-
-// The op of that name, on the record's inputs. Then the same for an op that has no public function.
-#define UNARY(op) #op, [](const Tensors& in) { return op(in[0]); }
-#define BINARY(op) #op, [](const Tensors& in) { return op(in[0], in[1]); }
-#define REGISTERED(op) #op, [](const Tensors& in) { return call_registered(#op, in); }
-#define CALL(name, ...) name, [](const Tensors& in) { return __VA_ARGS__; }
-// The reference formula, of x, or of a and b.
-#define OF_X(...) each1([](auto x) { return __VA_ARGS__; })
-#define OF_AB(...) each2([](auto a, auto b) { return __VA_ARGS__; })
 
 std::vector<OpRecord> elementwise_records() {
   // clang-format off

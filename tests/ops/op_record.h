@@ -98,13 +98,15 @@ struct OpRecord {
   Tensor (*call)(const Tensors& in);
   Reference reference;
   DtypeRule dtype;
-  std::vector<Range> ranges;     // one for each input
-  std::vector<Case> cases = {};  // none for an elementwise op, which gets the usual ones
+  std::vector<Range> ranges;              // one for each input
+  std::vector<Case> cases = {};           // none for an elementwise op, which gets the usual ones
+  bool has_reference_at_integers = true;  // else they lie on the domain's edge, and must give what their floats give
 
   friend std::ostream& operator<<(std::ostream& out, const OpRecord& record) { return out << record.name; }
 };
 
 std::vector<OpRecord> elementwise_records();
+std::vector<OpRecord> special_records();
 std::vector<OpRecord> structural_records();
 
 // Dtype rules.
@@ -119,7 +121,7 @@ inline std::optional<Dtype> no_integers(Dtype d) { return detail::is_integral(d)
 
 /// Calls an op that has no public function, by the name that it is registered under.
 Tensor call_registered(const std::string& name, const Tensors& in, const std::vector<int64_t>& ints = {},
-                       const Shape& shape = {});
+                       const Shape& shape = {}, const std::vector<double>& reals = {});
 
 /// From the series and Euler-Maclaurin's remainder, for x > 0.
 double slow_polygamma(int n, double x);

@@ -32,6 +32,7 @@ std::vector<Case> elementwise_cases(size_t inputs) {
 
 std::vector<OpRecord> all_records() {
   std::vector<OpRecord> records = elementwise_records();
+  for (OpRecord& record : special_records()) records.push_back(std::move(record));
   for (OpRecord& record : records) record.cases = elementwise_cases(record.ranges.size());
   for (OpRecord& record : structural_records()) records.push_back(std::move(record));
   return records;
@@ -127,6 +128,11 @@ TEST_P(OpTable, GivesTheReferenceValuesInEveryDtypeAndLayout) {
       const std::optional<Dtype> wanted = result_dtype(dtype);
       if (!wanted) {
         EXPECT_THROW(op().call(inputs), Error);
+        return;
+      }
+      if (is_integral(dtype) && !op().has_reference_at_integers) {
+        const Tensors floats = transformed(inputs, [](const Tensor& x) { return x.to(kFloat32); });
+        EXPECT_TRUE(has_same_bits(op().call(inputs), op().call(floats)));
         return;
       }
       const Tensor exact = is_complex(dtype) ? evaluate(op().reference.complex, inputs, shapes.output)

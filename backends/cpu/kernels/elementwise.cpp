@@ -106,7 +106,7 @@ void accumulate(const Grid& sums, const T* values, int64_t rows, int64_t columns
       odd += load<L>(values + i + kWidth<L>);
     }
     Wide<T> total{};
-    for (int lane = 0; lane < kWidth<L>; ++lane) total += element(even + odd, lane);
+    for (int lane = 0; lane < kWidth<L>; ++lane) total += lane_at(even + odd, lane);
     for (; i < columns; ++i) total += values[i];
     *target += total;
   }

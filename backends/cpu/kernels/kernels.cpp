@@ -5,6 +5,8 @@ extern "C" void SPOOL_KERNELS_ENTRY(spool::detail::KernelTable& table) {
   add_arithmetic_kernels(table);
   add_elementary_kernels(table);
   add_gamma_kernels(table);
+  add_special_kernels(table);
+  add_shape_kernels(table);
   add_copy_kernels(table);
   add_index_kernels(table);
   add_reduce_kernels(table);

@@ -9,6 +9,8 @@ namespace spool::detail::cpu {
 void add_arithmetic_kernels(KernelTable& table);
 void add_elementary_kernels(KernelTable& table);
 void add_gamma_kernels(KernelTable& table);
+void add_special_kernels(KernelTable& table);
+void add_shape_kernels(KernelTable& table);
 void add_copy_kernels(KernelTable& table);
 void add_index_kernels(KernelTable& table);
 void add_reduce_kernels(KernelTable& table);

@@ -79,7 +79,7 @@ class Reduction {
   static constexpr int64_t kTile = 16384 / sizeof(T);
 
   static Partial<A> lane_of(const Partial<L>& partial, int lane) {
-    return {element(partial.value, lane), element(partial.extra, lane)};
+    return {lane_at(partial.value, lane), lane_at(partial.extra, lane)};
   }
   static L position(int64_t index) { return math::splat<L>(convert<A>(index)); }
 

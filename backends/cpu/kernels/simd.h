@@ -11,6 +11,7 @@ using math::Complex;
 using math::Doubles;
 using math::Floats;
 using math::kWidth;
+using math::lane_at;
 using math::Wide;
 
 /// The lane for arithmetic on T.
@@ -46,15 +47,6 @@ SPOOL_INLINE void store(T* to, L lane) {
   } else {
     const math::HalfOfFloats values = math::narrow(lane);
     std::memcpy(to, &values, sizeof values);
-  }
-}
-
-template <class L>
-SPOOL_INLINE math::Element<L> element(L lane, int i) {
-  if constexpr (math::Vector<L>) {
-    return lane[i];
-  } else {
-    return lane;
   }
 }
 

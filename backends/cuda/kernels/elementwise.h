@@ -210,7 +210,8 @@ struct Elementwise {
       if (!passes.empty()) return;
     }
     const M map(call, kernel_call.attributes);
-    if constexpr (!std::same_as<T, Complex>) {  // which is 16 bytes already
+    // A complex number is 16 bytes already, and an iteration is not held up by memory.
+    if constexpr (!std::same_as<T, Complex> && Formula::kCost != math::kIterative) {
       if (const auto singles = dense_singles(call, [](Dtype dtype) { return dtype == kDtypeOf<T>; })) {
         return launch_threads(work, dense_kernel<M, T>, divide_up(count, Pack<T>::kSize), map, *singles, count);
       }

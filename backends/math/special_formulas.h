@@ -1,0 +1,137 @@
+// The special functions that have a closed form.
+#pragma once
+
+#include <spool/backends/math/error_function.h>
+#include <spool/backends/math/formula.h>
+
+namespace spool::detail::math {
+
+struct Erf : Formula<KernelId::kErf, 1, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return erf(x);
+  }
+};
+
+struct Erfc : Formula<KernelId::kErfc, 1, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return erfc(x);
+  }
+};
+
+struct Erfinv : Formula<KernelId::kErfinv, 1, kReals, kCostly> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return erfinv(x);
+  }
+};
+
+struct Ndtr : Formula<KernelId::kNdtr, 1, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return ndtr(x);
+  }
+};
+
+struct LogNdtr : Formula<KernelId::kLogNdtr, 1, kReals, kCostly> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return log_ndtr(x);
+  }
+};
+
+struct NdtrRatio : Formula<KernelId::kNdtrRatio, 1, kReals, kCostly> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return ndtr_ratio(x);
+  }
+};
+
+struct GaussGrad : Formula<KernelId::kGaussGrad, 2, kReals, kModerate> {
+  template <class T>
+  struct Prepared {
+    T factor, rate;
+
+    template <class L>
+    SPOOL_INLINE L operator()(L x, L g) const {
+      return chain(g, gaussian(x, rate) * factor);
+    }
+  };
+
+  template <class Self, class T>
+  static Prepared<T> prepare(const Attributes& attributes) {
+    return {T(attributes.reals[0]), T(attributes.reals[1])};
+  }
+};
+
+/// With d the distance to the nearer end, it is n log(2) + 2 atanh(s) for s = (1 - d - 2^n d) / (1 - d + 2^n d). That
+/// keeps the digits round 1/2.
+struct Logit : Formula<KernelId::kLogit, 1, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    using T = Element<L>;
+    const L d = min(1 - x, x);
+    const L n = -log_parts(d / (1 - d)).n;
+    const L scaled = times_power_of_two(d, select(is_finite(n), n, L{}));
+    const L s = ((T(0.5) - scaled) + (T(0.5) - d)) / ((1 - d) + scaled);
+    const L size = fma(n, splat<L>(kLn2High<T>), 2 * s + fma(s * s * s, atanh_rest(s * s), n * kLn2Low<T>));
+    return select(x < T(0.5), -size, size);
+  }
+};
+
+struct LogitGrad : Formula<KernelId::kLogitGrad, 2, kReals> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x, L g) const {
+    const L run = x * (1 - x);
+    return select(g == 0, L{}, select(run < 0, splat<L>(Format<L>::kNan), g / abs(run)));
+  }
+};
+
+struct Xlogy : Formula<KernelId::kXlogy, 2, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x, L y) const {
+    return select(is_nan(y), y, chain(x, log(y)));
+  }
+};
+
+struct Xlog1py : Formula<KernelId::kXlog1py, 2, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x, L y) const {
+    return select(is_nan(y), y, chain(x, log1p(y)));
+  }
+};
+
+/// Two equal infinities are no distance apart.
+template <Real L>
+SPOOL_INLINE L lead_over(L a, L b) {
+  return select(a == b, L{}, a - b);
+}
+
+struct Logaddexp : Formula<KernelId::kLogaddexp, 2, kReals, kCostly> {
+  template <class L>
+  SPOOL_INLINE L operator()(L a, L b) const {
+    return max(a, b) + log1p(exp(-abs(lead_over(a, b))));
+  }
+};
+
+/// By its first argument.
+struct LogaddexpGrad : Formula<KernelId::kLogaddexpGrad, 3, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L a, L b, L g) const {
+    return chain(g, sigmoid(lead_over(a, b)));
+  }
+};
+
+/// Maechler, "Accurately computing log(1 - exp(-|a|))", 2012.
+struct Log1mexp : Formula<KernelId::kLog1mexp, 1, kReals, kCostly> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return select(x > -kLn2<Element<L>>, log(-expm1(x)), log1p(-exp(x)));
+  }
+};
+
+using SpecialFormulas = FormulaList<Erf, Erfc, Erfinv, Ndtr, LogNdtr, NdtrRatio, GaussGrad, Logit, LogitGrad, Xlogy,
+                                    Xlog1py, Logaddexp, LogaddexpGrad, Log1mexp>;
+
+}  // namespace spool::detail::math

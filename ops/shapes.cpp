@@ -1,0 +1,301 @@
+// These ops take float64 alone, so that their gradient functions work in it too. A derivative by a shape is the same
+// op with a higher order among its attributes; see KernelId.
+#include <spool/core/grad_mode.h>
+#include <spool/ops/chain.h>
+#include <spool/ops/ops.h>
+#include <spool/ops/registry.h>
+#include <spool/ops/rules.h>
+
+#include <numbers>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+extern const Op kZeta, kLogRising, kIgamma, kBetainc;
+
+/// To the precision of `dtype`.
+Attributes attributes_for(Dtype dtype, bool is_upper = false) {
+  return {{0, 0, is_upper ? 1 : 0}, {dtype == kFloat64 ? 0x1p-53 : 0x1p-31}};
+}
+
+int64_t order_of(const Context& e) { return e.integer(0) + e.integer(1); }
+
+void check_order(const Context& e) {
+  if (order_of(e) == 2) fail(e.op().name, "a third derivative is not supported after two by a shape");
+}
+
+/// The attributes for one more derivative by that shape.
+Attributes raised(const Context& e, size_t shape) {
+  check_order(e);
+  Attributes attributes = e.attributes();
+  ++attributes.ints[shape];
+  return attributes;
+}
+
+Tensor signed_by_tail(const Context& e, const Tensor& x) { return e.integer(2) != 0 ? -x : x; }
+
+constexpr Op kZeta{
+    .name = "zeta",
+    .result = elementwise,
+    .kernel = KernelId::kZeta,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor& s = e.input(0);
+      const Tensor& q = e.input(1);
+      const auto by_q = [&] {  // -s zeta(s + 1, q), and its derivatives by s
+        Attributes lower = e.attributes();
+        Tensor slope = product_or_zero(call_op(kZeta, {s + 1, q}, lower), where(s >= 1, s, kNan));
+        if (const int64_t order = lower.ints[0]--; order > 0) slope = slope + order * call_op(kZeta, {s + 1, q}, lower);
+        return -chain(g, slope);
+      };
+      return {e.needs(0) ? chain(g, call_op(kZeta, {s, q}, raised(e, 0))) : Tensor(), if_needed(e, 1, by_q)};
+    },
+};
+
+/// polygamma(order - 1, x + n) - polygamma(order - 1, x), where order 0 is lgamma.
+Tensor rising_derivative(int64_t order, const Tensor& x, const Tensor& n) {
+  return order <= 2 ? call_op(kLogRising, {x, n}, {{order}}) : polygamma(order - 1, x + n) - polygamma(order - 1, x);
+}
+
+constexpr Op kLogRising{
+    .name = "log_rising_factorial",
+    .result = elementwise,
+    .kernel = KernelId::kLogRising,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {e.needs(0) ? chain(g, rising_derivative(e.integer(0) + 1, e.input(0), e.input(1))) : Tensor(),
+              e.needs(1) ? chain(g, polygamma(e.integer(0), e.input(0) + e.input(1))) : Tensor()};
+    },
+};
+
+// The slopes of the log densities by their shapes.
+Tensor gamma_score(const Tensor& a, const Tensor& x) { return log(x) - digamma(a); }
+Tensor beta_score(size_t shape, const Tensor& a, const Tensor& b, const Tensor& x) {
+  return shape == 0 ? log(x) + rising_derivative(1, a, b) : log1p(-x) + rising_derivative(1, b, a);
+}
+
+constexpr Op kGammaLogDensity{
+    .name = "gamma_log_density",
+    .result = elementwise,
+    .kernel = KernelId::kGammaLogDensity,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {e.needs(0) ? chain(g, gamma_score(e.input(0), e.input(1))) : Tensor(),
+              e.needs(1) ? chain(g, chain_div(e.input(0) - 1, e.input(1)) - 1) : Tensor()};
+    },
+};
+
+constexpr Op kBetaLogDensity{
+    .name = "beta_log_density",
+    .result = elementwise,
+    .kernel = KernelId::kBetaLogDensity,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor& a = e.input(0);
+      const Tensor& b = e.input(1);
+      const Tensor& x = e.input(2);
+      const auto by_shape = [&](size_t shape) {
+        return e.needs(shape) ? chain(g, beta_score(shape, a, b, x)) : Tensor();
+      };
+      return {by_shape(0), by_shape(1),
+              e.needs(2) ? chain(g, chain_div(a - 1, x) - chain_div(b - 1, 1 - x)) : Tensor()};
+    },
+};
+
+// At an end of its support a density may be zero and still have a slope, which its logarithm hides. So where it will
+// be differentiated again, it is a power there.
+
+Tensor gamma_density(const Context& e, const Tensor& a, const Tensor& x) {
+  Tensor density = exp(call_op(kGammaLogDensity, {a, x}, {{}, e.attributes().reals}));
+  if (!GradMode::is_enabled()) return density;
+  const Tensor is_end = (x == 0) & (a > 0);
+  return where(is_end, product_or_zero(pow(x, a - 1), exp(-x - lgamma(a))), density);
+}
+
+Tensor beta_density(const Context& e, const Tensor& a, const Tensor& b, const Tensor& x) {
+  Tensor density = exp(call_op(kBetaLogDensity, {a, b, x}, {{}, e.attributes().reals}));
+  if (!GradMode::is_enabled()) return density;
+  const Tensor is_end = ((x == 0) | (x == 1)) & (a > 0) & (b > 0);
+  return where(is_end, product_or_zero(pow(x, a - 1) * pow(1 - x, b - 1), exp(-lbeta(a, b))), density);
+}
+
+constexpr Op kIgamma{
+    .name = "igamma",
+    .result = elementwise,
+    .kernel = KernelId::kIgamma,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor& a = e.input(0);
+      const Tensor& x = e.input(1);
+      const auto by_x = [&] {
+        check_order(e);
+        const Tensor density = gamma_density(e, a, x);
+        return signed_by_tail(e, chain(g, order_of(e) == 0 ? density : chain(density, gamma_score(a, x))));
+      };
+      return {e.needs(0) ? chain(g, call_op(kIgamma, {a, x}, raised(e, 0))) : Tensor(), if_needed(e, 1, by_x)};
+    },
+};
+
+constexpr Op kBetainc{
+    .name = "betainc",
+    .result = elementwise,
+    .kernel = KernelId::kBetainc,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor& a = e.input(0);
+      const Tensor& b = e.input(1);
+      const Tensor& x = e.input(2);
+      const auto by_shape = [&](size_t shape) {
+        return e.needs(shape) ? chain(g, call_op(kBetainc, {a, b, x}, raised(e, shape))) : Tensor();
+      };
+      const auto by_x = [&] {
+        check_order(e);
+        const Tensor density = beta_density(e, a, b, x);
+        return signed_by_tail(e,
+                              chain(g, order_of(e) == 0 ? density : chain(density, beta_score(e.integer(1), a, b, x))));
+      };
+      return {by_shape(0), by_shape(1), if_needed(e, 2, by_x)};
+    },
+};
+
+// An inverse moves so as to keep its tail where it is.
+
+constexpr Op kIgammaInverse{
+    .name = "igammainv",
+    .result = elementwise,
+    .kernel = KernelId::kIgammaInverse,
+    .saves = Saves::kInputsAndOutput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor x = e.output();
+      const Tensor density = signed_by_tail(e, gamma_density(e, e.input(0), x));
+      return {e.needs(0) ? -chain(g, chain_div(call_op(kIgamma, {e.input(0), x}, raised(e, 0)), density)) : Tensor(),
+              e.needs(1) ? chain_div(g, density) : Tensor()};
+    },
+};
+
+constexpr Op kBetaincInverse{
+    .name = "betaincinv",
+    .result = elementwise,
+    .kernel = KernelId::kBetaincInverse,
+    .saves = Saves::kInputsAndOutput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor x = e.output();
+      const Tensor density = beta_density(e, e.input(0), e.input(1), x);
+      const auto by_shape = [&](size_t shape) {
+        return e.needs(shape)
+                   ? -chain(g, chain_div(call_op(kBetainc, {e.input(0), e.input(1), x}, raised(e, shape)), density))
+                   : Tensor();
+      };
+      return {by_shape(0), by_shape(1), e.needs(2) ? chain_div(g, density) : Tensor()};
+    },
+};
+
+/// `compute(inputs in float64, dtype)`, rounded to the dtype that the inputs promote to.
+template <class Compute>
+Tensor in_double(const char* name, std::initializer_list<Input> inputs, const Compute& compute) {
+  const OpScope scope(name);
+  Tensors wide;
+  for (const Input& input : inputs) {
+    if (input->is_complex()) fail(name, "dtype ", input->dtype(), " is not supported");
+    wide.push_back(to(*input, kFloat64));
+  }
+  const Dtype promoted = result_dtype(inputs);
+  const Dtype dtype = is_integral(promoted) ? kFloat32 : promoted;
+  return to(compute(wide, dtype), dtype);
+}
+
+Tensor call_in_double(const char* name, const Op& op, std::initializer_list<Input> inputs, bool is_upper = false) {
+  return in_double(name, inputs, [&](const Tensors& wide, Dtype dtype) {
+    return call_op({op, std::vector<Input>(wide.begin(), wide.end()), attributes_for(dtype, is_upper)});
+  });
+}
+
+}  // namespace
+
+namespace detail {
+
+OpList shape_ops() {
+  return {&kZeta,          &kLogRising,      &kIgamma,          &kBetainc,
+          &kIgammaInverse, &kBetaincInverse, &kGammaLogDensity, &kBetaLogDensity};
+}
+
+Tensor gamma_log_density(const Tensor& a, const Tensor& x) { return call_op(kGammaLogDensity, {a, x}); }
+Tensor beta_log_density(const Tensor& a, const Tensor& b, const Tensor& x) {
+  return call_op(kBetaLogDensity, {a, b, x});
+}
+
+Tensor log_gamma_quantile_grad(const Tensor& a, const Tensor& log_x, const Tensor& g, Dtype dtype) {
+  if (!GradMode::is_enabled()) {
+    Tensor result = empty_like(log_x);
+    launch("gamma_draw", KernelId::kLogGammaDrawGrad, kFloat64, {view_of(result)},
+           {view_of(a), view_of(log_x), view_of(g)}, attributes_for(dtype));
+    return result;
+  }
+  // The same in ops, which can be differentiated again.
+  // Below this, igamma is x^a / Gamma(a + 1), so the slope is a straight line in log x, and goes on where x underflows.
+  const Tensor log_held = clamp(log_x, -45);
+  const Tensor x = exp(log_held);
+  Attributes by_shape = attributes_for(dtype);
+  by_shape.ints[0] = 1;
+  return chain(g,
+               (log_held - log_x) / a - call_op(kIgamma, {a, x}, by_shape) / exp(gamma_log_density(a, x) + log_held));
+}
+
+}  // namespace detail
+
+Tensor zeta(const Tensor& s, const Tensor& q) { return call_in_double("zeta", kZeta, {s, q}); }
+Tensor zeta(const Scalar& s, const Tensor& q) { return zeta(number("zeta", s, q), q); }
+Tensor zeta(const Tensor& s, const Scalar& q) { return zeta(s, number("zeta", q, s)); }
+
+Tensor log_rising_factorial(const Tensor& x, const Tensor& n) {
+  return call_in_double(kLogRising.name, kLogRising, {x, n});
+}
+Tensor log_rising_factorial(const Tensor& x, const Scalar& n) {
+  return log_rising_factorial(x, number(kLogRising.name, n, x));
+}
+
+Tensor lbeta(const Tensor& a, const Tensor& b) {
+  return in_double("lbeta", {a, b}, [](const Tensors& in, Dtype) {
+    const Tensor is_ordered = in[0] <= in[1];
+    const Tensor least = where(is_ordered, in[0], in[1]);
+    return where(least == kInfinity, -kInfinity,
+                 lgamma(least) - log_rising_factorial(where(is_ordered, in[1], in[0]), least));
+  });
+}
+
+Tensor mvlgamma(const Tensor& x, int64_t p) {
+  const OpScope scope("mvlgamma");
+  if (p < 1 || p > 65536) fail("mvlgamma", "the dimension ", p, " is not from 1 to 65536");
+  const Tensor wide = widened(x.is_floating_point() || x.is_complex() ? x : to(x, kFloat32));
+  const auto half_span = static_cast<double>(p - 1) / 2;
+  const Tensor inside =
+      wide * where(wide >= half_span, ones({}, wide.dtype()), kNan);  // so that the gradient is NaN too
+  Tensor total = lgamma(inside) + half_span * static_cast<double>(p) / 2 * std::log(std::numbers::pi);
+  for (int64_t j = 1; j < p; ++j) total = total + lgamma(inside - static_cast<double>(j) / 2);
+  return x.is_floating_point() ? to(total, x.dtype()) : total;
+}
+
+Tensor igamma(const Tensor& a, const Tensor& x) { return call_in_double("igamma", kIgamma, {a, x}); }
+Tensor igammac(const Tensor& a, const Tensor& x) { return call_in_double("igammac", kIgamma, {a, x}, true); }
+Tensor igammainv(const Tensor& a, const Tensor& p) { return call_in_double("igammainv", kIgammaInverse, {a, p}); }
+Tensor igammacinv(const Tensor& a, const Tensor& p) {
+  return call_in_double("igammacinv", kIgammaInverse, {a, p}, true);
+}
+
+Tensor betainc(const Tensor& a, const Tensor& b, const Tensor& x) {
+  return call_in_double("betainc", kBetainc, {a, b, x});
+}
+Tensor betaincc(const Tensor& a, const Tensor& b, const Tensor& x) {
+  return call_in_double("betaincc", kBetainc, {a, b, x}, true);
+}
+Tensor betaincinv(const Tensor& a, const Tensor& b, const Tensor& p) {
+  return call_in_double("betaincinv", kBetaincInverse, {a, b, p});
+}
+
+}  // namespace spool

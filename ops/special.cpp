@@ -1,0 +1,221 @@
+#include <spool/ops/chain.h>
+#include <spool/ops/ops.h>
+#include <spool/ops/registry.h>
+#include <spool/ops/rules.h>
+
+#include <numbers>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+constexpr double kErfSlope = 2 * std::numbers::inv_sqrtpi;
+constexpr double kNormalPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+
+/// g factor exp(-rate x^2), where the rate is 1 or 1/2.
+Tensor gauss_grad(const Tensor& x, const Tensor& g, double factor, double rate);
+Tensor logit_grad(const Tensor& x, const Tensor& g);
+Tensor logaddexp_grad(const Tensor& a, const Tensor& b, const Tensor& g);
+
+constexpr Op kGaussGrad{
+    .name = "gauss_grad",
+    .result = floating_elementwise,
+    .kernel = KernelId::kGaussGrad,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& gg) -> Gradients {
+      const Tensor& x = e.input(0);
+      const double rate = e.attributes().reals[1];
+      const Tensor by_g = gauss_grad(x, gg, e.attributes().reals[0], rate);
+      return {e.needs(0) ? chain(product_or_zero(by_g, e.input(1)), x) * (-2 * rate) : Tensor(), by_g};
+    },
+};
+
+constexpr Op kErf{
+    .name = "erf",
+    .result = floating_elementwise,
+    .kernel = KernelId::kErf,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {gauss_grad(e.input(0), g, kErfSlope, 1)};
+    },
+};
+
+constexpr Op kErfc{
+    .name = "erfc",
+    .result = floating_elementwise,
+    .kernel = KernelId::kErfc,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {gauss_grad(e.input(0), g, -kErfSlope, 1)};
+    },
+};
+
+constexpr Op kErfinv{
+    .name = "erfinv",
+    .result = floating_elementwise,
+    .kernel = KernelId::kErfinv,
+    .saves = Saves::kOutput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor y = widened(e.output());
+      return {chain(g, exp(y * y) / kErfSlope)};
+    },
+};
+
+constexpr Op kNdtr{
+    .name = "ndtr",
+    .result = floating_elementwise,
+    .kernel = KernelId::kNdtr,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {gauss_grad(e.input(0), g, kNormalPeak, 0.5)};
+    },
+};
+
+/// h, the normal density over ndtr. Its slope is -h (x + h), and far to the left that sum cancels. There it comes from
+/// Laplace's continued fraction instead (DLMF 7.9.1).
+extern const Op kNdtrRatio;
+constexpr Op kNdtrRatio{
+    .name = "ndtr_ratio",
+    .result = floating_elementwise,
+    .kernel = KernelId::kNdtrRatio,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor x = to(e.input(0), kFloat64);
+      const Tensor h = call_op(kNdtrRatio, {x});
+      const Tensor distance = where(x < -8, -x, 8);
+      Tensor fraction = distance;
+      for (int k = 20; k > 2; --k) fraction = distance + k / fraction;
+      // With r = x + h = 1 / (distance + second), h r is 1 - r (second - r).
+      const Tensor second = 2 / fraction;
+      const Tensor r = 1 / (distance + second);
+      return {chain(g, where(x < -8, r * (second - r) - 1, -chain(h, x + h)))};
+    },
+};
+
+constexpr Op kLogNdtr{
+    .name = "log_ndtr",
+    .result = floating_elementwise,
+    .kernel = KernelId::kLogNdtr,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {chain(g, call_op(kNdtrRatio, {e.input(0)}))};
+    },
+};
+
+constexpr Op kLogit{
+    .name = "logit",
+    .result = floating_elementwise,
+    .kernel = KernelId::kLogit,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {logit_grad(e.input(0), g)}; },
+};
+
+constexpr Op kLogitGrad{
+    .name = "logit_grad",
+    .result = floating_elementwise,
+    .kernel = KernelId::kLogitGrad,
+    .saves = Saves::kInputs,
+    .gradient =
+        [](const Context& e, const Tensor& gg) {
+          return gradient_of_fused(e, gg, logit_grad, [](const Tensor& x, const Tensor& g) {
+            return logit_grad(x, logit_grad(x, chain(g, 2 * x - 1)));
+          });
+        },
+};
+
+/// Of x log(base). Where x is 0, the result is flat in y even at the pole of the logarithm.
+Gradients gradient_of_times_log(const Context& e, const Tensor& g, Tensor (*logarithm)(const Tensor&), double shift) {
+  const Tensor y = widened(e.input(1));
+  return {e.needs(0) ? chain(g, logarithm(y)) : Tensor(),
+          e.needs(1) ? chain(g, chain_div(e.input(0), shift == 0 ? y : y + shift)) : Tensor()};
+}
+
+constexpr Op kXlogy{
+    .name = "xlogy",
+    .result = floating_elementwise,
+    .kernel = KernelId::kXlogy,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) { return gradient_of_times_log(e, g, log, 0); },
+};
+
+constexpr Op kXlog1py{
+    .name = "xlog1py",
+    .result = floating_elementwise,
+    .kernel = KernelId::kXlog1py,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) { return gradient_of_times_log(e, g, log1p, 1); },
+};
+
+constexpr Op kLogaddexp{
+    .name = "logaddexp",
+    .result = floating_elementwise,
+    .kernel = KernelId::kLogaddexp,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {e.needs(0) ? logaddexp_grad(e.input(0), e.input(1), g) : Tensor(),
+              e.needs(1) ? logaddexp_grad(e.input(1), e.input(0), g) : Tensor()};
+    },
+};
+
+/// g sigmoid(a - b). The slope of a sigmoid is the product of its two sides, neither of which can overflow.
+constexpr Op kLogaddexpGrad{
+    .name = "logaddexp_grad",
+    .result = floating_elementwise,
+    .kernel = KernelId::kLogaddexpGrad,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& gg) -> Gradients {
+      const Tensor by_g = logaddexp_grad(e.input(0), e.input(1), gg);
+      const Tensor by_a = logaddexp_grad(e.input(1), e.input(0), product_or_zero(by_g, e.input(2)));
+      return {by_a, -by_a, by_g};
+    },
+};
+
+constexpr Op kLog1mexp{
+    .name = "log1mexp",
+    .result = floating_elementwise,
+    .kernel = KernelId::kLog1mexp,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor x = widened(e.input(0));
+      return {chain(g, where(x > 0, std::numeric_limits<double>::quiet_NaN(), -exp(x) / (0 - expm1(x))))};
+    },
+};
+
+Tensor gauss_grad(const Tensor& x, const Tensor& g, double factor, double rate) {
+  return call_op(kGaussGrad, {x, g}, {{}, {factor, rate}});
+}
+Tensor logit_grad(const Tensor& x, const Tensor& g) { return call_op(kLogitGrad, {x, g}); }
+Tensor logaddexp_grad(const Tensor& a, const Tensor& b, const Tensor& g) { return call_op(kLogaddexpGrad, {a, b, g}); }
+
+}  // namespace
+
+OpList detail::special_ops() {
+  return {&kErf,   &kErfc,      &kErfinv, &kNdtr,    &kLogNdtr,   &kNdtrRatio,     &kGaussGrad,
+          &kLogit, &kLogitGrad, &kXlogy,  &kXlog1py, &kLogaddexp, &kLogaddexpGrad, &kLog1mexp};
+}
+
+Tensor erf(const Tensor& x) { return call_op(kErf, {x}); }
+Tensor erfc(const Tensor& x) { return call_op(kErfc, {x}); }
+Tensor erfinv(const Tensor& x) { return call_op(kErfinv, {x}); }
+Tensor ndtr(const Tensor& x) { return call_op(kNdtr, {x}); }
+Tensor log_ndtr(const Tensor& x) { return call_op(kLogNdtr, {x}); }
+
+Tensor logit(const Tensor& x, std::optional<double> eps) {
+  const OpScope scope("logit");
+  if (eps && !(*eps >= 0 && *eps <= 0.5)) fail("logit", "eps is ", *eps, ", not in [0, 0.5]");
+  return call_op(kLogit, {eps ? clamp(x, *eps, 1 - *eps) : x});
+}
+
+Tensor xlogy(const Tensor& x, const Tensor& y) { return call_op(kXlogy, {x, y}); }
+Tensor xlogy(const Scalar& x, const Tensor& y) { return xlogy(number("xlogy", x, y), y); }
+Tensor xlogy(const Tensor& x, const Scalar& y) { return xlogy(x, number("xlogy", y, x)); }
+Tensor xlog1py(const Tensor& x, const Tensor& y) { return call_op(kXlog1py, {x, y}); }
+Tensor xlog1py(const Scalar& x, const Tensor& y) { return xlog1py(number("xlog1py", x, y), y); }
+Tensor xlog1py(const Tensor& x, const Scalar& y) { return xlog1py(x, number("xlog1py", y, x)); }
+
+Tensor logaddexp(const Tensor& a, const Tensor& b) { return call_op(kLogaddexp, {a, b}); }
+Tensor log1mexp(const Tensor& x) { return call_op(kLog1mexp, {x}); }
+
+}  // namespace spool
