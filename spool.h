@@ -17,6 +17,7 @@
 #include <spool/core/memory.h>
 #include <spool/core/tensor.h>
 #include <spool/io/idx.h>
+#include <spool/nn/distributions.h>
 #include <spool/nn/linear.h>
 #include <spool/nn/losses.h>
 #include <spool/nn/optimizers.h>

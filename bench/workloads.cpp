@@ -2,9 +2,11 @@
 #ifdef SPOOL_BENCH_LIBTORCH
 #include <torch/torch.h>
 namespace lib = torch;
+namespace special = torch::special;
 #else
 #include <spool/spool.h>
 namespace lib = spool;
+namespace special = spool;
 #endif
 
 #include <benchmark/benchmark.h>
@@ -89,6 +91,37 @@ Step gamma_family(int order, lib::Dtype dtype) {
     if (order < 0) return lib::lgamma(in[0]);
     return order == 0 ? lib::digamma(in[0]) : lib::polygamma(order, in[0]);
   });
+}
+
+struct Range {
+  double low, high;
+};
+
+Step unary(Tensor (*op)(const Tensor&), Range x, lib::Dtype dtype) {
+  return forward_and_backward({uniform({1 << 20}, x.low, x.high, dtype)}, [=](const Tensors& in) { return op(in[0]); });
+}
+
+Step binary(Tensor (*op)(const Tensor&, const Tensor&), lib::Dtype dtype) {
+  return forward_and_backward({uniform({1 << 20}, 0.05, 20, dtype), uniform({1 << 20}, 0.05, 20, dtype)},
+                              [=](const Tensors& in) { return op(in[0], in[1]); });
+}
+
+/// LibTorch has no gradient by the first argument of these.
+Step with_fixed_shape(Tensor (*op)(const Tensor&, const Tensor&), Range shape, lib::Dtype dtype) {
+  const Tensor first = uniform({1 << 20}, shape.low, shape.high, dtype);
+  return forward_and_backward({uniform({1 << 20}, 0.5, 20, dtype)},
+                              [=](const Tensors& in) { return op(first, in[0]); });
+}
+
+Tensor logit_of(const Tensor& x) { return lib::logit(x); }
+Tensor mvlgamma_of(const Tensor& x) { return lib::mvlgamma(x, 3); }
+
+Tensor gamma_draws(const Tensor& shapes) {
+#ifdef SPOOL_BENCH_LIBTORCH
+  return lib::_standard_gamma(shapes);
+#else
+  return lib::distributions::Gamma(shapes, 1).rsample();
+#endif
 }
 
 Step cumprod(const Sizes& sizes, int64_t dim, double spread, double share_of_zeros) {
@@ -226,6 +259,24 @@ WORKLOAD(digamma_f32, gamma_family(0, kFloat32));
 WORKLOAD(digamma_f64, gamma_family(0, kFloat64));
 WORKLOAD(polygamma3_f32, gamma_family(3, kFloat32));
 WORKLOAD(polygamma3_f64, gamma_family(3, kFloat64));
+#define IN_BOTH_DTYPES(name, make, ...)              \
+  WORKLOAD(name##_f32, make(__VA_ARGS__, kFloat32)); \
+  WORKLOAD(name##_f64, make(__VA_ARGS__, kFloat64))
+
+IN_BOTH_DTYPES(erf, unary, lib::erf, {-3, 3});
+IN_BOTH_DTYPES(erfc, unary, lib::erfc, {-3, 3});
+IN_BOTH_DTYPES(erfinv, unary, lib::erfinv, {-0.999, 0.999});
+IN_BOTH_DTYPES(ndtr, unary, special::ndtr, {-5, 5});
+IN_BOTH_DTYPES(log_ndtr, unary, special::log_ndtr, {-5, 5});
+IN_BOTH_DTYPES(logit, unary, logit_of, {0.001, 0.999});
+IN_BOTH_DTYPES(mvlgamma, unary, mvlgamma_of, {1.5, 20});
+IN_BOTH_DTYPES(xlogy, binary, lib::xlogy);
+IN_BOTH_DTYPES(xlog1py, binary, special::xlog1py);
+IN_BOTH_DTYPES(logaddexp, binary, lib::logaddexp);
+IN_BOTH_DTYPES(zeta, with_fixed_shape, special::zeta, {1.1, 8});
+IN_BOTH_DTYPES(igamma, with_fixed_shape, lib::igamma, {0.05, 20});
+IN_BOTH_DTYPES(igammac, with_fixed_shape, lib::igammac, {0.05, 20});
+IN_BOTH_DTYPES(gamma_draws, unary, gamma_draws, {0.05, 20});
 WORKLOAD(cumprod_inner, cumprod({1024, 1024}, 1, 0.02, 0));
 WORKLOAD(cumprod_outer, cumprod({1024, 1024}, 0, 0.02, 0));
 WORKLOAD(cumprod_zeros, cumprod({1024, 1024}, 1, 0.02, 0.002));

@@ -1,6 +1,7 @@
-foreach(name IN ITEMS custom_op fashion_mnist physics volume_rendering)
+foreach(name IN ITEMS custom_op fashion_mnist physics stick_breaking volume_rendering)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE spool::spool)
   spool_add_warnings(${name})
 endforeach()
+target_link_libraries(stick_breaking PRIVATE ZLIB::ZLIB)
 target_link_libraries(volume_rendering PRIVATE ZLIB::ZLIB)

@@ -2,13 +2,13 @@
 #include <spool/spool.h>
 
 #include "evidential.h"
+#include "fashion_data.h"
 #include "progress.h"
 
 #include <charconv>
 #include <chrono>
 #include <cmath>
 #include <cstdio>
-#include <filesystem>
 #include <iostream>
 #include <numbers>
 #include <string>
@@ -16,36 +16,11 @@
 
 using namespace spool;
 using namespace evidential;
+using namespace fashion;
 
 namespace {
 
 constexpr double kLearningRate = 2e-3;
-
-struct Data {
-  Tensor images;  // [count, kPixels], from 0 to 1
-  Tensor labels;  // [count]
-};
-
-Data load(const std::filesystem::path& folder, const std::string& part, Device device) {
-  const auto path_of = [&](const std::string& name) {
-    const std::string plain = folder / (part + name);
-    return std::filesystem::exists(plain) ? plain : plain + ".gz";
-  };
-  const std::string images_path = path_of("-images-idx3-ubyte");
-  const std::string labels_path = path_of("-labels-idx1-ubyte");
-  const Tensor images = io::load_idx(images_path);
-  const Tensor labels = io::load_idx(labels_path);
-  if (images.dtype() != kUInt8 || images.dim() != 3 || images.size(0) == 0 || images[0].sizes() != Shape{28, 28}) {
-    throw Error(images_path + " does not hold images of 28 by 28 bytes");
-  }
-  if (labels.dtype() != kUInt8 || labels.sizes() != Shape{images.size(0)}) {
-    throw Error(labels_path + " does not hold a byte for each of the " + std::to_string(images.size(0)) + " images");
-  }
-  if (const auto highest = max(labels).item<int64_t>(); highest >= kClasses) {
-    throw Error(labels_path + " has the label " + std::to_string(highest) + ", and the classes are 0 to 9");
-  }
-  return {flatten(images.to(device), 1) / 255, labels.to(device, kInt64)};
-}
 
 /// Returns the mean loss.
 double train_one_epoch(const Network& network, optim::Adam& adam, const Data& data, const std::string& name) {

@@ -22,8 +22,9 @@ endif()
 
 if(SPOOL_BUILD_EXAMPLES)
   target_sources(spool_tests PRIVATE examples/fashion_mnist_test.cpp)
-  target_compile_definitions(spool_tests PRIVATE SPOOL_DEMO="$<TARGET_FILE:fashion_mnist>")
-  add_dependencies(spool_tests fashion_mnist)
+  target_compile_definitions(spool_tests PRIVATE SPOOL_DEMO="$<TARGET_FILE:fashion_mnist>"
+                                                 SPOOL_AUTOENCODER="$<TARGET_FILE:stick_breaking>")
+  add_dependencies(spool_tests fashion_mnist stick_breaking)
 
   add_test(NAME Examples.custom_op COMMAND custom_op)
   add_test(NAME Examples.physics COMMAND physics)

@@ -34,8 +34,8 @@ class Demo : public ::testing::Test {
   void write(const std::string& name, const std::string& bytes) const { std::ofstream(folder_ / name) << bytes; }
 
   /// Stdout and stderr together.
-  std::string run(const std::string& options, int expected_status) const {
-    FILE* pipe = popen(detail::concat("'" SPOOL_DEMO "' ", folder_, " ", options, " 2>&1").c_str(), "r");
+  std::string run(const std::string& options, int expected_status, const char* program = SPOOL_DEMO) const {
+    FILE* pipe = popen(detail::concat("'", program, "' ", folder_, " ", options, " 2>&1").c_str(), "r");
     std::string output;
     for (int c = std::fgetc(pipe); c != EOF; c = std::fgetc(pipe)) output += static_cast<char>(c);
     const int status = pclose(pipe);
@@ -46,6 +46,15 @@ class Demo : public ::testing::Test {
   std::filesystem::path folder_ = detail::concat(::testing::TempDir(), "spool demo ", getpid());
   std::string labels_{0, 0, 8, 1, 0, 0, 0, kCount};
 };
+
+TEST_F(Demo, TheAutoencoderLearnsAndWritesAPicture) {
+  const std::string output = run(detail::concat(folder_ / "samples.png"), 0, SPOOL_AUTOENCODER);
+  const auto loss_in = [&](const std::string& epoch) {
+    return std::stod(output.substr(output.find(epoch) + epoch.size()));
+  };
+  EXPECT_LT(loss_in("epoch 12:"), loss_in("epoch 1:") / 2) << output;
+  EXPECT_GT(std::filesystem::file_size(folder_ / "samples.png"), 1000);
+}
 
 TEST_F(Demo, LearnsAndLogsInPlainLines) {
   const std::string output = run("--epochs 30", 0);

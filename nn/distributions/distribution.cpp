@@ -1,0 +1,209 @@
+#include <spool/core/grad_mode.h>
+#include <spool/nn/distributions/family.h>
+#include <spool/ops/ops.h>
+#include <spool/ops/rules.h>
+
+#include <atomic>
+
+namespace spool::distributions {
+
+using namespace detail;
+
+namespace {
+
+/// How far from 1 the sum of a point on the simplex may be. It allows for bfloat16.
+constexpr double kSimplexSlack = 0.01;
+
+std::atomic<bool> validates = true;
+
+struct Limits {
+  double least, below_one, most;  // the least is normal
+};
+
+Limits limits_of(Dtype dtype) {
+  if (dtype == kFloat16) return {0x1p-14, 1 - 0x1p-11, 65504};
+  if (dtype == kBFloat16) return {0x1p-126, 1 - 0x1p-8, 0x1.fep127};
+  if (dtype == kFloat32) return {0x1p-126, 1 - 0x1p-24, std::numeric_limits<float>::max()};
+  return {0x1p-1022, 1 - 0x1p-53, std::numeric_limits<double>::max()};
+}
+
+/// A draw that would round to an end of the support stays just inside, so that its log_prob is finite.
+Tensor kept_inside(const Given& given, const Tensor& x) {
+  const Limits limits = limits_of(given.dtype);
+  switch (given.family.support) {
+    case Support::kReals:
+      return clamp(x, -limits.most, limits.most);
+    case Support::kPositives:
+      return clamp(x, limits.least, limits.most);
+    case Support::kUnit:
+    case Support::kSimplex:
+      return clamp(x, limits.least, limits.below_one);
+    default:
+      return x;
+  }
+}
+
+/// What a value adds to the dtype of a result. A class's index adds nothing.
+Dtype dtype_from(const Family& family, const Tensor& value) {
+  value.impl(family.name);
+  if (value.is_complex()) fail(family.name, "a value cannot have dtype ", value.dtype());
+  return family.support == Support::kClasses ? kBool : value.dtype();
+}
+
+Tensor working_value(const Given& given, const Tensor& value) {
+  return to(value, given.family.support == Support::kClasses ? kFloat64 : given[0].dtype());
+}
+
+Tensor is_outside(const Given& given, const Tensor& x) {
+  const auto [low, high] = given.ends();
+  const Tensor beyond = (x < low) | (x > high) | isinf(x);
+  if (given.family.support == Support::kSimplex) return amax(beyond, -1) | (abs(sum(x, -1) - 1) > kSimplexSlack);
+  return given.family.support > Support::kBinary ? beyond | (x > floor(x)) : beyond;
+}
+
+Shape joined(const Shape& front, const Shape& back) {
+  Shape shape = front;
+  check_rank("sample", front.size() + back.size());
+  for (const int64_t size : back) shape.push_back(size);
+  return shape;
+}
+
+Tensor property(const Distribution& distribution, Family::Property Family::*formula, const char* name,
+                const Shape& shape) {
+  const OpScope scope(distribution.name());
+  const Given given(distribution);
+  if (given.family.*formula == nullptr) fail(distribution.name(), "its ", name, " has no closed form");
+  return given.finished((given.family.*formula)(given), shape);
+}
+
+}  // namespace
+
+void set_validation(bool enabled) { validates = enabled; }
+bool is_validation_enabled() { return validates; }
+
+Distribution::Distribution(const Family& family, std::initializer_list<Parameter> parameters, bool has_logits)
+    : family_(&family), has_logits_(has_logits) {
+  const OpScope scope(name());
+  std::vector<Input> tensors;
+  Device device = kCPU;
+  for (const Parameter& each : parameters) {
+    if (each.number_) continue;
+    const View& view = each.values_.impl(name()).view;
+    if (is_complex(view.dtype)) fail(name(), "a parameter cannot have dtype ", view.dtype);
+    if (!tensors.empty() && view.device != device)
+      fail(name(), "its parameters are on ", device, " and on ", view.device);
+    device = view.device;
+    batch_shape_ = broadcast_shapes(name(), batch_shape_, view.sizes);
+    tensors.emplace_back(each.values_);
+  }
+  if (!tensors.empty() && is_floating(result_dtype(tensors))) dtype_ = result_dtype(tensors);
+  for (const Parameter& each : parameters) {
+    parameters_.push_back(each.number_ ? full({}, *each.number_, TensorOptions(kFloat64).device(device))
+                                       : each.values_);
+  }
+  if (family.has_vector_parameter()) {
+    if (batch_shape_.empty() || batch_shape_.back() == 0) {
+      fail(name(), "its parameter needs a last axis that is not empty, but has shape ", batch_shape_);
+    }
+    batch_shape_.erase(batch_shape_.rank() - 1);
+  }
+  if (validates) validate();
+}
+
+void Distribution::validate() const {
+  const NoGradGuard no_grad;
+  for (size_t k = 0; k < parameters_.size(); ++k) {
+    const Tensor& x = parameters_[k];
+    const auto [given_name, domain] = family_->rules[k];
+    const bool are_logits = has_logits_ && domain >= Domain::kProbability;
+    const auto check = [&, label = are_logits ? "logits" : given_name](const Tensor& holds, const char* requirement) {
+      require(name(), label, x, holds, requirement);
+    };
+    if (are_logits) {
+      check(domain == Domain::kProbability ? ~isnan(x) : x < kEndless,
+            domain == Domain::kProbability ? "a number" : "below inf");
+    } else if (domain == Domain::kFinite) {
+      check(isfinite(x), "finite");
+    } else if (domain == Domain::kPositive) {
+      check((x > 0) & isfinite(x), "positive and finite");
+    } else if (domain == Domain::kCount) {
+      check((x >= 0) & isfinite(x) & (x == floor(x)), "a whole number from 0 up");
+    } else if (domain == Domain::kAboveFirst) {
+      check((x > parameters_[0]) & isfinite(x), "finite and above low");
+    } else if (domain == Domain::kProbability) {
+      check((x >= 0) & (x <= 1), "in [0, 1]");
+    } else if (domain == Domain::kBelowOne) {
+      check((x >= 0) & (x < 1), "in [0, 1)");
+    } else {
+      check((x >= 0) & isfinite(x), "finite and not negative");
+    }
+    if (domain == Domain::kWeights) {
+      const Tensor top = amax(x, -1);
+      require(name(), are_logits ? "the largest of the logits" : "the largest of the probs", top,
+              top > (are_logits ? -kEndless : 0), are_logits ? "above -inf" : "positive");
+    }
+  }
+}
+
+const char* Distribution::name() const { return family_->name; }
+bool Distribution::has_rsample() const { return family_->is_continuous(); }
+
+Shape Distribution::event_shape() const {
+  return family_->support == Support::kSimplex ? Shape{parameters_[0].size(-1)} : Shape();
+}
+
+Tensor Distribution::log_prob(const Tensor& value) const {
+  const OpScope scope(name());
+  const Given given(*this, dtype_from(*family_, value));
+  if (family_->support == Support::kSimplex && (value.dim() == 0 || value.size(-1) != event_shape()[0])) {
+    fail(name(), "a value of shape ", value.sizes(), " does not end in the event's shape ", event_shape());
+  }
+  const Tensor x = working_value(given, value);
+  return to(where(is_outside(given, x.detach()), -kEndless, family_->log_prob(given, x)), given.dtype);
+}
+
+Tensor Distribution::cdf(const Tensor& value) const {
+  const OpScope scope(name());
+  const Given given(*this, dtype_from(*family_, value));
+  if (family_->cdf == nullptr) fail(name(), "its cdf has no closed form");
+  const Tensor x = has_rsample() ? working_value(given, value) : floor(working_value(given, value));
+  const auto [low, high] = given.ends();
+  const Tensor is_above = has_rsample() ? (x > high) | (x == kEndless) : x >= high;
+  return to(where((x < low) | (x == -kEndless), 0, where(is_above, 1, family_->cdf(given, x))), given.dtype);
+}
+
+Tensor Distribution::draw(IntArrayRef sample_shape) const {
+  const OpScope scope(name());
+  const Given given(*this);
+  const Tensor drawn =
+      family_->draw(given, joined(checked_shape(name(), sample_shape), joined(batch_shape_, event_shape())));
+  return family_->support == Support::kClasses ? drawn : to(kept_inside(given, drawn), dtype_);
+}
+
+Tensor Distribution::sample(IntArrayRef sample_shape) const {
+  const NoGradGuard no_grad;
+  return draw(sample_shape);
+}
+
+Tensor Distribution::rsample(IntArrayRef sample_shape) const {
+  if (!has_rsample()) fail(name(), "a discrete draw has no gradient; use sample");
+  return draw(sample_shape);
+}
+
+Tensor Distribution::mean() const {
+  return property(*this, &Family::mean, "mean", joined(batch_shape_, event_shape()));
+}
+Tensor Distribution::variance() const {
+  return property(*this, &Family::variance, "variance", joined(batch_shape_, event_shape()));
+}
+Tensor Distribution::entropy() const { return property(*this, &Family::entropy, "entropy", batch_shape_); }
+
+Tensor Distribution::stddev() const {
+  const Given given(*this, kBool, true);  // the variance may be out of range where this is not
+  return given.finished(sqrt(family_->variance(given)), joined(batch_shape_, event_shape()));
+}
+
+Tensor Distribution::probs() const { return to(Odds(Given(*this)).p(), dtype_); }
+Tensor Distribution::logits() const { return to(Odds(Given(*this)).logits(), dtype_); }
+
+}  // namespace spool::distributions
