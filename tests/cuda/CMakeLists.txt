@@ -43,7 +43,8 @@ set_tests_properties(Emulated.Bench.EveryWorkloadRuns ${properties})
 
 if(SPOOL_BUILD_EXAMPLES)
   spool_add_emulated_program(fashion_mnist examples/fashion_mnist.cpp)
-  target_compile_definitions(spool_emulated_tests PRIVATE SPOOL_DEMO="$<TARGET_FILE:emulated_fashion_mnist>")
+  target_compile_definitions(spool_emulated_tests PRIVATE SPOOL_DEMO="$<TARGET_FILE:emulated_fashion_mnist>"
+                                                          SPOOL_AUTOENCODER="$<TARGET_FILE:stick_breaking>")
   target_sources(spool_emulated_tests PRIVATE ../examples/fashion_mnist_test.cpp)
   add_dependencies(spool_emulated_tests emulated_fashion_mnist)
 endif()
