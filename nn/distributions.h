@@ -29,7 +29,9 @@ class Distribution {
  public:
   /// -inf outside the support.
   Tensor log_prob(const Tensor& value) const;
+  Tensor log_prob(double value) const;
   Tensor cdf(const Tensor& value) const;
+  Tensor cdf(double value) const;
 
   /// Draws of the shape `sample_shape`, then the batch's, then an event's. They are off the tape.
   Tensor sample(IntArrayRef sample_shape = {}) const;
@@ -68,7 +70,7 @@ class Distribution {
   Shape batch_shape_;
 };
 
-/// The expectation under p of log p - log q. A pair with no closed form is an error.
+/// The expectation under p of log p - log q. A pair with no formula here is an error.
 Tensor kl_divergence(const Distribution& p, const Distribution& q);
 
 /// Whether constructors check the values of their parameters, as they do at first. It makes the host wait for a GPU.

@@ -166,6 +166,11 @@ constexpr Op kBetainc{
 
 // An inverse moves so as to keep its tail where it is.
 
+/// 1 / density, in a form whose own slope stays in range where x is tiny.
+Tensor inverse_gamma_density(const Context& e, const Tensor& a, const Tensor& x) {
+  return where(x == 0, 1 / gamma_density(e, a, x), exp(-gamma_log_density(a, x)));
+}
+
 constexpr Op kIgammaInverse{
     .name = "igammainv",
     .result = elementwise,
@@ -173,9 +178,9 @@ constexpr Op kIgammaInverse{
     .saves = Saves::kInputsAndOutput,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor x = e.output();
-      const Tensor density = signed_by_tail(e, gamma_density(e, e.input(0), x));
-      return {e.needs(0) ? -chain(g, chain_div(call_op(kIgamma, {e.input(0), x}, raised(e, 0)), density)) : Tensor(),
-              e.needs(1) ? chain_div(g, density) : Tensor()};
+      const Tensor by_p = signed_by_tail(e, inverse_gamma_density(e, e.input(0), x));
+      return {e.needs(0) ? -chain(g, chain(call_op(kIgamma, {e.input(0), x}, raised(e, 0)), by_p)) : Tensor(),
+              e.needs(1) ? chain(g, by_p) : Tensor()};
     },
 };
 
@@ -208,6 +213,14 @@ Tensor in_double(const char* name, std::initializer_list<Input> inputs, const Co
   const Dtype promoted = result_dtype(inputs);
   const Dtype dtype = is_integral(promoted) ? kFloat32 : promoted;
   return to(compute(wide, dtype), dtype);
+}
+
+/// A number that keeps all its digits, and has no say in the result's dtype.
+Tensor exact(const char* op, const Scalar& value, const Tensor& other) {
+  Tensor held = full(
+      {}, value, TensorOptions(is_complex(value.dtype()) ? kComplex128 : kFloat64).device(other.impl(op).view.device));
+  held.impl().is_number = true;
+  return held;
 }
 
 Tensor call_in_double(const char* name, const Op& op, std::initializer_list<Input> inputs, bool is_upper = false) {
@@ -250,19 +263,19 @@ Tensor log_gamma_quantile_grad(const Tensor& a, const Tensor& log_x, const Tenso
 }  // namespace detail
 
 Tensor zeta(const Tensor& s, const Tensor& q) { return call_in_double("zeta", kZeta, {s, q}); }
-Tensor zeta(const Scalar& s, const Tensor& q) { return zeta(number("zeta", s, q), q); }
-Tensor zeta(const Tensor& s, const Scalar& q) { return zeta(s, number("zeta", q, s)); }
+Tensor zeta(const Scalar& s, const Tensor& q) { return zeta(exact("zeta", s, q), q); }
+Tensor zeta(const Tensor& s, const Scalar& q) { return zeta(s, exact("zeta", q, s)); }
 
 Tensor log_rising_factorial(const Tensor& x, const Tensor& n) {
   return call_in_double(kLogRising.name, kLogRising, {x, n});
 }
 Tensor log_rising_factorial(const Tensor& x, const Scalar& n) {
-  return log_rising_factorial(x, number(kLogRising.name, n, x));
+  return log_rising_factorial(x, exact(kLogRising.name, n, x));
 }
 
 Tensor lbeta(const Tensor& a, const Tensor& b) {
   return in_double("lbeta", {a, b}, [](const Tensors& in, Dtype) {
-    const Tensor is_ordered = in[0] <= in[1];
+    const Tensor is_ordered = abs(in[0]) <= abs(in[1]);
     const Tensor least = where(is_ordered, in[0], in[1]);
     return where(least == kInfinity, -kInfinity,
                  lgamma(least) - log_rising_factorial(where(is_ordered, in[1], in[0]), least));
@@ -295,7 +308,42 @@ Tensor betaincc(const Tensor& a, const Tensor& b, const Tensor& x) {
   return call_in_double("betaincc", kBetainc, {a, b, x}, true);
 }
 Tensor betaincinv(const Tensor& a, const Tensor& b, const Tensor& p) {
-  return call_in_double("betaincinv", kBetaincInverse, {a, b, p});
+  return in_double("betaincinv", {a, b, p}, [](const Tensors& in, Dtype dtype) {
+    // Near 1 it solves for 1 - x, whose digits the gradient needs.
+    const Tensor is_high = (in[2] > 0.5) & (in[2] > betainc(in[0].detach(), in[1].detach(), 0.5));
+    const Tensor x = call_op(
+        kBetaincInverse, {where(is_high, in[1], in[0]), where(is_high, in[0], in[1]), where(is_high, 1 - in[2], in[2])},
+        attributes_for(dtype));
+    return where(is_high, 1 - x, x);
+  });
+}
+
+Tensor lbeta(const Scalar& a, const Tensor& b) { return lbeta(exact("lbeta", a, b), b); }
+Tensor lbeta(const Tensor& a, const Scalar& b) { return lbeta(a, exact("lbeta", b, a)); }
+Tensor igamma(const Scalar& a, const Tensor& b) { return igamma(exact("igamma", a, b), b); }
+Tensor igamma(const Tensor& a, const Scalar& b) { return igamma(a, exact("igamma", b, a)); }
+Tensor igammac(const Scalar& a, const Tensor& b) { return igammac(exact("igammac", a, b), b); }
+Tensor igammac(const Tensor& a, const Scalar& b) { return igammac(a, exact("igammac", b, a)); }
+Tensor igammainv(const Scalar& a, const Tensor& b) { return igammainv(exact("igammainv", a, b), b); }
+Tensor igammainv(const Tensor& a, const Scalar& b) { return igammainv(a, exact("igammainv", b, a)); }
+Tensor igammacinv(const Scalar& a, const Tensor& b) { return igammacinv(exact("igammacinv", a, b), b); }
+Tensor igammacinv(const Tensor& a, const Scalar& b) { return igammacinv(a, exact("igammacinv", b, a)); }
+Tensor log_rising_factorial(const Scalar& a, const Tensor& b) {
+  return log_rising_factorial(exact("log_rising_factorial", a, b), b);
+}
+Tensor betainc(const Scalar& a, const Scalar& b, const Tensor& c) {
+  return betainc(exact("betainc", a, c), exact("betainc", b, c), c);
+}
+Tensor betainc(const Tensor& a, const Tensor& b, const Scalar& c) { return betainc(a, b, exact("betainc", c, a)); }
+Tensor betaincc(const Scalar& a, const Scalar& b, const Tensor& c) {
+  return betaincc(exact("betaincc", a, c), exact("betaincc", b, c), c);
+}
+Tensor betaincc(const Tensor& a, const Tensor& b, const Scalar& c) { return betaincc(a, b, exact("betaincc", c, a)); }
+Tensor betaincinv(const Scalar& a, const Scalar& b, const Tensor& c) {
+  return betaincinv(exact("betaincinv", a, c), exact("betaincinv", b, c), c);
+}
+Tensor betaincinv(const Tensor& a, const Tensor& b, const Scalar& c) {
+  return betaincinv(a, b, exact("betaincinv", c, a));
 }
 
 }  // namespace spool

@@ -34,6 +34,25 @@ Tensor betainc(const Tensor& a, const Tensor& b, const Tensor& x);
 Tensor betaincc(const Tensor& a, const Tensor& b, const Tensor& x);
 Tensor betaincinv(const Tensor& a, const Tensor& b, const Tensor& p);
 
+// The same, with numbers.
+Tensor lbeta(const Scalar& a, const Tensor& b);
+Tensor lbeta(const Tensor& a, const Scalar& b);
+Tensor igamma(const Scalar& a, const Tensor& b);
+Tensor igamma(const Tensor& a, const Scalar& b);
+Tensor igammac(const Scalar& a, const Tensor& b);
+Tensor igammac(const Tensor& a, const Scalar& b);
+Tensor igammainv(const Scalar& a, const Tensor& b);
+Tensor igammainv(const Tensor& a, const Scalar& b);
+Tensor igammacinv(const Scalar& a, const Tensor& b);
+Tensor igammacinv(const Tensor& a, const Scalar& b);
+Tensor log_rising_factorial(const Scalar& a, const Tensor& b);
+Tensor betainc(const Scalar& a, const Scalar& b, const Tensor& c);
+Tensor betainc(const Tensor& a, const Tensor& b, const Scalar& c);
+Tensor betaincc(const Scalar& a, const Scalar& b, const Tensor& c);
+Tensor betaincc(const Tensor& a, const Tensor& b, const Scalar& c);
+Tensor betaincinv(const Scalar& a, const Scalar& b, const Tensor& c);
+Tensor betaincinv(const Tensor& a, const Tensor& b, const Scalar& c);
+
 namespace detail {
 
 // For distributions. They take and give float64.

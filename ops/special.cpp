@@ -216,6 +216,7 @@ Tensor xlog1py(const Scalar& x, const Tensor& y) { return xlog1py(number("xlog1p
 Tensor xlog1py(const Tensor& x, const Scalar& y) { return xlog1py(x, number("xlog1py", y, x)); }
 
 Tensor logaddexp(const Tensor& a, const Tensor& b) { return call_op(kLogaddexp, {a, b}); }
+Tensor logaddexp(const Tensor& a, const Scalar& b) { return logaddexp(a, number("logaddexp", b, a)); }
 Tensor log1mexp(const Tensor& x) { return call_op(kLog1mexp, {x}); }
 
 }  // namespace spool

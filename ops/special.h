@@ -26,6 +26,7 @@ Tensor xlog1py(const Tensor& x, const Scalar& y);
 
 /// log(exp(a) + exp(b)).
 Tensor logaddexp(const Tensor& a, const Tensor& b);
+Tensor logaddexp(const Tensor& a, const Scalar& b);
 /// log(1 - exp(x)), for x <= 0.
 Tensor log1mexp(const Tensor& x);
 

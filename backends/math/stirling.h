@@ -70,9 +70,8 @@ SPOOL_RARE N log_rising_by_little(N x, N n) {
   return (x - 0.5) * log1p(n / x) + n * (log(x + n) - 1) - rest - log1p(excess);
 }
 
-/// log|Gamma(x + n) / Gamma(x)|.
 template <class N>
-SPOOL_INLINE N log_rising(N x, LaneIn<N> n) {
+SPOOL_RARE N log_rising_directly(N x, LaneIn<N> n) {
   using L = LaneIn<N>;
   const N low = x + min(L{}, n);
   const auto is_little = abs(n) <= value_of(low) && value_of(low) > 0;
@@ -83,6 +82,18 @@ SPOOL_INLINE N log_rising(N x, LaneIn<N> n) {
   result = select(value_of(x) == Format<L>::kInfinity && n > -Format<L>::kInfinity,
                   variable<N>(n * Format<L>::kInfinity), result);
   return select(n == 0 && !is_nan(value_of(x)), N{}, result);
+}
+
+/// log|Gamma(x + n) / Gamma(x)|. Where both are left of 0, by reflection, whose sines cancel for a whole n.
+template <class N>
+SPOOL_INLINE N log_rising(N x, LaneIn<N> n) {
+  const auto is_left = value_of(x) <= 0 && value_of(x) + n <= 0;
+  const N result = log_rising_directly(select(is_left, -(x + n) + 1, x), n);
+  if (!any(is_left)) return result;
+  const auto fraction = [](N y) { return y - floor(value_of(y)); };
+  const auto log_cosecant = [](N f) { return lgamma(f) + lgamma(-f + 1); };  // but for a constant
+  const N sines = log_cosecant(fraction(fraction(x) + (n - floor(n)))) - log_cosecant(fraction(x));
+  return select(is_left && n != floor(n), result + sines, result);
 }
 
 }  // namespace spool::detail::math

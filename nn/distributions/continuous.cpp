@@ -1,4 +1,5 @@
 #include <spool/nn/distributions/family.h>
+#include <spool/ops/chain.h>
 #include <spool/ops/draws.h>
 #include <spool/ops/ops.h>
 
@@ -40,6 +41,12 @@ Tensor beta_variance(const Tensor& a, const Tensor& b) {
 
 /// The log of the density of StudentT(df) at 0.
 Tensor student_log_peak(const Given& d) { return -lbeta(d[0] / 2, d.constant(0.5)) - 0.5 * log(d[0]); }
+
+/// log sqrt(1 + z^2 / df).
+Tensor student_log_root(const Given& d, const Tensor& z) {
+  const Tensor u = square(z) / d[0];
+  return where(u > 1e40, log(abs(z)) - 0.5 * log(d[0]), 0.5 * log1p(u));
+}
 
 }  // namespace
 
@@ -83,7 +90,11 @@ constexpr Family kUniform{
     .mean = [](const Given& d) { return d[0] / 2 + d[1] / 2; },
     .variance = [](const Given& d) { return square(d[1] - d[0]) / 12; },
     .entropy = [](const Given& d) { return log(d[1] - d[0]); },
-    .mean_log = [](const Given& d) { return log(d[1]) - 1 - xlog1py(d[0], (d[0] - d[1]) / d[1]) / (d[1] - d[0]); },
+    .mean_log =
+        [](const Given& d) {
+          const Tensor width = d[1] - d[0];
+          return log(d[1]) - 1 - where(d[0] < width, xlogy(d[0], d[0] / d[1]), xlog1py(d[0], -width / d[1])) / width;
+        },
 };
 
 constexpr Family kExponential{
@@ -109,10 +120,16 @@ constexpr Family kGamma{
           // The textbook's form cancels only near a large mean, and needs no product that could underflow.
           const Tensor y = d[1] * x;
           const Tensor log_rate = log(d[1]);
-          return where(y < 1e-100, xlogy(d[0] - 1, x) + (d[0] * log_rate - lgamma(d[0])) - y,
+          return where(y < 1, xlogy(d[0] - 1, x) + (d[0] * log_rate - lgamma(d[0])) - y,
                        gamma_log_density(d[0], y) + log_rate);
         },
-    .cdf = [](const Given& d, const Tensor& x) { return igamma(d[0], d[1] * x); },
+    .cdf =
+        [](const Given& d, const Tensor& x) {
+          // Next to 0, two terms of the series, in which the rate and the value stay apart.
+          const Tensor y = d[1] * x;
+          const Tensor leading = product_or_zero(pow(x, d[0]), exp(d[0] * log(d[1]) - lgamma(d[0] + 1)));
+          return where(y < 1e-100, leading * (1 - y * (d[0] / (d[0] + 1))), igamma(d[0], y));
+        },
     .draw = [](const Given& d, const Shape& shape) { return exp(log_gamma_draws(d, d[0], shape) - log(d[1])); },
     .mean = [](const Given& d) { return d[0] / d[1]; },
     .variance = [](const Given& d) { return d[0] / d[1] / d[1]; },
@@ -147,7 +164,9 @@ constexpr Family kDirichlet{
     .support = Support::kSimplex,
     .log_prob =
         [](const Given& d, const Tensor& x) {
-          return sum(xlogy(d[0] - 1, x), -1) + (lgamma(sum(d[0], -1)) - sum(lgamma(d[0]), -1));
+          const Tensor powers = xlogy(d[0] - 1, x);  // where one is infinite and another zero, the zero wins
+          return where(amax(powers == -kEndless, -1), -kEndless, sum(powers, -1)) +
+                 (lgamma(sum(d[0], -1)) - sum(lgamma(d[0]), -1));
         },
     .draw = [](const Given& d, const Shape& shape) { return softmax(log_gamma_draws(d, d[0], shape), -1); },
     .mean = [](const Given& d) { return d[0] / sum(d[0], -1, true); },
@@ -165,8 +184,7 @@ constexpr Family kStudentT{
     .support = Support::kReals,
     .log_prob =
         [](const Given& d, const Tensor& x) {
-          const Tensor t = standardised(x, d[1], d[2]) / sqrt(d[0]);
-          const Tensor log_root = where(abs(t) > 1e20, log(abs(t)), 0.5 * log1p(square(t)));
+          const Tensor log_root = student_log_root(d, standardised(x, d[1], d[2]));
           return (student_log_peak(d) - log(d[2])) - (d[0] + 1) * log_root;
         },
     .cdf =
@@ -175,8 +193,9 @@ constexpr Family kStudentT{
           const Tensor z = standardised(x, d[1], d[2]);
           const Tensor u = square(z) / d[0];
           const Tensor half = d.constant(0.5);
+          const Tensor near = where(u > 1, betainc(d[0] / 2, half, 1 / (1 + u)), betaincc(half, d[0] / 2, u / (1 + u)));
           const Tensor tail =
-              0.5 * where(u > 1, betainc(d[0] / 2, half, 1 / (1 + u)), betaincc(half, d[0] / 2, u / (1 + u)));
+              where(u > 1e40, exp(student_log_peak(d) - d[0] * student_log_root(d, z)) / sqrt(d[0]), 0.5 * near);
           const Tensor bend = (d[0] + 1) * u;
           return where(bend < 1e-8, 0.5 + exp(student_log_peak(d)) * z * (1 - bend / 6), where(z < 0, tail, 1 - tail));
         },

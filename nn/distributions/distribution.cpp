@@ -11,9 +11,6 @@ using namespace detail;
 
 namespace {
 
-/// How far from 1 the sum of a point on the simplex may be. It allows for bfloat16.
-constexpr double kSimplexSlack = 0.01;
-
 std::atomic<bool> validates = true;
 
 struct Limits {
@@ -54,10 +51,12 @@ Tensor working_value(const Given& given, const Tensor& value) {
   return to(value, given.family.support == Support::kClasses ? kFloat64 : given[0].dtype());
 }
 
-Tensor is_outside(const Given& given, const Tensor& x) {
+/// `stored` is the dtype that the value came in.
+Tensor is_outside(const Given& given, const Tensor& x, Dtype stored) {
   const auto [low, high] = given.ends();
   const Tensor beyond = (x < low) | (x > high) | isinf(x);
-  if (given.family.support == Support::kSimplex) return amax(beyond, -1) | (abs(sum(x, -1) - 1) > kSimplexSlack);
+  if (given.family.support == Support::kSimplex)
+    return amax(beyond, -1) | (abs(sum(x, -1) - 1) > (is_half(stored) ? 1e-2 : 1e-5));
   return given.family.support > Support::kBinary ? beyond | (x > floor(x)) : beyond;
 }
 
@@ -71,7 +70,8 @@ Shape joined(const Shape& front, const Shape& back) {
 Tensor property(const Distribution& distribution, Family::Property Family::*formula, const char* name,
                 const Shape& shape) {
   const OpScope scope(distribution.name());
-  const Given given(distribution);
+  const Given given(distribution, kBool,
+                    formula == &Family::entropy);  // whose gradient cancels where one class is sure
   if (given.family.*formula == nullptr) fail(distribution.name(), "its ", name, " has no closed form");
   return given.finished((given.family.*formula)(given), shape);
 }
@@ -159,7 +159,7 @@ Tensor Distribution::log_prob(const Tensor& value) const {
     fail(name(), "a value of shape ", value.sizes(), " does not end in the event's shape ", event_shape());
   }
   const Tensor x = working_value(given, value);
-  return to(where(is_outside(given, x.detach()), -kEndless, family_->log_prob(given, x)), given.dtype);
+  return to(where(is_outside(given, x.detach(), value.dtype()), -kEndless, family_->log_prob(given, x)), given.dtype);
 }
 
 Tensor Distribution::cdf(const Tensor& value) const {
@@ -171,6 +171,11 @@ Tensor Distribution::cdf(const Tensor& value) const {
   const Tensor is_above = has_rsample() ? (x > high) | (x == kEndless) : x >= high;
   return to(where((x < low) | (x == -kEndless), 0, where(is_above, 1, family_->cdf(given, x))), given.dtype);
 }
+
+Tensor Distribution::log_prob(double value) const {
+  return log_prob(full({}, value, parameters_[0].options().dtype(dtype_)));
+}
+Tensor Distribution::cdf(double value) const { return cdf(full({}, value, parameters_[0].options().dtype(dtype_))); }
 
 Tensor Distribution::draw(IntArrayRef sample_shape) const {
   const OpScope scope(name());

@@ -9,8 +9,12 @@ using namespace detail::families;
 
 namespace {
 
-/// r - 1 - log r, which is what most of them come to.
-Tensor deviance(const Tensor& ratio) { return where(ratio == kEndless, kEndless, (ratio - 1) - log(ratio)); }
+/// v - w - w log(v / w), which is what most of them come to.
+Tensor deviance(const Tensor& w, const Tensor& v) {
+  const Tensor ratio = v / w;
+  const Tensor far = where(v == kEndless, kEndless, (v - w) - times_log(w, log(v) - log(w)));
+  return where(abs(ratio - 1) < 0.5, w * ((ratio - 1) - log(ratio)), far);
+}
 
 /// The divergence of two Gammas of one mean.
 Tensor between_shapes(const Tensor& p, const Tensor& q) {
@@ -19,7 +23,7 @@ Tensor between_shapes(const Tensor& p, const Tensor& q) {
 
 /// One part's term of the divergence of two Dirichlets.
 Tensor between_parts(const Tensor& p, const Tensor& p_total, const Tensor& q, const Tensor& q_total) {
-  return q * deviance((p / p_total) / (q / q_total)) + between_shapes(p, q);
+  return deviance(q, p * (q_total / p_total)) + between_shapes(p, q);
 }
 
 Tensor weighted_gap(const Tensor& weight, const Tensor& log_p, const Tensor& log_q) {
@@ -40,8 +44,8 @@ Tensor within_family(const Given& p, const Given& q) {
     const Tensor ratio = p[1] / q[1];
     return 0.5 * (square((p[0] - q[0]) / q[1]) + (ratio - 1) * (ratio + 1)) - log(ratio);
   }
-  if (family == &kExponential) return deviance(q[0] / p[0]);
-  if (family == &kGamma) return q[0] * deviance((p[0] / q[0]) * (q[1] / p[1])) + between_shapes(p[0], q[0]);
+  if (family == &kExponential) return deviance(p.constant(1), q[0] / p[0]);
+  if (family == &kGamma) return deviance(q[0], p[0] * (q[1] / p[1])) + between_shapes(p[0], q[0]);
   if (family == &kBeta) {
     const Tensor p_total = p[0] + p[1];
     const Tensor q_total = q[0] + q[1];
@@ -55,7 +59,7 @@ Tensor within_family(const Given& p, const Given& q) {
   }
   if (family == &kBernoulli) return between_trials(Odds(p), Odds(q));
   if (family == &kCategorical) return sum(weighted_gap(Odds(p).p(), Odds(p).log_p(), Odds(q).log_p()), -1);
-  if (family == &kPoisson) return where(p[0] == 0, q[0], p[0] * deviance(q[0] / p[0]));
+  if (family == &kPoisson) return deviance(p[0], q[0]);
   if (family == &kBinomial || family == &kNegativeBinomial) {
     require("kl_divergence", "total_count", q[0], p[0] == q[0], "the same in both");
     const Tensor trials = family == &kBinomial ? p[0] : p[0] / Odds(p).q();  // as many as are expected
@@ -80,7 +84,9 @@ Tensor cross_entropy(const Given& p, const Given& q) {
   if (&of_p != &kUniform) return q.constant(kEndless);
   Given mirrored = p;
   mirrored.parameters = {1 - p[1], 1 - p[0]};
-  return lbeta(q[0], q[1]) - (q[0] - 1) * mean_log - (q[1] - 1) * kUniform.mean_log(mirrored);
+  const Tensor is_narrow = p[1] - p[0] < 1e-8 * (1 - p[1]);  // so that the mirror would round its width away
+  const Tensor mean_log_rest = where(is_narrow, log1p(-kUniform.mean(p)), kUniform.mean_log(mirrored));
+  return lbeta(q[0], q[1]) - (q[0] - 1) * mean_log - (q[1] - 1) * mean_log_rest;
 }
 
 Tensor by_cross_entropy(const Given& p, const Given& q) {
@@ -101,7 +107,7 @@ Tensor kl_divergence(const Distribution& p, const Distribution& q) {
   const Shape shape = broadcast_shapes("kl_divergence", p.batch_shape(), q.batch_shape());
   Tensor result = p.family_ == q.family_ ? within_family(first, second) : Tensor();
   if (!result.defined()) result = by_cross_entropy(first, second);
-  if (!result.defined()) fail("kl_divergence", "there is no closed form from ", p.name(), " to ", q.name());
+  if (!result.defined()) fail("kl_divergence", "Spool has no formula from ", p.name(), " to ", q.name());
   return first.finished(result, shape);
 }
 

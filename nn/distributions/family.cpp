@@ -22,7 +22,10 @@ Given::Given(const distributions::Distribution& distribution, Dtype other, bool 
       has_logits(distribution.has_logits_),
       dtype(promote_types(distribution.dtype_, other)) {
   const Dtype working = family.needs_double || in_double ? kFloat64 : compute_dtype(dtype);
-  for (const Tensor& parameter : distribution.parameters_) parameters.push_back(to(parameter, working));
+  for (const Tensor& parameter : distribution.parameters_) {
+    // The ends of an interval are rounded as the values that meet them are.
+    parameters.push_back(to(family.support == Support::kInterval ? to(parameter, dtype) : parameter, working));
+  }
 }
 
 Tensor Given::constant(double value) const { return full({}, value, options()); }
@@ -61,7 +64,7 @@ Tensor Odds::p() const {
 }
 
 Tensor Odds::log_p() const {
-  if (!are_logits_) return log(p());
+  if (!are_logits_) return has_classes_ ? log(odds_) - log(sum(odds_, -1, true)) : log(odds_);
   return has_classes_ ? log_softmax(odds_, -1) : -softplus(-odds_);
 }
 

@@ -145,6 +145,23 @@ TEST(DistributionEdges, LargeParametersDoNotCancel) {
   EXPECT_TRUE(has_values(gradient(log_prob, log_r), {-4.5e-8, -4.5e-8}, 1e-6));
 }
 
+TEST(DistributionEdges, ExtremeRatiosStayInRange) {
+  const Tensor rate = leaf(vec({2}));
+  EXPECT_TRUE(has_values(gradient(Gamma(0.5, rate).cdf(vec({0})), rate), {0}));
+  EXPECT_TRUE(has_values(Gamma(1e-3, 1e-30).cdf(vec({1e-300})), {std::pow(10, -0.33) / std::tgamma(1.001)}, 1e-13));
+  const Tensor tiny = leaf(vec({1e-18}));
+  EXPECT_TRUE(has_values(gradient(kl_divergence(Poisson(tiny), Poisson(2)), tiny), {std::log(5e-19)}, 1e-14));
+  EXPECT_TRUE(has_values(kl_divergence(Poisson(vec({1e-300, 0})), Poisson(1e10)), {1e10, 1e10}));
+  EXPECT_TRUE(has_values(kl_divergence(Uniform(tiny, 1), Gamma(2, 1)), {1.5}, 1e-14));
+  EXPECT_TRUE(has_values(kl_divergence(Uniform(0, tiny), Beta(2, 2)), {1 - std::log(6e-36)}, 1e-14));
+  EXPECT_TRUE(has_values(StudentT(vec({1})).cdf(-1e200), {M_1_PI * 1e-200}, 1e-12));
+  const StudentT heavy(vec({1e-3}));
+  EXPECT_TRUE(min(isfinite(heavy.log_prob(heavy.sample({100})))).item<bool>());
+  EXPECT_TRUE(has_values(Uniform(0.7, 0.8).log_prob(tensor({0.7, 0.8})), {M_LN10, M_LN10}, 1e-6));
+  EXPECT_TRUE(
+      has_values(Dirichlet(vec({0.5, 2, 2})).log_prob(tensor({{0.0, 0.0, 1.0}, {0.2, 0.4, 0.401}})), {-kInf, -kInf}));
+}
+
 TEST(DistributionEdges, ErrorsNameTheDistributionAndTheValue) {
   EXPECT_FAILS(Gamma(vec({1, -2.5}), 1), "Gamma",
                "concentration must be positive and finite, but is -2.5 at element 1");

@@ -149,6 +149,21 @@ TEST_P(Special, NoArgumentsInTheDomainGiveNan) {
   EXPECT_TRUE(is_near(lower + betaincc(a, b, p), ones_like(lower), 1e-6));
 }
 
+TEST(SpecialInDouble, FarArgumentsKeepTheirDigits) {
+  EXPECT_TRUE(has_values(lbeta(vec({0.25, -3}), vec({-1e12 - 0.5, 2})), {-5.966306344564251, -std::log(6)}, 1e-14));
+  EXPECT_TRUE(has_values(log_rising_factorial(vec({-1e12 - 0.5}), 1), {std::log(1e12 + 0.5)}, 1e-15));
+  EXPECT_TRUE(gradcheck([](const Tensors& in) { return log_rising_factorial(in[0], in[1]); },
+                        {vec({-5.3, -2.2}), vec({1.6, -3})}, {.order = 2})
+                  .ok());
+
+  const Tensor p = leaf(vec({0.99}));
+  EXPECT_TRUE(has_values(gradient(betaincinv(1, 0.1, p), p), {1e-17}, 1e-12));
+  const Tensor q = leaf(vec({0.01}));
+  const Tensor x = igammainv(0.01, q);  // a constant times q^100
+  EXPECT_TRUE(has_values(gradient(gradient(x, q), q) / x, {99e6}, 1e-10));
+  EXPECT_EQ(igamma(2.5, ones({})).dtype(), kFloat32);
+}
+
 TEST_P(Special, AThirdDerivativeByAShapeIsRefused) {
   const Tensor a = at({2});
   EXPECT_FAILS(gradient(gradient(gradient(igamma(a, at({1})), a), a), a), "igamma", "third derivative");
