@@ -158,8 +158,8 @@ TEST(DistributionEdges, ExtremeRatiosStayInRange) {
   const StudentT heavy(vec({1e-3}));
   EXPECT_TRUE(min(isfinite(heavy.log_prob(heavy.sample({100})))).item<bool>());
   EXPECT_TRUE(has_values(Uniform(0.7, 0.8).log_prob(tensor({0.7, 0.8})), {M_LN10, M_LN10}, 1e-6));
-  EXPECT_TRUE(
-      has_values(Dirichlet(vec({0.5, 2, 2})).log_prob(tensor({{0.0, 0.0, 1.0}, {0.2, 0.4, 0.401}})), {-kInf, -kInf}));
+  EXPECT_TRUE(has_values(
+      Dirichlet(vec({0.5, 2, 2})).log_prob(vec({0, 0, 1, 0.2, 0.4, 0.401}, kFloat32).reshape({2, 3})), {-kInf, -kInf}));
 }
 
 TEST(DistributionEdges, ErrorsNameTheDistributionAndTheValue) {
