@@ -17,8 +17,14 @@
 #include <spool/core/memory.h>
 #include <spool/core/tensor.h>
 #include <spool/io/idx.h>
+#include <spool/nn/attention.h>
 #include <spool/nn/distributions.h>
+#include <spool/nn/layers.h>
+#include <spool/nn/lbfgs.h>
 #include <spool/nn/linear.h>
 #include <spool/nn/losses.h>
 #include <spool/nn/optimizers.h>
+#include <spool/nn/schedules.h>
+#include <spool/nn/sequential.h>
+#include <spool/nn/utils.h>
 #include <spool/ops/ops.h>

@@ -18,6 +18,7 @@ CHECKSUM_TOLERANCE = 2e-3
 class Best:
     microseconds: float = math.inf
     checksum: float = math.nan
+    megabytes: float = math.nan
 
 
 def run(program: str, pattern: str, environment: dict[str, str], results: dict[str, Best]) -> None:
@@ -29,6 +30,7 @@ def run(program: str, pattern: str, environment: dict[str, str], results: dict[s
         best = results.setdefault(row["name"].split("/")[0], Best())
         best.microseconds = min(best.microseconds, row["real_time"])  # noise only adds time
         best.checksum = row["checksum"]
+        best.megabytes = row["megabytes"]
 
 
 def main() -> int:
@@ -51,6 +53,11 @@ def main() -> int:
     for name, best in ours.items():
         peer = theirs[name].microseconds
         print(f"| `{name}` | {best.microseconds:,.0f} | {peer:,.0f} | {peer / best.microseconds:.1f} |")
+    print("\n| workload | Spool, MB | LibTorch, MB |\n|---|--:|--:|")
+    for name in (name for name in ours if name.startswith("step_")):
+        run(options.spool, f"^{name}/", threads, ours)
+        run(options.libtorch, f"^{name}/", threads, theirs)
+        print(f"| `{name}` | {ours[name].megabytes:.0f} | {theirs[name].megabytes:.0f} |")
     wrong = [name for name, best in ours.items() if not abs(best.checksum - theirs[name].checksum) < CHECKSUM_TOLERANCE]
     if wrong:
         print("the results differ in:", *wrong, file=sys.stderr)

@@ -12,6 +12,7 @@ namespace special = spool;
 #include <benchmark/benchmark.h>
 
 #include <cmath>
+#include <fstream>
 #include <functional>
 #include <memory>
 #include <random>
@@ -237,15 +238,77 @@ Step physics() {
   });
 }
 
-/// The counter lets the two builds be checked against each other: an error in any result moves it.
+/// Two 3 by 3 convolutions, each with a pooling, and two linear layers: the network of examples/convolutional.cpp.
+Step convolutional() {
+  const Network head({64 * 7 * 7, 128, 10}, lib::relu);
+  Tensors p{uniform({32, 1, 3, 3}, -0.3, 0.3), uniform({32}, -0.3, 0.3), uniform({64, 32, 3, 3}, -0.06, 0.06),
+            uniform({64}, -0.06, 0.06)};
+  p.insert(p.end(), head.parameters.begin(), head.parameters.end());
+  const Tensor x = uniform({128, 1, 28, 28}, 0, 1);
+  const Tensor y = labels(128, 10);
+  return training(p, [=] {
+    const auto stage = [&](const Tensor& images, size_t k) {
+      return lib::max_pool2d(lib::relu(lib::conv2d(images, p[k], p[k + 1], 1, 1)), 2);
+    };
+    return lib::cross_entropy_loss(head(stage(stage(x, 0), 2).flatten(1)), y);
+  });
+}
+
+/// A language model of two causal blocks with four heads, on 16 sequences from 128 symbols.
+Step transformer(int64_t width, int64_t tokens) {
+  constexpr int64_t kBatch = 16;
+  constexpr int64_t kSymbols = 128;
+  Tensors p{uniform({kSymbols, width}, -1, 1), uniform({tokens, width}, -1, 1)};
+  const auto add_linear = [&](int64_t in, int64_t out) {
+    for (const Tensor& each : Network({in, out}, nullptr).parameters) p.push_back(each);
+  };
+  const auto add_norm = [&] { p.insert(p.end(), {lib::ones({width}), lib::zeros({width})}); };
+  for (int block = 0; block < 2; ++block) {
+    add_norm();
+    add_linear(width, 3 * width);
+    add_linear(width, width);
+    add_norm();
+    add_linear(width, 4 * width);
+    add_linear(4 * width, width);
+  }
+  add_norm();
+  add_linear(width, kSymbols);
+  const Tensor text = labels(kBatch * tokens, kSymbols).view({kBatch, tokens});
+  const Tensor next = labels(kBatch * tokens, kSymbols);
+  return training(p, [=] {
+    size_t k = 0;
+    const auto linear = [&](const Tensor& x) { return k += 2, lib::linear(x, p[k], p[k + 1]); };
+    const auto norm = [&](const Tensor& x) { return k += 2, lib::layer_norm(x, {width}, p[k], p[k + 1]); };
+    Tensor x = lib::embedding(p[0], text) + p[1];
+    for (int block = 0; block < 2; ++block) {
+      const Tensors heads = linear(norm(x)).view({kBatch, tokens, 3, 4, width / 4}).permute({2, 0, 3, 1, 4}).unbind(0);
+      const Tensor mixed = lib::scaled_dot_product_attention(heads[0], heads[1], heads[2], {}, 0, true);
+      x = x + linear(mixed.transpose(1, 2).reshape({kBatch, tokens, width}));
+      x = x + linear(lib::gelu(linear(norm(x))));
+    }
+    return lib::cross_entropy_loss(linear(norm(x)).view({-1, kSymbols}), next);
+  });
+}
+
+double status_megabytes(const std::string& field) {
+  std::ifstream status("/proc/self/status");
+  double kibibytes = 0;
+  for (std::string word; status >> word && word != field;) continue;
+  status >> kibibytes;
+  return kibibytes * 1024e-6;
+}
+
+/// The checksum lets the two builds be checked against each other: an error in any result moves it.
 void measure(benchmark::State& state, const std::function<Step()>& prepare) {
   random_bits.seed(1);
+  const double before = status_megabytes("VmRSS:");
   const Step step = prepare();
   step();
   double checksum = 0;
   for (const Tensor& result : step()) checksum += std::log(result.detach().to(kFloat64).abs().sum().item<double>());
   state.counters["checksum"] = checksum;
   while (state.KeepRunning()) step();
+  state.counters["megabytes"] = status_megabytes("VmHWM:") - before;  // for a workload that runs alone
 }
 
 #define WORKLOAD(name, ...)                                    \
@@ -293,6 +356,11 @@ WORKLOAD(step_evidential, evidential());
 WORKLOAD(step_counts, counts());
 WORKLOAD(step_rendering, rendering());
 WORKLOAD(step_physics, physics());
+WORKLOAD(step_convolutional, convolutional());
+WORKLOAD(step_transformer_32x50, transformer(32, 50));
+WORKLOAD(step_transformer_32x128, transformer(32, 128));
+WORKLOAD(step_transformer_128x64, transformer(128, 64));
+WORKLOAD(step_transformer_256x128, transformer(256, 128));
 
 }  // namespace
 

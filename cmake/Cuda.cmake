@@ -43,6 +43,6 @@ target_compile_options(spool_cuda_kernels PRIVATE --fmad=false --Werror=cross-ex
 
 file(GLOB host_sources CONFIGURE_DEPENDS backends/cuda/*.cpp)
 target_sources(spool PRIVATE ${host_sources} $<TARGET_OBJECTS:spool_cuda_kernels>)
-set_property(SOURCE backends/cuda/blas.cpp PROPERTY COMPILE_DEFINITIONS SPOOL_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+set_property(SOURCE backends/cuda/library.cpp PROPERTY COMPILE_DEFINITIONS SPOOL_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 # Static, and without libcuda, so that a program starts where there is no driver.
 target_link_libraries(spool PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})

@@ -47,6 +47,10 @@ class KernelTable {
     }
   }
 
+  void add_exactly(KernelId id, Dtype dtype, Kernel kernel) {
+    kernels_[static_cast<size_t>(id)][static_cast<size_t>(dtype)] = kernel;
+  }
+
   /// Uses `kernel` for every dtype.
   void add(KernelId id, Kernel kernel) { kernels_[static_cast<size_t>(id)].fill(kernel); }
 

@@ -26,6 +26,7 @@ enum class KernelId : uint8_t {
   kMaximum,
   kClamp,
   kHypot,
+  kFloorDivide,
   kChain,
   kChainDiv,
   kProductOrZero,
@@ -59,6 +60,8 @@ enum class KernelId : uint8_t {
   kSoftplusGrad,
   kRelu,
   kReluGrad,
+  kGelu,
+  kGeluGrad,
   kExpSum,
   kSoftmax,
   kSoftmaxGrad,
@@ -100,7 +103,7 @@ enum class KernelId : uint8_t {
   kBinomialDraw,
   kLerp,
   kLerpGrad,  // an output that is not wanted is null
-  kAdam,      // reals: beta1, beta2, eps, weight decay
+  kAdam,      // reals: beta1, beta2, eps, weight decay; ints: whether that is decoupled
   kSgd,       // reals: momentum, dampening, weight decay; ints: nesterov
 
   // Reductions. ints: the axis mask. The output is dense, in the order of the axes that are kept.
@@ -120,9 +123,32 @@ enum class KernelId : uint8_t {
   kCopy,          // broadcasts and converts
   kDiagonalGrad,  // ints: offset, axis, axis; both operands are dense
   kGather,        // ints: axis
-  kScatterAdd,    // ints: axis; adds into its output
+  kScatterAdd,    // ints: axis, and whether to overwrite its output, not add into it
   kMatmul,        // operands of one rank and batch shape; a third input is a bias that broadcasts
 
+  kArgsort,  // of the rows of a dense matrix, as far as the output is wide. ints: descending
+  // Windows over the last two axes of [N, C, H, W]. The attributes are a Window's, and outputs are dense.
+  kWindowArgmax,
+  kUnfold,  // to [N, C, kernel, kernel, rows, columns]; only a backend that lacks kConv needs this and its adjoint
+  kFold,
+  // Fused forms of what ops can also compose, for a backend that gains by them. Outputs are dense.
+  kConv,            // of (x, weight, bias or not)
+  kConvInputGrad,   // of (g, weight)
+  kConvWeightGrad,  // of (x, g)
+  kRowSoftmax,      // along the last axis of dense operands of one dtype, as are the next three
+  kRowSoftmaxGrad,  // of (y, g)
+  kLayerNorm,       // of (x, weight, bias). reals: eps
+  kLayerNormGrad,   // of (x, weight, g), by all three
+  kAttention,       // of (query, key, value, mask or not), whose rows are dense. ints: causal. reals: scale
+  kAttentionGrad,   // of (g, query, key, value, mask or not), by the three
+  // LAPACK's routines, in place, on dense stacks of column-major float64 matrices. See backends/cpu/factorisations.h.
+  kCholesky,
+  kLu,
+  kLuSolve,
+  kEigh,
+  kQr,
+  kFormQ,
+  kSvd,
   // Fill a dense output. ints: seed and first counter for the random ones.
   kArange,   // ints or reals: start, step
   kUniform,  // reals: low, high

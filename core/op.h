@@ -132,6 +132,10 @@ inline void launch(const char* op, KernelId id, Dtype dtype, std::initializer_li
   launch(id, dtype, {op, outputs, inputs, attributes});
 }
 
+inline bool has_kernel(KernelId id, const Tensor& like) {
+  return backend(like.device()).kernels.find(id, like.dtype()) != nullptr;
+}
+
 inline const View* view_of(const Tensor& tensor) { return &tensor.impl().view; }
 
 }  // namespace spool::detail

@@ -15,23 +15,16 @@ constexpr int64_t kClasses = 10;
 constexpr int64_t kBatch = 128;
 constexpr double kPenalty = 0.01;
 
-struct Network {
+struct Network : nn::Module<Network> {
   std::vector<nn::Linear> layers{{kPixels, 256}, {256, 128}, {128, kClasses}};
 
-  explicit Network(Device device) {
-    for (const nn::Linear& layer : layers) layer.to(device);
-  }
+  explicit Network(Device device) { to(device); }
+  void members(nn::Members& add) { add("layers", layers); }
 
   /// The Dirichlet's concentrations: one more than the evidence for each class.
-  Tensor operator()(const Tensor& images) const {
+  Tensor forward(const Tensor& images) const {
     const Tensor logits = layers[2](relu(layers[1](relu(layers[0](images)))));
     return exp(clamp(logits, {}, 12)) + 1;
-  }
-
-  Tensors parameters() const {
-    Tensors all;
-    for (const nn::Linear& layer : layers) all.insert(all.end(), {layer.weight, layer.bias});
-    return all;
   }
 };
 

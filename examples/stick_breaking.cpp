@@ -26,7 +26,7 @@ Tensor pieces(const Tensor& breaks) {
   return shares * cumprod(1 - shares, 1, {.exclusive = true});
 }
 
-struct Autoencoder {
+struct Autoencoder : nn::Module<Autoencoder> {
   nn::Linear read{kSide * kSide, kHidden}, to_shapes{kHidden, 2 * kBreaks};
   nn::Linear from_pieces{kBreaks + 1, kHidden}, draw{kHidden, kSide*kSide};
   Beta prior{1, 5};
@@ -47,11 +47,8 @@ struct Autoencoder {
     return sum(kl_divergence(posterior, prior), 1) - sum(decode(posterior.rsample()).log_prob(images), 1);
   }
 
-  Tensors parameters() const {
-    Tensors all;
-    for (const nn::Linear& layer : {read, to_shapes, from_pieces, draw})
-      all.insert(all.end(), {layer.weight, layer.bias});
-    return all;
+  void members(nn::Members& add) {
+    add("read", read)("to_shapes", to_shapes)("from_pieces", from_pieces)("draw", draw);
   }
 };
 

@@ -126,6 +126,23 @@ struct StudentT : Distribution {
   const Tensor& scale() const { return parameter(2); }
 };
 
+/// `loc` is [..., D], and the matrices are [..., D, D].
+struct MultivariateNormal : Distribution {
+  MultivariateNormal(const Tensor& loc, const Tensor& covariance_matrix)
+      : MultivariateNormal(loc, covariance_matrix, false) {}
+  /// From the lower triangular L of a covariance L L'.
+  static MultivariateNormal from_scale_tril(const Tensor& loc, const Tensor& scale_tril) {
+    return {loc, scale_tril, true};
+  }
+  const Tensor& loc() const { return parameter(0); }
+  Tensor scale_tril() const;
+  Tensor covariance_matrix() const;
+  Tensor precision_matrix() const;
+
+ private:
+  MultivariateNormal(const Tensor& loc, const Tensor& matrix, bool is_factor);
+};
+
 /// `log_prob` also takes a value between 0 and 1, as a soft target.
 struct Bernoulli : Distribution {
   explicit Bernoulli(const Parameter& probs) : Bernoulli(probs, false) {}

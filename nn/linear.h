@@ -1,6 +1,7 @@
 #pragma once
 
-#include <spool/core/tensor.h>
+#include <spool/nn/module.h>
+#include <spool/nn/option.h>
 
 namespace spool::nn {
 
@@ -8,23 +9,13 @@ class LinearOptions {
  public:
   LinearOptions(int64_t in_features, int64_t out_features) : in_features_(in_features), out_features_(out_features) {}
 
-  LinearOptions& bias(bool value) {
-    bias_ = value;
-    return *this;
-  }
-
-  int64_t in_features() const { return in_features_; }
-  int64_t out_features() const { return out_features_; }
-  bool bias() const { return bias_; }
-
- private:
-  int64_t in_features_;
-  int64_t out_features_;
-  bool bias_ = true;
+  SPOOL_OPTION(int64_t, in_features);
+  SPOOL_OPTION(int64_t, out_features);
+  SPOOL_OPTION(bool, bias, true);
 };
 
-/// x weight' + bias. A plain value: a copy shares the weights.
-struct Linear {
+/// x weight' + bias.
+struct Linear : Module<Linear> {
   Tensor weight;  // [out, in]
   Tensor bias;    // [out], or undefined
 
@@ -34,11 +25,14 @@ struct Linear {
       : Linear(LinearOptions(in_features, out_features), options) {}
 
   Tensor forward(const Tensor& x) const;
-  Tensor operator()(const Tensor& x) const { return forward(x); }
-  Tensors parameters() const;
-
-  /// Moves the parameters and their gradients to a device or dtype, in place: every handle to them follows.
-  const Linear& to(const TensorOptions& options) const;
+  void members(Members& add) { add("weight", weight)("bias", bias); }
 };
 
 }  // namespace spool::nn
+
+namespace spool::detail {
+
+/// A parameter that is uniform within 1 / sqrt(fan_in) of zero.
+Tensor initial_weights(IntArrayRef shape, int64_t fan_in, const TensorOptions& options);
+
+}  // namespace spool::detail

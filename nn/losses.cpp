@@ -9,35 +9,151 @@ using namespace detail;
 
 namespace {
 
-constexpr int64_t kIgnoredLabel = -100;
+/// `count` divides the sum to give the mean, if it is not the number of elements.
+Tensor reduced(const char* op, const Tensor& losses, int64_t reduction, Dtype dtype, const Tensor& count = {}) {
+  if (reduction < Reduction::None || reduction > Reduction::Sum)
+    fail(op, "the reduction ", reduction, " is not None, Mean or Sum");
+  if (reduction == Reduction::Mean) return to(count.defined() ? sum(losses) / count : mean(losses), dtype);
+  return to(reduction == Reduction::Sum ? sum(losses) : losses, dtype);
+}
+
+/// `each(input, target)` gives the elements' losses.
+template <class Each>
+Tensor elementwise_loss(const char* op, const Tensor& input, const Tensor& target, int64_t reduction,
+                        const Each& each) {
+  const OpScope scope(op);
+  const Dtype dtype = promote_types(input.dtype(), target.dtype());
+  if (!is_floating(dtype)) fail(op, "dtype ", dtype, " is not supported");
+  const Tensor losses = each(widened(input), widened(target));
+  return reduced(op, losses, reduction, is_half(dtype) ? dtype : losses.dtype());
+}
+
+Tensor huber(const Tensor& gap, double delta) {
+  return where(abs(gap) < delta, 0.5 * square(gap), delta * (abs(gap) - 0.5 * delta));
+}
+
+/// From the logarithms of the chances of 1 and of 0.
+Tensor binary_loss(const Tensor& log_p, const Tensor& log_q, const Tensor& target, const Tensor& weight) {
+  if (target.sizes() != log_q.sizes())
+    fail("binary_cross_entropy", "the target has shape ", target.sizes(), ", but the input has shape ", log_q.sizes());
+  const Tensor y = to(target, promote_types(target.dtype(), log_q.dtype()));
+  const Tensor losses = -(chain(y, log_p) + chain(1 - y, log_q));
+  return weight.defined() ? losses * weight : losses;
+}
+
+/// The input of a loss over classes.
+struct Classes {
+  const char* op;
+  int64_t axis;
+  Shape label_shape;
+  Tensor weight;  // laid along that axis
+
+  Classes(const char* name, const Tensor& input, const Tensor& class_weight)
+      : op(name), axis(input.dim() == 1 ? 0 : 1) {
+    if (input.dim() == 0) fail(op, "the input is 0-d, and has no axis of classes");
+    if (!input.is_floating_point()) fail(op, "dtype ", input.dtype(), " is not supported");
+    label_shape = reduced_shape(input.sizes(), AxisMask{1} << axis, false);
+    if (!class_weight.defined()) return;
+    if (class_weight.sizes() != Shape{input.size(axis)})
+      fail(op, "weights of shape ", class_weight.sizes(), " do not fit ", input.size(axis), " classes");
+    weight = spread(class_weight, ~(AxisMask{1} << axis), input.sizes());
+  }
+
+  bool are_labels(const Tensor& target) const {
+    return is_integral(target.dtype()) && target.dtype() != kBool && target.sizes() == label_shape;
+  }
+  Tensor weighted(const Tensor& values) const { return weight.defined() ? chain(weight, values) : values; }
+
+  Tensor loss(const Tensor& log_p, const Tensor& target, int64_t reduction, int64_t ignore_index, double smoothing,
+              Dtype dtype) const {
+    const Tensor labels = unsqueeze(to(target, kInt64), axis);
+    const Tensor counted = labels != ignore_index;
+    const Tensor index = where(counted, labels, 0);
+    const Tensor share = weight.defined() ? where(counted, gather(weight, axis, index), 0) : counted;
+    Tensor picked = gather(log_p, axis, index);
+    if (weight.defined()) picked = chain(share, picked);
+    if (smoothing > 0) picked = (1 - smoothing) * picked + smoothing * mean(weighted(log_p), axis, true);
+    return reduced(op, squeeze(where(counted, -picked, 0), axis), reduction, dtype, sum(share));
+  }
+};
 
 }  // namespace
 
-Tensor mse_loss(const Tensor& input, const Tensor& target) {
-  const OpScope scope("mse_loss");
-  const Dtype dtype = promote_types(input.dtype(), target.dtype());
-  if (!is_floating(dtype)) fail("mse_loss", "dtype ", dtype, " is not supported");
-  const Tensor loss = mean(square(widened(input) - widened(target)));
-  return is_half(dtype) ? to(loss, dtype) : loss;
+Tensor mse_loss(const Tensor& input, const Tensor& target, int64_t reduction) {
+  return elementwise_loss("mse_loss", input, target, reduction,
+                          [](const Tensor& x, const Tensor& y) { return square(x - y); });
 }
 
-Tensor cross_entropy_loss(const Tensor& input, const Tensor& target) {
-  const OpScope scope("cross_entropy_loss");
-  if (input.dim() == 0) fail("cross_entropy_loss", "the logits are 0-d, and have no axis of classes");
-  const int64_t axis = input.dim() == 1 ? 0 : 1;
-  const Shape label_shape = reduced_shape(input.sizes(), AxisMask{1} << axis, false);
-  const bool has_labels = is_integral(target.dtype());
-  if (target.sizes() != (has_labels ? label_shape : input.sizes()) || target.is_complex() || target.dtype() == kBool) {
-    fail("cross_entropy_loss", "the target is ", target.dtype(), " ", target.sizes(), ", but logits of shape ",
-         input.sizes(), " need integer labels of shape ", label_shape, " or probabilities of their own shape");
-  }
+Tensor l1_loss(const Tensor& input, const Tensor& target, int64_t reduction) {
+  return elementwise_loss("l1_loss", input, target, reduction,
+                          [](const Tensor& x, const Tensor& y) { return abs(x - y); });
+}
 
-  const Tensor log_p = log_softmax(widened(input), axis);
-  if (!has_labels) return to(-mean(sum(chain(target, log_p), axis)), promote_types(input.dtype(), target.dtype()));
-  const Tensor labels = unsqueeze(to(target, kInt64), axis);
-  const Tensor counted = labels != kIgnoredLabel;
-  const Tensor picked = where(counted, gather(log_p, axis, where(counted, labels, 0)), 0);
-  return to(sum(picked) / -sum(counted), input.dtype());
+Tensor huber_loss(const Tensor& input, const Tensor& target, int64_t reduction, double delta) {
+  if (!(delta > 0)) fail("huber_loss", "delta is ", delta, ", and not positive");
+  return elementwise_loss("huber_loss", input, target, reduction,
+                          [&](const Tensor& x, const Tensor& y) { return huber(x - y, delta); });
+}
+
+Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, int64_t reduction, double beta) {
+  if (!(beta >= 0)) fail("smooth_l1_loss", "beta is ", beta, ", and not 0 or more");
+  return elementwise_loss("smooth_l1_loss", input, target, reduction, [&](const Tensor& x, const Tensor& y) {
+    return beta > 0 ? huber(x - y, beta) / beta : abs(x - y);
+  });
+}
+
+Tensor kl_div(const Tensor& input, const Tensor& target, int64_t reduction, bool log_target) {
+  return elementwise_loss("kl_div", input, target, reduction, [&](const Tensor& x, const Tensor& y) {
+    return log_target ? chain(exp(y), y - x) : xlogy(y, y) - chain(y, x);
+  });
+}
+
+Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Tensor& weight, int64_t reduction) {
+  return elementwise_loss("binary_cross_entropy", input, target, reduction, [&](const Tensor& p, const Tensor& y) {
+    const Tensor is_valid = (p >= 0) & (p <= 1);
+    return binary_loss(clamp(log(p), -100), clamp(log1p(-p), -100), y, weight) +
+           where(is_valid, zeros({}, p.dtype()), std::numeric_limits<double>::quiet_NaN());
+  });
+}
+
+Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target, const Tensor& weight,
+                                        const Tensor& pos_weight, int64_t reduction) {
+  return elementwise_loss(
+      "binary_cross_entropy_with_logits", input, target, reduction, [&](const Tensor& x, const Tensor& y) {
+        const Tensor log_p = -softplus(-x);
+        return binary_loss(pos_weight.defined() ? log_p * pos_weight : log_p, -softplus(x), y, weight);
+      });
+}
+
+Tensor nll_loss(const Tensor& input, const Tensor& target, const Tensor& weight, int64_t reduction,
+                int64_t ignore_index) {
+  const OpScope scope("nll_loss");
+  const Classes classes("nll_loss", input, weight);
+  if (!classes.are_labels(target)) {
+    fail("nll_loss", "the target is ", target.dtype(), " ", target.sizes(), ", but an input of shape ", input.sizes(),
+         " needs integer labels of shape ", classes.label_shape);
+  }
+  return classes.loss(widened(input), target, reduction, ignore_index, 0, input.dtype());
+}
+
+Tensor cross_entropy_loss(const Tensor& input, const Tensor& target, const Tensor& weight, int64_t reduction,
+                          int64_t ignore_index, double label_smoothing) {
+  const OpScope scope("cross_entropy_loss");
+  const Classes classes("cross_entropy_loss", input, weight);
+  if (!(label_smoothing >= 0 && label_smoothing <= 1))
+    fail(classes.op, "the smoothing ", label_smoothing, " is not in [0, 1]");
+  const Tensor log_p = log_softmax(widened(input), classes.axis);
+  if (classes.are_labels(target))
+    return classes.loss(log_p, target, reduction, ignore_index, label_smoothing, input.dtype());
+  if (target.sizes() != input.sizes() || !target.is_floating_point()) {
+    fail(classes.op, "the target is ", target.dtype(), " ", target.sizes(), ", but logits of shape ", input.sizes(),
+         " need integer labels of shape ", classes.label_shape, " or probabilities of their own shape");
+  }
+  const Tensor chances = label_smoothing > 0 ? (1 - label_smoothing) * widened(target) +
+                                                   label_smoothing / static_cast<double>(input.size(classes.axis))
+                                             : target;
+  return reduced(classes.op, -sum(chain(chances, classes.weighted(log_p)), classes.axis), reduction,
+                 promote_types(input.dtype(), target.dtype()));
 }
 
 }  // namespace spool

@@ -1,124 +1,187 @@
 // Optimizers, with LibTorch's options and defaults. Each step is one fused pass over each parameter.
+//
+// A 16-bit parameter has a float32 master copy, which takes the steps and is rounded into it. So a step too small for
+// 16 bits is not lost.
 #pragma once
 
-#include <spool/core/tensor.h>
+#include <spool/nn/module.h>
+#include <spool/nn/option.h>
 
-#include <tuple>
-#include <vector>
+#include <memory>
 
 namespace spool::optim {
 
+class OptimizerOptions {
+ public:
+  virtual ~OptimizerOptions() = default;
+  virtual std::unique_ptr<OptimizerOptions> clone() const = 0;
+  /// Refuses options that are out of range.
+  virtual void check() const = 0;
+
+  double get_lr() const { return lr_; }
+  void set_lr(double lr) { lr_ = lr; }
+
+ protected:
+  explicit OptimizerOptions(double lr) : lr_(lr) {}
+  OptimizerOptions(const OptimizerOptions&) = default;
+  OptimizerOptions& operator=(const OptimizerOptions&) = default;
+
+ private:
+  double lr_;
+};
+
+template <class Self>
+class OptionsOf : public OptimizerOptions {
+ public:
+  std::unique_ptr<OptimizerOptions> clone() const final {
+    return std::make_unique<Self>(static_cast<const Self&>(*this));
+  }
+  double lr() const { return get_lr(); }
+  Self& lr(double value) {
+    set_lr(value);
+    return static_cast<Self&>(*this);
+  }
+
+ protected:
+  using OptimizerOptions::OptimizerOptions;
+};
+
+/// Parameters with options of their own, or else with the optimizer's.
+class OptimizerParamGroup {
+ public:
+  OptimizerParamGroup(Tensors params, std::unique_ptr<OptimizerOptions> options = {})
+      : params_(std::move(params)), options_(std::move(options)) {}
+  OptimizerParamGroup(Tensors params, const OptimizerOptions& options)
+      : OptimizerParamGroup(std::move(params), options.clone()) {}
+  OptimizerParamGroup(const OptimizerParamGroup& other)
+      : params_(other.params_), options_(other.options_ ? other.options_->clone() : nullptr) {}
+  OptimizerParamGroup& operator=(const OptimizerParamGroup&) = delete;
+
+  const Tensors& params() const { return params_; }
+  bool has_options() const { return options_ != nullptr; }
+  OptimizerOptions& options() const;
+
+ private:
+  Tensors params_;
+  std::unique_ptr<OptimizerOptions> options_;
+};
+
+/// One list of parameters, or several groups.
+struct ParamGroups : std::vector<OptimizerParamGroup> {
+  ParamGroups() = default;
+  ParamGroups(Tensors parameters) : vector{OptimizerParamGroup(std::move(parameters))} {}
+  ParamGroups(std::initializer_list<Tensor> parameters) : ParamGroups(Tensors(parameters)) {}
+  ParamGroups(std::vector<OptimizerParamGroup> groups) : vector(std::move(groups)) {}
+  template <std::same_as<OptimizerParamGroup> Group>
+  ParamGroups(std::initializer_list<Group> groups) : vector(groups) {}
+};
+
 class Optimizer {
  public:
+  using LossClosure = std::function<Tensor()>;
+
   virtual ~Optimizer() = default;
 
-  /// Updates every parameter that has a gradient.
-  void step();
+  /// Updates every parameter that has a gradient. A closure is called first, and its loss is returned.
+  virtual Tensor step(const LossClosure& closure = nullptr);
 
   /// Drops the gradients, or else fills them with zeros.
   void zero_grad(bool set_to_none = true);
 
+  /// The parameters must be distinct real or complex leaves.
+  void add_param_group(const OptimizerParamGroup& group);
+  const std::vector<OptimizerParamGroup>& param_groups() const { return groups_; }
   const Tensors& parameters() const { return parameters_; }
-  double lr() const { return lr_; }
+
+  /// That of the first group.
+  double lr() const { return groups_[0].options().get_lr(); }
+  /// For every group. To keep their ratios, use a Scheduler.
   void set_lr(double lr);
 
+  /// Each group's learning rate, as "lr.0", and each parameter's state, as "0.exp_avg". It shares the elements.
+  StateDict state_dict() const;
+  /// Takes copies. After an error, nothing has changed.
+  void load_state_dict(const StateDict& state);
+
  protected:
-  /// The parameters must be distinct real or complex leaves.
-  Optimizer(const char* name, Tensors parameters, double lr);
+  Optimizer(const char* name, const ParamGroups& groups, const OptimizerOptions& defaults);
   Optimizer(Optimizer&&) = default;
   Optimizer& operator=(Optimizer&&) = default;
 
+  StateDict& state_of(size_t parameter) { return states_[parameter]; }
+
  private:
-  /// A complex parameter and its gradient come as pairs of reals.
-  virtual void update(size_t index, const Tensor& parameter, const Tensor& gradient) = 0;
+  /// A complex parameter and its gradient come as pairs of reals, and a 16-bit parameter as its master.
+  virtual void update(const Tensor& parameter, const Tensor& gradient, StateDict& state,
+                      const OptimizerOptions& options) = 0;
+  /// Tensors of the shapes that a parameter's state has, if it has any. `shape` is that of what `update` is given.
+  virtual StateDict blank_state(const Shape& shape, const StateDict& given) const = 0;
 
   const char* name_;
+  std::unique_ptr<OptimizerOptions> defaults_;
+  std::vector<OptimizerParamGroup> groups_;
   Tensors parameters_;
-  double lr_ = 0;
+  std::vector<StateDict> states_;
 };
 
-class SGDOptions {
+class SGDOptions : public OptionsOf<SGDOptions> {
  public:
-  SGDOptions(double lr) : lr_(lr) {}
+  SGDOptions(double lr) : OptionsOf(lr) {}
+  void check() const override;
 
-  SGDOptions& lr(double value) { return set(lr_, value); }
-  SGDOptions& momentum(double value) { return set(momentum_, value); }
-  SGDOptions& dampening(double value) { return set(dampening_, value); }
-  SGDOptions& weight_decay(double value) { return set(weight_decay_, value); }
-  SGDOptions& nesterov(bool value) { return set(nesterov_, value); }
-
-  double lr() const { return lr_; }
-  double momentum() const { return momentum_; }
-  double dampening() const { return dampening_; }
-  double weight_decay() const { return weight_decay_; }
-  bool nesterov() const { return nesterov_; }
-
- private:
-  template <class T>
-  SGDOptions& set(T& field, T value) {
-    field = value;
-    return *this;
-  }
-
-  double lr_;
-  double momentum_ = 0;
-  double dampening_ = 0;
-  double weight_decay_ = 0;
-  bool nesterov_ = false;
+  SPOOL_OPTION(double, momentum, 0);
+  SPOOL_OPTION(double, dampening, 0);
+  SPOOL_OPTION(double, weight_decay, 0);
+  SPOOL_OPTION(bool, nesterov, false);
 };
 
 class SGD : public Optimizer {
  public:
-  SGD(Tensors parameters, const SGDOptions& options);
+  SGD(const ParamGroups& parameters, const SGDOptions& options) : Optimizer("SGD", parameters, options) {}
 
  private:
-  void update(size_t index, const Tensor& parameter, const Tensor& gradient) override;
-
-  SGDOptions options_;
-  Tensors velocities_;
+  void update(const Tensor& parameter, const Tensor& gradient, StateDict& state,
+              const OptimizerOptions& options) override;
+  StateDict blank_state(const Shape& shape, const StateDict& given) const override;
 };
 
-class AdamOptions {
+/// AdamW's decay is decoupled: it shrinks the parameter, and is not part of the gradient.
+template <bool IsDecoupled>
+class BasicAdamOptions : public OptionsOf<BasicAdamOptions<IsDecoupled>> {
+  using Betas = std::tuple<double, double>;
+
  public:
-  AdamOptions(double lr = 1e-3) : lr_(lr) {}
+  BasicAdamOptions(double lr = 1e-3) : OptionsOf<BasicAdamOptions>(lr) {}
+  void check() const override;
 
-  AdamOptions& lr(double value) { return set(lr_, value); }
-  AdamOptions& betas(std::tuple<double, double> value) { return set(betas_, value); }
-  AdamOptions& eps(double value) { return set(eps_, value); }
-  AdamOptions& weight_decay(double value) { return set(weight_decay_, value); }
-
-  double lr() const { return lr_; }
-  std::tuple<double, double> betas() const { return betas_; }
-  double eps() const { return eps_; }
-  double weight_decay() const { return weight_decay_; }
-
- private:
-  template <class T>
-  AdamOptions& set(T& field, T value) {
-    field = value;
-    return *this;
-  }
-
-  double lr_;
-  std::tuple<double, double> betas_{0.9, 0.999};
-  double eps_ = 1e-8;
-  double weight_decay_ = 0;
+  SPOOL_OPTION(Betas, betas, 0.9, 0.999);
+  SPOOL_OPTION(double, eps, 1e-8);
+  SPOOL_OPTION(double, weight_decay, IsDecoupled ? 1e-2 : 0);
 };
 
-class Adam : public Optimizer {
+template <bool IsDecoupled>
+class BasicAdam : public Optimizer {
  public:
-  explicit Adam(Tensors parameters, const AdamOptions& options = {});
+  explicit BasicAdam(const ParamGroups& parameters, const BasicAdamOptions<IsDecoupled>& options = {})
+      : Optimizer(IsDecoupled ? "AdamW" : "Adam", parameters, options) {}
 
  private:
-  struct Moments {
-    Tensor mean, square;
-    int64_t steps = 0;
-  };
-
-  void update(size_t index, const Tensor& parameter, const Tensor& gradient) override;
-
-  AdamOptions options_;
-  std::vector<Moments> moments_;
+  void update(const Tensor& parameter, const Tensor& gradient, StateDict& state,
+              const OptimizerOptions& options) override;
+  StateDict blank_state(const Shape& shape, const StateDict& given) const override;
 };
+
+using AdamOptions = BasicAdamOptions<false>;
+using AdamWOptions = BasicAdamOptions<true>;
+using Adam = BasicAdam<false>;
+using AdamW = BasicAdam<true>;
 
 }  // namespace spool::optim
+
+namespace spool::detail {
+
+/// Refuses a value that is not in [0, below).
+void check_option(const char* op, const char* option, double value,
+                  double below = std::numeric_limits<double>::infinity());
+
+}  // namespace spool::detail

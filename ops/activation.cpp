@@ -3,6 +3,7 @@
 #include <spool/ops/chain.h>
 #include <spool/ops/compare.h>
 #include <spool/ops/copy.h>
+#include <spool/ops/random.h>
 #include <spool/ops/registry.h>
 #include <spool/ops/rules.h>
 
@@ -117,6 +118,25 @@ Tensor softplus(const Tensor& x, double beta, double threshold) {
   constexpr double kStraight = 800;  // from here on it is x in any precision, and beta x may have overflowed
   const Tensor scaled = x * beta;
   return where(scaled > std::min(threshold, kStraight), x, call_op(kSoftplus, {scaled}) / beta);
+}
+
+Tensor leaky_relu(const Tensor& x, const Scalar& negative_slope) {
+  const OpScope scope("leaky_relu");
+  return where(x > 0, x, x * negative_slope.to<double>());
+}
+
+Tensor silu(const Tensor& x) {
+  const OpScope scope("silu");
+  const Tensor wide = widened(x);
+  return narrowed(chain(sigmoid(wide), wide), x);
+}
+
+Tensor dropout(const Tensor& x, double p, bool train) {
+  const OpScope scope("dropout");
+  if (!(p >= 0 && p <= 1)) fail("dropout", "the chance ", p, " is not in [0, 1]");
+  if (!x.is_floating_point() && !x.is_complex()) fail("dropout", "dtype ", x.dtype(), " is not supported");
+  if (!train || p == 0) return x;
+  return where(rand(x.sizes(), x.device()) >= p, x * (p < 1 ? 1 / (1 - p) : 0), 0);
 }
 
 }  // namespace spool

@@ -3,8 +3,10 @@
 #include <spool/ops/compare.h>
 #include <spool/ops/complex.h>
 #include <spool/ops/copy.h>
+#include <spool/ops/creation.h>
 #include <spool/ops/elementary.h>
 #include <spool/ops/in_place.h>
+#include <spool/ops/reduce.h>
 #include <spool/ops/registry.h>
 #include <spool/ops/rules.h>
 
@@ -116,6 +118,9 @@ constexpr Op kClamp{
     },
 };
 
+constexpr Op kFloorDivide{
+    .name = "floor_divide", .result = elementwise, .kernel = KernelId::kFloorDivide, .gradient = zero_gradient};
+
 Tensor with_alpha(const Op& op, const Tensor& a, const Tensor& b, const Scalar& alpha) {
   const OpScope scope(op.name);
   const auto [term, dtype] = times_alpha(a, b, alpha);
@@ -129,7 +134,8 @@ Tensor round_with(const Op& op, const Tensor& x) {
 }  // namespace
 
 OpList arithmetic_ops() {
-  return {&kAdd, &kSub, &kMul, &kDiv, &kNeg, &kAbs, &kSign, &kFloor, &kCeil, &kRound, &kMinimum, &kMaximum, &kClamp};
+  return {&kAdd,   &kSub,  &kMul,   &kDiv,     &kNeg,     &kAbs,   &kSign,
+          &kFloor, &kCeil, &kRound, &kMinimum, &kMaximum, &kClamp, &kFloorDivide};
 }
 
 std::pair<Tensor, Dtype> times_alpha(const Tensor& a, const Tensor& b, const Scalar& alpha) {
@@ -191,6 +197,48 @@ Tensor clamp(const Tensor& x, const std::optional<Scalar>& min, const std::optio
   if (integers && max && is_integral(max->dtype()) && max->to<int64_t>() < 0) check_fits("clamp", *max, x.dtype());
   return call_op(kClamp, {x, number("clamp", min.value_or(integers ? Scalar(INT64_MIN) : Scalar(-kInfinity)), x),
                           number("clamp", max.value_or(integers ? Scalar(INT64_MAX) : Scalar(kInfinity)), x)});
+}
+
+Tensor clamp_min(const Tensor& x, const Scalar& min) { return clamp(x, min); }
+Tensor clamp_max(const Tensor& x, const Scalar& max) { return clamp(x, std::nullopt, max); }
+Tensor clamp_min(const Tensor& x, const Tensor& min) { return where((x < min) | isnan(min), min, x); }
+Tensor clamp_max(const Tensor& x, const Tensor& max) { return where((x > max) | isnan(max), max, x); }
+
+Tensor clamp(const Tensor& x, const Tensor& min, const Tensor& max) {
+  const OpScope scope("clamp");
+  if (!min.defined() && !max.defined()) fail("clamp", "neither bound is given");
+  const Tensor raised = min.defined() ? clamp_min(x, min) : x;
+  return max.defined() ? clamp_max(raised, max) : raised;
+}
+
+Tensor floor_divide(const Tensor& a, const Tensor& b) {
+  const OpScope scope("floor_divide");
+  const Dtype dtype = result_dtype(std::array<Input, 2>{a, b});
+  if (dtype == kBool) fail("floor_divide", "dtype bool is not supported");
+  if (is_integral(dtype) && sum(b == 0).item<int64_t>() > 0) fail("floor_divide", "an integer is divided by 0");
+  return call_op(kFloorDivide, {a, b});
+}
+Tensor floor_divide(const Tensor& a, const Scalar& b) { return floor_divide(a, number("floor_divide", b, a)); }
+
+Tensor remainder(const Tensor& a, const Tensor& b) {
+  const OpScope scope("remainder");
+  const Dtype dtype = result_dtype(std::array<Input, 2>{a, b});
+  const Dtype wide = is_floating(dtype) ? kFloat64 : dtype;  // in which a narrower product is exact
+  const Tensor divisor = to(to(b, dtype), wide);
+  const Tensor dividend = to(to(a, dtype), wide);
+  const Tensor quotient = floor_divide(dividend, divisor).detach();
+  return to(where(quotient == 0, dividend, dividend - divisor * quotient), dtype);
+}
+Tensor remainder(const Tensor& a, const Scalar& b) { return remainder(a, number("remainder", b, a)); }
+
+Tensor nan_to_num(const Tensor& x, std::optional<double> nan, std::optional<double> posinf,
+                  std::optional<double> neginf) {
+  const OpScope scope("nan_to_num");
+  if (is_integral(x.dtype())) return clone(x);
+  const double most = limits_of(x.dtype()).most;
+  return where(isfinite(x), x,
+               where(isnan(x), nan.value_or(0),
+                     where(x > 0, full({}, posinf.value_or(most), x.options()), neginf.value_or(-most))));
 }
 
 }  // namespace spool

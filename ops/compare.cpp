@@ -6,6 +6,7 @@
 #include <spool/ops/reduce.h>
 #include <spool/ops/registry.h>
 #include <spool/ops/rules.h>
+#include <spool/ops/statistics.h>
 
 #include <limits>
 
@@ -124,6 +125,20 @@ Tensor where(const Tensor& condition, const Scalar& a, const Tensor& b) {
 Tensor where(const Tensor& condition, const Scalar& a, const Scalar& b) {
   const OpScope scope("where");
   return where(condition, full({}, a, condition.device()), b);
+}
+
+Tensor isclose(const Tensor& a, const Tensor& b, double rtol, double atol, bool equal_nan) {
+  const OpScope scope("isclose");
+  if (!(rtol >= 0 && atol >= 0)) fail("isclose", "the tolerances ", rtol, " and ", atol, " are not both 0 or more");
+  const auto wide = [](const Tensor& x) { return to(x.detach(), promote_types(x.dtype(), kFloat64)); };
+  const Tensor gap = abs(wide(a) - wide(b));
+  const Tensor is_close = (a == b) | (isfinite(gap) & (gap <= atol + rtol * abs(wide(b))));
+  return equal_nan ? is_close | (isnan(a) & isnan(b)) : is_close;
+}
+
+bool allclose(const Tensor& a, const Tensor& b, double rtol, double atol, bool equal_nan) {
+  const OpScope scope("allclose");
+  return all(isclose(a, b, rtol, atol, equal_nan)).item<bool>();
 }
 
 }  // namespace spool

@@ -29,6 +29,10 @@ Tensor logical_or(const Tensor& a, const Tensor& b);
 /// Whether the shapes and all the values are the same.
 bool equal(const Tensor& a, const Tensor& b);
 
+/// Whether |a - b| <= atol + rtol |b|, for each element or for all.
+Tensor isclose(const Tensor& a, const Tensor& b, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false);
+bool allclose(const Tensor& a, const Tensor& b, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false);
+
 /// The branch that is not taken gets a gradient of exactly zero, which no slope behind it turns into NaN.
 Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b);
 Tensor where(const Tensor& condition, const Tensor& a, const Scalar& b);

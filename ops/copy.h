@@ -21,6 +21,11 @@ namespace detail {
 /// A 16-bit float as float32, in which the steps of a formula neither overflow nor round; else `x` itself.
 inline Tensor widened(const Tensor& x) { return is_half(x.dtype()) ? to(x, kFloat32) : x; }
 
+/// Undoes that, for a result of `widened(x)`.
+inline Tensor narrowed(const Tensor& result, const Tensor& x) {
+  return is_half(x.dtype()) ? to(result, x.dtype()) : result;
+}
+
 /// Broadcasts, converts and crosses devices. The two must not overlap.
 void copy_elements(const char* op, const View& to, const View& from);
 

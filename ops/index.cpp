@@ -1,3 +1,5 @@
+#include <spool/ops/arithmetic.h>
+#include <spool/ops/compare.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/index.h>
@@ -47,6 +49,28 @@ constexpr Op kScatterAdd{
     },
 };
 
+constexpr Op kScatter{
+    .name = "scatter",
+    .forward =
+        [](const Call& call) {
+          Tensor result = clone(call.input(0));
+          launch(call.op.name, KernelId::kScatterAdd, result.dtype(), {view_of(result)}, {&call.view(1), &call.view(2)},
+                 {{call.attributes.ints[0], 1}});
+          return result;
+        },
+    .saves = Saves::kSecondInput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const int64_t axis = e.integer(0);
+      const Tensor& index = e.input(1);
+      const auto by_source = [&] {
+        const Tensor turns = spread(arange(index.size(axis), g.device()), ~(AxisMask{1} << axis), index.sizes());
+        const Tensor winners = scatter(zeros_like(g, kInt64), axis, index, turns);
+        return where(gather(winners, axis, index) == turns, gather(g, axis, index), 0);
+      };
+      return {e.needs(0) ? scatter(g, axis, index, 0) : Tensor(), Tensor(), if_needed(e, 2, by_source)};
+    },
+};
+
 void check_index_dtype(const char* op, const Tensor& index) {
   const Dtype dtype = index.impl(op).view.dtype;
   if (dtype != kInt64 && dtype != kInt32) fail(op, "the indices have dtype ", dtype, ", not int64 or int32");
@@ -62,9 +86,26 @@ void check_index_fits(const char* op, const Tensor& index, const Tensor& x, int6
 
 Tensor at_least_1d(const Tensor& x) { return x.dim() == 0 ? unsqueeze(x, 0) : x; }
 
+Tensor scatter_with(const Op& op, const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
+  const OpScope scope(op.name);
+  const int64_t axis = wrap_axis(op.name, dim, x.sizes());
+  if (source.dtype() != x.dtype()) fail(op.name, "the source is ", source.dtype(), ", but the target is ", x.dtype());
+  if (x.dim() == 0 || index.dim() == 0 || source.dim() == 0) {
+    return reshape(scatter_with(op, at_least_1d(x), axis, at_least_1d(index), at_least_1d(source)), x.sizes());
+  }
+  check_index_fits(op.name, index, x, axis);
+  check_index_fits(op.name, index, source, -1);
+  if (x.numel() == 0 && index.numel() > 0) fail(op.name, "every index is out of range for shape ", x.sizes());
+  Tensor used = source;
+  for (int64_t i = 0; i < index.dim(); ++i) {
+    if (used.size(i) != index.size(i)) used = narrow(used, i, 0, index.size(i));
+  }
+  return call_op(op, {x, index, used}, {{axis}});
+}
+
 }  // namespace
 
-OpList detail::index_ops() { return {&kGather, &kScatterAdd}; }
+OpList detail::index_ops() { return {&kGather, &kScatterAdd, &kScatter}; }
 
 Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
   const OpScope scope("gather");
@@ -75,21 +116,38 @@ Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
 }
 
 Tensor scatter_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
-  const OpScope scope("scatter_add");
-  const int64_t axis = wrap_axis("scatter_add", dim, x.sizes());
-  if (source.dtype() != x.dtype())
-    fail("scatter_add", "the source is ", source.dtype(), ", but the target is ", x.dtype());
-  if (x.dim() == 0 || index.dim() == 0 || source.dim() == 0) {
-    return reshape(scatter_add(at_least_1d(x), axis, at_least_1d(index), at_least_1d(source)), x.sizes());
+  return scatter_with(kScatterAdd, x, dim, index, source);
+}
+Tensor scatter(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
+  return scatter_with(kScatter, x, dim, index, source);
+}
+
+Tensor scatter(const Tensor& x, int64_t dim, const Tensor& index, const Scalar& value) {
+  const OpScope scope("scatter");
+  return scatter(x, dim, index, expand(full({}, value, x.options()), index.sizes()));
+}
+
+Tensor index_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source, const Scalar& alpha) {
+  const OpScope scope("index_add");
+  const int64_t axis = wrap_axis("index_add", dim, x.sizes());
+  Shape shape = at_least_1d(x).sizes();
+  shape[axis] = index.numel();
+  if (index.dim() > 1 || at_least_1d(source).sizes() != shape) {
+    fail("index_add", "a source of shape ", source.sizes(), " and indices of shape ", index.sizes(),
+         " do not fit axis ", axis, " of shape ", x.sizes());
   }
-  check_index_fits("scatter_add", index, x, axis);
-  check_index_fits("scatter_add", index, source, -1);
-  if (x.numel() == 0 && index.numel() > 0) fail("scatter_add", "every index is out of range for shape ", x.sizes());
-  Tensor used = source;
-  for (int64_t i = 0; i < index.dim(); ++i) {
-    if (used.size(i) != index.size(i)) used = narrow(used, i, 0, index.size(i));
-  }
-  return call_op(kScatterAdd, {x, index, used}, {{axis}});
+  const Tensor scaled = alpha.to<std::complex<double>>() == 1.0 ? source : source * alpha;
+  return scatter_add(x, axis, spread(flatten(index), ~(AxisMask{1} << axis), shape), scaled);
+}
+
+Tensor embedding(const Tensor& weight, const Tensor& indices, int64_t padding_idx) {
+  const OpScope scope("embedding");
+  if (weight.dim() != 2) fail("embedding", "the weight has shape ", weight.sizes(), ", not two axes");
+  Shape shape = indices.sizes();
+  shape.push_back(weight.size(1));
+  Tensor rows = reshape(index_select(weight, 0, flatten(indices)), shape);
+  if (padding_idx < 0) return rows;
+  return where(unsqueeze(indices == padding_idx, -1), rows.detach(), rows);
 }
 
 Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index) {

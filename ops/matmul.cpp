@@ -75,6 +75,14 @@ void check_same_dtype(const char* op, const Tensor& a, const Tensor& b) {
   if (a.dtype() == kBool) fail(op, "dtype bool is not supported");
 }
 
+Tensor matmul_of_ranks(const char* op, const Tensor& a, int a_rank, const Tensor& b, int b_rank) {
+  const OpScope scope(op);
+  if (a.dim() != a_rank || b.dim() != b_rank) {
+    fail(op, "shapes ", a.sizes(), " and ", b.sizes(), " do not have ", a_rank, " and ", b_rank, " axes; use matmul");
+  }
+  return matmul(a, b);
+}
+
 }  // namespace
 
 OpList detail::matmul_ops() { return {&kMatmul}; }
@@ -100,11 +108,15 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   return product(batched(a), false, batched(b), false);
 }
 
-Tensor mm(const Tensor& a, const Tensor& b) {
-  const OpScope scope("mm");
-  if (a.dim() != 2 || b.dim() != 2)
-    fail("mm", "shapes ", a.sizes(), " and ", b.sizes(), " are not both matrices; use matmul");
-  return matmul(a, b);
+Tensor mm(const Tensor& a, const Tensor& b) { return matmul_of_ranks("mm", a, 2, b, 2); }
+Tensor dot(const Tensor& a, const Tensor& b) { return matmul_of_ranks("dot", a, 1, b, 1); }
+Tensor mv(const Tensor& a, const Tensor& b) { return matmul_of_ranks("mv", a, 2, b, 1); }
+Tensor bmm(const Tensor& a, const Tensor& b) { return matmul_of_ranks("bmm", a, 3, b, 3); }
+
+Tensor outer(const Tensor& a, const Tensor& b) {
+  const OpScope scope("outer");
+  if (a.dim() != 1 || b.dim() != 1) fail("outer", "shapes ", a.sizes(), " and ", b.sizes(), " are not both vectors");
+  return unsqueeze(a, 1) * b;
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {

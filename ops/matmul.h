@@ -13,4 +13,11 @@ Tensor mm(const Tensor& a, const Tensor& b);
 /// x weight' + bias, where `weight` is [out, in] and the last axis of `x` has size `in`.
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 
+/// For two vectors, a matrix and a vector, and two stacks of matrices.
+Tensor dot(const Tensor& a, const Tensor& b);
+Tensor mv(const Tensor& a, const Tensor& b);
+Tensor bmm(const Tensor& a, const Tensor& b);
+/// a[i] b[j], of two vectors.
+Tensor outer(const Tensor& a, const Tensor& b);
+
 }  // namespace spool

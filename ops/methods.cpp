@@ -140,4 +140,86 @@ Tensor Tensor::igammac(const Tensor& other) const { return spool::igammac(*this,
 Tensor Tensor::xlogy(const Tensor& other) const { return spool::xlogy(*this, other); }
 Tensor Tensor::logaddexp(const Tensor& other) const { return spool::logaddexp(*this, other); }
 
+Tensor Tensor::mT() const { return spool::mT(*this); }
+Tensor Tensor::repeat(IntArrayRef repeats) const { return spool::repeat(*this, repeats); }
+Tensors Tensor::split(int64_t size, int64_t dim) const { return spool::split(*this, size, dim); }
+Tensors Tensor::split_with_sizes(IntArrayRef sizes, int64_t dim) const {
+  return spool::split_with_sizes(*this, sizes, dim);
+}
+Tensors Tensor::chunk(int64_t chunks, int64_t dim) const { return spool::chunk(*this, chunks, dim); }
+Tensors Tensor::unbind(int64_t dim) const { return spool::unbind(*this, dim); }
+Tensor Tensor::tril(int64_t diagonal) const { return spool::tril(*this, diagonal); }
+Tensor Tensor::triu(int64_t diagonal) const { return spool::triu(*this, diagonal); }
+Tensor Tensor::diag(int64_t diagonal) const { return spool::diag(*this, diagonal); }
+Tensor Tensor::diag_embed(int64_t offset, int64_t dim1, int64_t dim2) const {
+  return spool::diag_embed(*this, offset, dim1, dim2);
+}
+Tensor Tensor::trace() const { return spool::trace(*this); }
+Tensor Tensor::index(const std::vector<indexing::TensorIndex>& indices) const { return spool::index(*this, indices); }
+Tensor Tensor::index_put(const std::vector<indexing::TensorIndex>& indices, const Tensor& values,
+                         bool accumulate) const {
+  return spool::index_put(*this, indices, values, accumulate);
+}
+Tensor Tensor::index_add(int64_t dim, const Tensor& index, const Tensor& source, const Scalar& alpha) const {
+  return spool::index_add(*this, dim, index, source, alpha);
+}
+Tensor Tensor::scatter(int64_t dim, const Tensor& index, const Tensor& source) const {
+  return spool::scatter(*this, dim, index, source);
+}
+Tensor Tensor::scatter(int64_t dim, const Tensor& index, const Scalar& value) const {
+  return spool::scatter(*this, dim, index, value);
+}
+Tensor Tensor::select_scatter(const Tensor& source, int64_t dim, int64_t index) const {
+  return spool::select_scatter(*this, source, dim, index);
+}
+Tensor Tensor::masked_fill(const Tensor& mask, const Scalar& value) const {
+  return spool::masked_fill(*this, mask, value);
+}
+Tensor Tensor::masked_select(const Tensor& mask) const { return spool::masked_select(*this, mask); }
+Tensor Tensor::nonzero() const { return spool::nonzero(*this); }
+std::tuple<Tensor, Tensor> Tensor::sort(int64_t dim, bool descending) const {
+  return spool::sort(*this, dim, descending);
+}
+Tensor Tensor::argsort(int64_t dim, bool descending) const { return spool::argsort(*this, dim, descending); }
+std::tuple<Tensor, Tensor> Tensor::topk(int64_t k, int64_t dim, bool largest, bool sorted) const {
+  return spool::topk(*this, k, dim, largest, sorted);
+}
+Tensor Tensor::median() const { return spool::median(*this); }
+Tensor Tensor::all(IntArrayRef dims, bool keepdim) const { return spool::all(*this, dims, keepdim); }
+Tensor Tensor::any(IntArrayRef dims, bool keepdim) const { return spool::any(*this, dims, keepdim); }
+Tensor Tensor::var(IntArrayRef dims, bool unbiased, bool keepdim) const {
+  return spool::var(*this, dims, unbiased, keepdim);
+}
+Tensor Tensor::std(IntArrayRef dims, bool unbiased, bool keepdim) const {
+  return spool::std(*this, dims, unbiased, keepdim);
+}
+Tensor Tensor::norm(const Scalar& p, IntArrayRef dims, bool keepdim) const {
+  return spool::norm(*this, p, dims, keepdim);
+}
+Tensor Tensor::clamp_min(const Scalar& min) const { return spool::clamp_min(*this, min); }
+Tensor Tensor::clamp_max(const Scalar& max) const { return spool::clamp_max(*this, max); }
+Tensor Tensor::floor_divide(const Tensor& other) const { return spool::floor_divide(*this, other); }
+Tensor Tensor::floor_divide(const Scalar& other) const { return spool::floor_divide(*this, other); }
+Tensor Tensor::remainder(const Tensor& other) const { return spool::remainder(*this, other); }
+Tensor Tensor::remainder(const Scalar& other) const { return spool::remainder(*this, other); }
+Tensor Tensor::nan_to_num(std::optional<double> nan, std::optional<double> posinf, std::optional<double> neginf) const {
+  return spool::nan_to_num(*this, nan, posinf, neginf);
+}
+bool Tensor::allclose(const Tensor& other, double rtol, double atol, bool equal_nan) const {
+  return spool::allclose(*this, other, rtol, atol, equal_nan);
+}
+Tensor Tensor::logical_and(const Tensor& other) const { return spool::logical_and(*this, other); }
+Tensor Tensor::logical_or(const Tensor& other) const { return spool::logical_or(*this, other); }
+Tensor Tensor::dot(const Tensor& other) const { return spool::dot(*this, other); }
+Tensor Tensor::mv(const Tensor& other) const { return spool::mv(*this, other); }
+Tensor Tensor::bmm(const Tensor& other) const { return spool::bmm(*this, other); }
+Tensor Tensor::outer(const Tensor& other) const { return spool::outer(*this, other); }
+Tensor Tensor::inverse() const { return spool::inverse(*this); }
+Tensor Tensor::det() const { return spool::det(*this); }
+Tensor Tensor::logdet() const { return spool::logdet(*this); }
+Tensor Tensor::cholesky_solve(const Tensor& factor, bool upper) const {
+  return spool::cholesky_solve(*this, factor, upper);
+}
+Tensor Tensor::cholesky_inverse(bool upper) const { return spool::cholesky_inverse(*this, upper); }
+
 }  // namespace spool

@@ -14,6 +14,11 @@ OpList all_ops();
 
 OpList activation_ops();
 OpList arithmetic_ops();
+OpList attention_ops();
+OpList convolution_ops();
+OpList decomposition_ops();
+OpList normalisation_ops();
+OpList solve_ops();
 OpList chain_ops();
 OpList compare_ops();
 OpList complex_ops();

@@ -60,6 +60,13 @@ void check_fits(const char* op, const Scalar& value, Dtype dtype) {
   if (!visit_dtype(dtype, [&]<class T>(T) { return value.fits<T>(); })) fail(op, value, " does not fit dtype ", dtype);
 }
 
+Limits limits_of(Dtype dtype) {
+  if (dtype == kFloat16) return {0x1p-14, 1 - 0x1p-11, 65504};
+  if (dtype == kBFloat16) return {0x1p-126, 1 - 0x1p-8, 0x1.fep127};
+  if (dtype == kFloat32) return {0x1p-126, 1 - 0x1p-24, std::numeric_limits<float>::max()};
+  return {0x1p-1022, 1 - 0x1p-53, std::numeric_limits<double>::max()};
+}
+
 Tensor number(const char* op, const Scalar& value, const Tensor& other) {
   const View& like = other.impl(op).view;
   // Stored as the kernel will compute, where that is known, so that it needs no conversion there.

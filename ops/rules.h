@@ -25,6 +25,13 @@ Tensor number(const char* op, const Scalar& value, const Tensor& other);
 /// Refuses a number that would wrap, saturate or lose its imaginary part in `dtype`.
 void check_fits(const char* op, const Scalar& value, Dtype dtype);
 
+struct Limits {
+  double least, below_one, most;  // the least is normal
+};
+
+/// Of a floating dtype.
+Limits limits_of(Dtype dtype);
+
 /// `compute()` if the gradient of that input is needed.
 template <class Compute>
 Tensor if_needed(const Context& e, size_t input, const Compute& compute) {

@@ -2,6 +2,7 @@
 // op with a higher order among its attributes; see KernelId.
 #include <spool/core/grad_mode.h>
 #include <spool/ops/chain.h>
+#include <spool/ops/in_double.h>
 #include <spool/ops/ops.h>
 #include <spool/ops/registry.h>
 #include <spool/ops/rules.h>
@@ -200,20 +201,6 @@ constexpr Op kBetaincInverse{
       return {by_shape(0), by_shape(1), e.needs(2) ? chain_div(g, density) : Tensor()};
     },
 };
-
-/// `compute(inputs in float64, dtype)`, rounded to the dtype that the inputs promote to.
-template <class Compute>
-Tensor in_double(const char* name, std::initializer_list<Input> inputs, const Compute& compute) {
-  const OpScope scope(name);
-  Tensors wide;
-  for (const Input& input : inputs) {
-    if (input->is_complex()) fail(name, "dtype ", input->dtype(), " is not supported");
-    wide.push_back(to(*input, kFloat64));
-  }
-  const Dtype promoted = result_dtype(inputs);
-  const Dtype dtype = is_integral(promoted) ? kFloat32 : promoted;
-  return to(compute(wide, dtype), dtype);
-}
 
 /// A number that keeps all its digits, and has no say in the result's dtype.
 Tensor exact(const char* op, const Scalar& value, const Tensor& other) {

@@ -40,6 +40,23 @@ Tensor normalise(const Call& call, KernelId kernel, const Tensor& top, const Ten
   return result;
 }
 
+/// Whether one kernel can make all the passes over a row.
+bool is_fused(const Call& call, KernelId kernel) {
+  const View& first = call.view(0);
+  const auto is_alike = [&](const Input& x) {
+    return x->is_contiguous() && x->dtype() == first.dtype && x->sizes() == first.sizes;
+  };
+  return !first.sizes.empty() && call.attributes.ints[0] == AxisMask{1} << (first.sizes.rank() - 1) &&
+         first.sizes.back() >= 8 && has_kernel(kernel, call.input(0)) &&
+         std::all_of(call.inputs.begin(), call.inputs.end(), is_alike);
+}
+
+Tensor by_rows(const Call& call, KernelId kernel) {
+  Tensor result = empty_like(call.input(0));
+  launch(call.op.name, kernel, result.dtype(), {view_of(result)}, {&call.view(0), view_of(*call.inputs.back())});
+  return result;
+}
+
 Tensor sum_rows(const Context& e, const Tensor& x) {
   return sum_over(x, e.integer(0), reduced_shape(x.sizes(), e.integer(0), true), compute_dtype(x.dtype()));
 }
@@ -51,6 +68,7 @@ constexpr Op kSoftmaxGrad{
     .name = "softmax_grad",
     .forward =
         [](const Call& call) {
+          if (is_fused(call, KernelId::kRowSoftmaxGrad)) return by_rows(call, KernelId::kRowSoftmaxGrad);
           const View& y = call.view(0);
           const auto weighted = [&](const Shape& shape, Dtype dtype, const Tensor& mean, const Tensor& rest) {
             Tensor result = allocate_tensor(call.op.name, shape, dtype, y.device);
@@ -79,6 +97,7 @@ constexpr Op kSoftmax{
     .name = "softmax",
     .forward =
         [](const Call& call) {
+          if (is_fused(call, KernelId::kRowSoftmax)) return by_rows(call, KernelId::kRowSoftmax);
           const RowSums sums(call);
           return normalise(call, KernelId::kSoftmax, sums.top, sums.rest + 1);
         },

@@ -104,6 +104,30 @@ constexpr Op kLogNdtr{
     },
 };
 
+extern const Op kGeluGrad;
+Tensor gelu_grad(const Tensor& x, const Tensor& g) { return call_op(kGeluGrad, {x, g}); }
+
+constexpr Op kGelu{
+    .name = "gelu",
+    .result = floating_elementwise,
+    .kernel = KernelId::kGelu,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {gelu_grad(e.input(0), g)}; },
+};
+
+constexpr Op kGeluGrad{
+    .name = "gelu_grad",
+    .result = floating_elementwise,
+    .kernel = KernelId::kGeluGrad,
+    .saves = Saves::kInputs,
+    .gradient =
+        [](const Context& e, const Tensor& gg) {
+          return gradient_of_fused(e, gg, gelu_grad, [](const Tensor& x, const Tensor& g) {
+            return chain(gauss_grad(x, g, kNormalPeak, 0.5), 2 - square(widened(x)));
+          });
+        },
+};
+
 constexpr Op kLogit{
     .name = "logit",
     .result = floating_elementwise,
@@ -192,8 +216,8 @@ Tensor logaddexp_grad(const Tensor& a, const Tensor& b, const Tensor& g) { retur
 }  // namespace
 
 OpList detail::special_ops() {
-  return {&kErf,   &kErfc,      &kErfinv, &kNdtr,    &kLogNdtr,   &kNdtrRatio,     &kGaussGrad,
-          &kLogit, &kLogitGrad, &kXlogy,  &kXlog1py, &kLogaddexp, &kLogaddexpGrad, &kLog1mexp};
+  return {&kErf,      &kErfc,  &kErfinv,    &kNdtr,  &kLogNdtr, &kNdtrRatio, &kGaussGrad,     &kGelu,
+          &kGeluGrad, &kLogit, &kLogitGrad, &kXlogy, &kXlog1py, &kLogaddexp, &kLogaddexpGrad, &kLog1mexp};
 }
 
 Tensor erf(const Tensor& x) { return call_op(kErf, {x}); }
@@ -218,5 +242,13 @@ Tensor xlog1py(const Tensor& x, const Scalar& y) { return xlog1py(x, number("xlo
 Tensor logaddexp(const Tensor& a, const Tensor& b) { return call_op(kLogaddexp, {a, b}); }
 Tensor logaddexp(const Tensor& a, const Scalar& b) { return logaddexp(a, number("logaddexp", b, a)); }
 Tensor log1mexp(const Tensor& x) { return call_op(kLog1mexp, {x}); }
+
+Tensor gelu(const Tensor& x, std::string_view approximate) {
+  if (approximate == "none") return call_op(kGelu, {x});
+  const OpScope scope("gelu");
+  if (approximate != "tanh") fail("gelu", "the approximation '", approximate, "' is neither 'none' nor 'tanh'");
+  const Tensor wide = widened(x);  // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel
+  return narrowed(chain(sigmoid(wide * (4 * kNormalPeak + 4 * kNormalPeak * 0.044715 * square(wide))), wide), x);
+}
 
 }  // namespace spool

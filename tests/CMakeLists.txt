@@ -23,9 +23,11 @@ endif()
 if(SPOOL_BUILD_EXAMPLES)
   target_sources(spool_tests PRIVATE examples/fashion_mnist_test.cpp)
   target_compile_definitions(spool_tests PRIVATE SPOOL_DEMO="$<TARGET_FILE:fashion_mnist>"
-                                                 SPOOL_AUTOENCODER="$<TARGET_FILE:stick_breaking>")
-  add_dependencies(spool_tests fashion_mnist stick_breaking)
+                                                 SPOOL_AUTOENCODER="$<TARGET_FILE:stick_breaking>"
+                                                 SPOOL_CONVOLUTIONAL="$<TARGET_FILE:convolutional>")
+  add_dependencies(spool_tests fashion_mnist stick_breaking convolutional)
 
+  add_test(NAME Examples.count_regression COMMAND count_regression)
   add_test(NAME Examples.custom_op COMMAND custom_op)
   add_test(NAME Examples.physics COMMAND physics)
   add_test(NAME Examples.volume_rendering COMMAND volume_rendering)

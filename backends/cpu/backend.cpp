@@ -62,6 +62,8 @@ Backend make_backend() {
   Backend backend{.allocate = [](Device, size_t bytes) { return try_allocate_block(bytes); },
                   .free = [](Device, void* data, size_t bytes) { free_block(data, bytes); }};
   chosen_set().add_kernels(backend.kernels);
+  add_sort_kernels(backend.kernels);
+  add_solver_kernels(backend.kernels);
   write_log(LogLevel::kInfo, "using the ", chosen_set().name, " kernels");
   return backend;
 }

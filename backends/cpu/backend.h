@@ -7,4 +7,8 @@ namespace spool::detail::cpu {
 /// With the kernels of the best instruction set that this CPU has.
 Backend make_backend();
 
+// These are built once, not for each instruction set.
+void add_sort_kernels(KernelTable& table);
+void add_solver_kernels(KernelTable& table);
+
 }  // namespace spool::detail::cpu

@@ -1,6 +1,7 @@
 #include <spool/backends/cuda/allocator.h>
 #include <spool/backends/cuda/backend.h>
 #include <spool/backends/cuda/kernels/kernels.h>
+#include <spool/backends/cuda/solver.h>
 #include <spool/backends/cuda/transfer.h>
 #include <spool/backends/cuda/work.h>
 #include <spool/core/error.h>
@@ -42,6 +43,9 @@ Backend make_backend() {
   add_gamma_kernels(made.kernels);
   add_special_kernels(made.kernels);
   add_shape_kernels(made.kernels);
+  add_window_kernels(made.kernels);
+  add_sort_kernels(made.kernels);
+  add_solver_kernels(made.kernels);
   add_copy_kernels(made.kernels);
   add_index_kernels(made.kernels);
   add_reduce_kernels(made.kernels);

@@ -1,36 +1,19 @@
 #include <spool/backends/cuda/blas.h>
+#include <spool/backends/cuda/library.h>
 #include <spool/backends/walk.h>
 #include <spool/core/cuda.h>
 #include <spool/core/op.h>
 
 #include <cublas_v2.h>
-#include <dlfcn.h>
 
 #include <climits>
 
 namespace spool::detail::gpu {
 namespace {
 
-class Library {
-  void* handle_ = open();
+struct Library : SharedLibrary {
+  Library() : SharedLibrary("matmul", concat("libcublas.so.", CUBLAS_VER_MAJOR)) {}
 
-  static void* open() {
-    const std::string name = concat("libcublas.so.", CUBLAS_VER_MAJOR);
-    void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (handle == nullptr) handle = dlopen(concat(SPOOL_CUDA_LIBRARY_DIR "/", name).c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (handle == nullptr)
-      fail("matmul", "cannot load ", name, "; add its folder to LD_LIBRARY_PATH (", dlerror(), ")");
-    return handle;
-  }
-
-  template <class Function>
-  Function* find(const char* name) const {
-    void* symbol = dlsym(handle_, name);
-    if (symbol == nullptr) fail("matmul", "cuBLAS lacks ", name);
-    return reinterpret_cast<Function*>(symbol);
-  }
-
- public:
   // The header overloads this one, so its type is spelled out. The cast below holds it to the header.
   using Gemm = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int, const void*,
                               const void*, cudaDataType, int, long long, const void*, cudaDataType, int, long long,
@@ -38,12 +21,10 @@ class Library {
                               cublasGemmAlgo_t);
   static_assert(std::is_pointer_v<decltype(static_cast<Gemm*>(cublasGemmStridedBatchedEx))>);
 
-#define SPOOL_FIND(member, name) decltype(name)* const member = find<decltype(name)>(#name)
   SPOOL_FIND(create, cublasCreate_v2);
   SPOOL_FIND(set_stream, cublasSetStream_v2);
   SPOOL_FIND(set_math_mode, cublasSetMathMode);
   SPOOL_FIND(describe, cublasGetStatusString);
-#undef SPOOL_FIND
   Gemm* const gemm = find<Gemm>("cublasGemmStridedBatchedEx");
 
   void check(cublasStatus_t status, const char* doing) const {

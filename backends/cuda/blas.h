@@ -1,4 +1,3 @@
-// cuBLAS, loaded on first use: linking it would slow the start of every program and swell its memory.
 #pragma once
 
 #include <spool/backends/cuda/work.h>

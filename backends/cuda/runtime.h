@@ -10,6 +10,7 @@
 #include <mutex>
 
 struct cublasContext;
+struct cusolverDnContext;
 
 namespace spool::detail::gpu {
 
@@ -57,6 +58,7 @@ struct Queue {
   std::mutex mutex;             // for the rest, since threads may share a stream
   std::deque<Staging> staging;  // oldest first
   cublasContext* blas = nullptr;
+  cusolverDnContext* solver = nullptr;
 
   static Queue& of(Device device, cudaStream_t stream);
   /// This thread's.

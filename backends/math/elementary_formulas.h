@@ -146,6 +146,22 @@ struct Hypot : Formula<KernelId::kHypot, 2, kReals, kModerate> {
   }
 };
 
+/// The floor of the exact quotient. An integer divided by zero gives zero.
+struct FloorDivide : Formula<KernelId::kFloorDivide, 2, kOrdered, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L a, L b) const {
+    if constexpr (std::integral<L>) {
+      if (b == 0 || b == -1) return static_cast<L>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
+      return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+    } else {
+      const L quotient = floor(a / b);  // too high by one if the division rounded up to a whole number
+      const Sum<L> back = exact_product(quotient, b);
+      const L rest = select(quotient == 0, a, (a - back.high) - back.low);
+      return select(is_finite(quotient) && select(b < 0, -rest, rest) < 0, quotient - 1, quotient);
+    }
+  }
+};
+
 struct SigmoidGrad : Formula<KernelId::kSigmoidGrad, 2, kReals, kModerate> {
   template <class L>
   SPOOL_INLINE L operator()(L x, L g) const {
@@ -236,8 +252,9 @@ struct LogSoftmaxGrad : Formula<KernelId::kLogSoftmaxGrad, 3, kReals, kModerate>
   }
 };
 
-using ElementaryFormulas = FormulaList<Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Log2, Sin, Cos, Tan, Asin, Acos, Atan, Sinh,
-                                       Cosh, Tanh, Sigmoid, Softplus, Atan2, Hypot, SigmoidGrad, SoftplusGrad, TanhGrad,
-                                       Pow, ExpSum, Softmax, SoftmaxGrad, LogSoftmax, LogSoftmaxGrad>;
+using ElementaryFormulas =
+    FormulaList<Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Log2, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Sigmoid,
+                Softplus, Atan2, Hypot, FloorDivide, SigmoidGrad, SoftplusGrad, TanhGrad, Pow, ExpSum, Softmax,
+                SoftmaxGrad, LogSoftmax, LogSoftmaxGrad>;
 
 }  // namespace spool::detail::math

@@ -48,6 +48,21 @@ struct NdtrRatio : Formula<KernelId::kNdtrRatio, 1, kReals, kCostly> {
   }
 };
 
+struct Gelu : Formula<KernelId::kGelu, 1, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return chain(ndtr(x), x);
+  }
+};
+
+struct GeluGrad : Formula<KernelId::kGeluGrad, 2, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x, L g) const {
+    const L left = chain(gaussian(x, 0.5), scaled_normal_tail(x) - abs(x) * Element<L>(0.39894228040143268));
+    return chain(g, select(x < 0, left, 1 - left));
+  }
+};
+
 struct GaussGrad : Formula<KernelId::kGaussGrad, 2, kReals, kModerate> {
   template <class T>
   struct Prepared {
@@ -131,7 +146,7 @@ struct Log1mexp : Formula<KernelId::kLog1mexp, 1, kReals, kCostly> {
   }
 };
 
-using SpecialFormulas = FormulaList<Erf, Erfc, Erfinv, Ndtr, LogNdtr, NdtrRatio, GaussGrad, Logit, LogitGrad, Xlogy,
-                                    Xlog1py, Logaddexp, LogaddexpGrad, Log1mexp>;
+using SpecialFormulas = FormulaList<Erf, Erfc, Erfinv, Ndtr, LogNdtr, NdtrRatio, Gelu, GeluGrad, GaussGrad, Logit,
+                                    LogitGrad, Xlogy, Xlog1py, Logaddexp, LogaddexpGrad, Log1mexp>;
 
 }  // namespace spool::detail::math

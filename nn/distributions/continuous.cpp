@@ -160,7 +160,7 @@ constexpr Family kBeta{
 
 constexpr Family kDirichlet{
     .name = "Dirichlet",
-    .rules = {{{"concentration", Domain::kPositive}}},
+    .rules = {{{"concentration", Domain::kPositive, 1}}},
     .support = Support::kSimplex,
     .log_prob =
         [](const Given& d, const Tensor& x) {

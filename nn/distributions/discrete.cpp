@@ -53,7 +53,7 @@ constexpr Family kBernoulli{
 
 constexpr Family kCategorical{
     .name = "Categorical",
-    .rules = {{{"probs", Domain::kWeights}}},
+    .rules = {{{"probs", Domain::kWeights, 1}}},
     .support = Support::kClasses,
     .needs_double = false,
     .log_prob = [](const Given& d, const Tensor& x) { return pick(Odds(d).log_p(), x); },

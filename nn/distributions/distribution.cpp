@@ -13,22 +13,12 @@ namespace {
 
 std::atomic<bool> validates = true;
 
-struct Limits {
-  double least, below_one, most;  // the least is normal
-};
-
-Limits limits_of(Dtype dtype) {
-  if (dtype == kFloat16) return {0x1p-14, 1 - 0x1p-11, 65504};
-  if (dtype == kBFloat16) return {0x1p-126, 1 - 0x1p-8, 0x1.fep127};
-  if (dtype == kFloat32) return {0x1p-126, 1 - 0x1p-24, std::numeric_limits<float>::max()};
-  return {0x1p-1022, 1 - 0x1p-53, std::numeric_limits<double>::max()};
-}
-
 /// A draw that would round to an end of the support stays just inside, so that its log_prob is finite.
 Tensor kept_inside(const Given& given, const Tensor& x) {
   const Limits limits = limits_of(given.dtype);
   switch (given.family.support) {
     case Support::kReals:
+    case Support::kVectors:
       return clamp(x, -limits.most, limits.most);
     case Support::kPositives:
       return clamp(x, limits.least, limits.most);
@@ -55,6 +45,7 @@ Tensor working_value(const Given& given, const Tensor& value) {
 Tensor is_outside(const Given& given, const Tensor& x, Dtype stored) {
   const auto [low, high] = given.ends();
   const Tensor beyond = (x < low) | (x > high) | isinf(x);
+  if (given.family.support == Support::kVectors) return any(beyond, -1);
   if (given.family.support == Support::kSimplex)
     return amax(beyond, -1) | (abs(sum(x, -1) - 1) > (is_half(stored) ? 1e-2 : 1e-5));
   return given.family.support > Support::kBinary ? beyond | (x > floor(x)) : beyond;
@@ -93,7 +84,6 @@ Distribution::Distribution(const Family& family, std::initializer_list<Parameter
     if (!tensors.empty() && view.device != device)
       fail(name(), "its parameters are on ", device, " and on ", view.device);
     device = view.device;
-    batch_shape_ = broadcast_shapes(name(), batch_shape_, view.sizes);
     tensors.emplace_back(each.values_);
   }
   if (!tensors.empty() && is_floating(result_dtype(tensors))) dtype_ = result_dtype(tensors);
@@ -101,11 +91,14 @@ Distribution::Distribution(const Family& family, std::initializer_list<Parameter
     parameters_.push_back(each.number_ ? full({}, *each.number_, TensorOptions(kFloat64).device(device))
                                        : each.values_);
   }
-  if (family.has_vector_parameter()) {
-    if (batch_shape_.empty() || batch_shape_.back() == 0) {
-      fail(name(), "its parameter needs a last axis that is not empty, but has shape ", batch_shape_);
+  for (size_t k = 0; k < parameters_.size(); ++k) {
+    Shape batch = parameters_[k].sizes();
+    for (int64_t axis = 0; axis < family.rules[k].event_axes; ++axis, batch.erase(batch.rank() - 1)) {
+      if (!batch.empty() && batch.back() > 0 && batch.back() == parameters_[0].size(-1)) continue;
+      fail(name(), family.rules[k].name, " has shape ", parameters_[k].sizes(),
+           ", whose last axes do not fit an event");
     }
-    batch_shape_.erase(batch_shape_.rank() - 1);
+    batch_shape_ = broadcast_shapes(name(), batch_shape_, batch);
   }
   if (validates) validate();
 }
@@ -114,7 +107,7 @@ void Distribution::validate() const {
   const NoGradGuard no_grad;
   for (size_t k = 0; k < parameters_.size(); ++k) {
     const Tensor& x = parameters_[k];
-    const auto [given_name, domain] = family_->rules[k];
+    const auto [given_name, domain, event_axes] = family_->rules[k];
     const bool are_logits = has_logits_ && domain >= Domain::kProbability;
     const auto check = [&, label = are_logits ? "logits" : given_name](const Tensor& holds, const char* requirement) {
       require(name(), label, x, holds, requirement);
@@ -122,6 +115,13 @@ void Distribution::validate() const {
     if (are_logits) {
       check(domain == Domain::kProbability ? ~isnan(x) : x < kEndless,
             domain == Domain::kProbability ? "a number" : "below inf");
+    } else if (domain == Domain::kCovariance && has_logits_) {
+      require(name(), "scale_tril", x, isfinite(x) & (triu(x, 1) == 0), "finite and lower triangular");
+      require(name(), "the diagonal of scale_tril", diagonal(x, 0, -2, -1), diagonal(x, 0, -2, -1) > 0, "positive");
+    } else if (domain == Domain::kCovariance) {
+      const Tensor roots = unsqueeze(sqrt(abs(diagonal(widened(x), 0, -2, -1))), -1);
+      check(abs(x - mT(x)) <= 0.01 * roots * mT(roots), "finite and symmetric");
+      linalg_cholesky(x);
     } else if (domain == Domain::kFinite) {
       check(isfinite(x), "finite");
     } else if (domain == Domain::kPositive) {
@@ -149,13 +149,13 @@ const char* Distribution::name() const { return family_->name; }
 bool Distribution::has_rsample() const { return family_->is_continuous(); }
 
 Shape Distribution::event_shape() const {
-  return family_->support == Support::kSimplex ? Shape{parameters_[0].size(-1)} : Shape();
+  return family_->has_vector_event() ? Shape{parameters_[0].size(-1)} : Shape();
 }
 
 Tensor Distribution::log_prob(const Tensor& value) const {
   const OpScope scope(name());
   const Given given(*this, dtype_from(*family_, value));
-  if (family_->support == Support::kSimplex && (value.dim() == 0 || value.size(-1) != event_shape()[0])) {
+  if (family_->has_vector_event() && (value.dim() == 0 || value.size(-1) != event_shape()[0])) {
     fail(name(), "a value of shape ", value.sizes(), " does not end in the event's shape ", event_shape());
   }
   const Tensor x = working_value(given, value);

@@ -44,6 +44,13 @@ Tensor within_family(const Given& p, const Given& q) {
     const Tensor ratio = p[1] / q[1];
     return 0.5 * (square((p[0] - q[0]) / q[1]) + (ratio - 1) * (ratio + 1)) - log(ratio);
   }
+  if (family == &kMultivariateNormal) {
+    const Tensor ratio = linalg_solve_triangular(factor_of(q), factor_of(p), false);
+    const Tensor gap = linalg_solve_triangular(factor_of(q), unsqueeze(p[0] - q[0], -1), false);
+    const Tensor along = diagonal(ratio, 0, -2, -1);
+    return 0.5 * (sum(square(gap), {-2, -1}) + sum(square(tril(ratio, -1)), {-2, -1})) +
+           sum(0.5 * (along - 1) * (along + 1) - log(along), -1);
+  }
   if (family == &kExponential) return deviance(p.constant(1), q[0] / p[0]);
   if (family == &kGamma) return deviance(q[0], p[0] * (q[1] / p[1])) + between_shapes(p[0], q[0]);
   if (family == &kBeta) {

@@ -33,6 +33,7 @@ Tensor Given::constant(double value) const { return full({}, value, options()); 
 std::pair<Tensor, Tensor> Given::ends() const {
   switch (family.support) {
     case Support::kReals:
+    case Support::kVectors:
       return {constant(-kEndless), constant(kEndless)};
     case Support::kPositives:
     case Support::kCounts:

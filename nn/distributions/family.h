@@ -10,13 +10,14 @@ namespace spool::detail {
 inline constexpr double kEndless = std::numeric_limits<double>::infinity();
 inline constexpr double kLogRootTwoPi = 0.91893853320467274;
 
-/// The values that a parameter may take. The last three have other rules as logits.
+/// The values that a parameter may take. The last three have other rules as logits, and a covariance as a factor.
 enum class Domain : uint8_t {
   kFinite,
   kPositive,
   kNotNegative,
   kCount,
   kAboveFirst,
+  kCovariance,
   kProbability,
   kBelowOne,
   kWeights
@@ -25,10 +26,22 @@ enum class Domain : uint8_t {
 struct ParameterRule {
   const char* name = nullptr;
   Domain domain = Domain::kFinite;
+  int64_t event_axes = 0;  // at its end, all of one size
 };
 
 /// The continuous ones come first.
-enum class Support : uint8_t { kReals, kPositives, kUnit, kInterval, kSimplex, kBinary, kCounts, kUpToTotal, kClasses };
+enum class Support : uint8_t {
+  kReals,
+  kPositives,
+  kUnit,
+  kInterval,
+  kVectors,
+  kSimplex,
+  kBinary,
+  kCounts,
+  kUpToTotal,
+  kClasses
+};
 
 /// A distribution's parameters, in the dtype that its formulas work in.
 struct Given {
@@ -45,8 +58,8 @@ struct Given {
 
   const Family& family;
   Tensors parameters;
-  bool has_logits;
-  Dtype dtype;  // of the results
+  bool has_logits;  // or a factor in place of a covariance
+  Dtype dtype;      // of the results
 };
 
 struct Family {
@@ -66,11 +79,13 @@ struct Family {
   Property mean_log = nullptr;
 
   bool is_continuous() const { return support <= Support::kSimplex; }
-  bool has_vector_parameter() const { return support == Support::kSimplex || support == Support::kClasses; }
+  bool has_vector_parameter() const { return rules[0].event_axes > 0; }
+  bool has_vector_event() const { return is_continuous() && has_vector_parameter(); }
 };
 
 namespace families {
-extern const Family kNormal, kLogNormal, kUniform, kExponential, kGamma, kBeta, kDirichlet, kStudentT;
+extern const Family kNormal, kLogNormal, kUniform, kExponential, kGamma, kBeta, kDirichlet, kStudentT,
+    kMultivariateNormal;
 extern const Family kBernoulli, kCategorical, kBinomial, kPoisson, kNegativeBinomial;
 }  // namespace families
 
@@ -91,6 +106,9 @@ class Odds {
   bool are_logits_;
   bool has_classes_;
 };
+
+/// The lower triangular factor of a MultivariateNormal's covariance.
+Tensor factor_of(const Given& given);
 
 /// `weight` times a logarithm, where nothing of log 0 is 0, and has a finite gradient.
 Tensor times_log(const Tensor& weight, const Tensor& logarithm);

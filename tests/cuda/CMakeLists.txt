@@ -9,6 +9,15 @@ target_include_directories(spool_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DI
 target_compile_options(spool_emulator INTERFACE -Wno-unknown-pragmas)
 spool_add_warnings(spool_emulator)
 
+add_library(spool_emulated_solver SHARED emulator/solver.cpp $<TARGET_OBJECTS:spool_factorisations>)
+find_file(SPOOL_CUSOLVER_HEADER cusolver_common.h PATHS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
+file(STRINGS ${SPOOL_CUSOLVER_HEADER} solver_version REGEX "define CUSOLVER_VER_MAJOR")
+string(REGEX MATCH "[0-9]+" solver_version "${solver_version}")
+set_target_properties(spool_emulated_solver PROPERTIES OUTPUT_NAME cusolver SOVERSION ${solver_version}
+                                                       LIBRARY_OUTPUT_DIRECTORY emulator)
+target_link_libraries(spool_emulated_solver PRIVATE spool_emulator)
+spool_add_warnings(spool_emulated_solver)
+
 # These come before the library in the link, so its own kernels are never pulled in.
 add_library(spool_emulated_kernels OBJECT ${spool_cuda_kernel_sources})
 set_source_files_properties(${spool_cuda_kernel_sources} PROPERTIES LANGUAGE CXX)
@@ -21,7 +30,8 @@ spool_add_warnings(spool_emulated_kernels)
 
 set_source_files_properties(user_kernel_test.cu PROPERTIES LANGUAGE CXX)
 add_executable(spool_emulated_tests emulator_test.cpp user_kernel_test.cu)
-target_link_libraries(spool_emulated_tests PRIVATE spool_emulated_kernels spool_test_objects)
+target_link_libraries(spool_emulated_tests PRIVATE spool_emulated_kernels spool_test_objects spool_emulated_solver)
+target_link_options(spool_emulated_tests PRIVATE LINKER:--no-as-needed)
 spool_add_warnings(spool_emulated_tests)
 
 # With no cache, each buffer has guards of its own. The tests of the runtime need the cache.
@@ -44,7 +54,8 @@ set_tests_properties(Emulated.Bench.EveryWorkloadRuns ${properties})
 if(SPOOL_BUILD_EXAMPLES)
   spool_add_emulated_program(fashion_mnist examples/fashion_mnist.cpp)
   target_compile_definitions(spool_emulated_tests PRIVATE SPOOL_DEMO="$<TARGET_FILE:emulated_fashion_mnist>"
-                                                          SPOOL_AUTOENCODER="$<TARGET_FILE:stick_breaking>")
+                                                          SPOOL_AUTOENCODER="$<TARGET_FILE:stick_breaking>"
+                                                          SPOOL_CONVOLUTIONAL="$<TARGET_FILE:convolutional>")
   target_sources(spool_emulated_tests PRIVATE ../examples/fashion_mnist_test.cpp)
   add_dependencies(spool_emulated_tests emulated_fashion_mnist)
 endif()

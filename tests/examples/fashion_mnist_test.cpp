@@ -56,6 +56,11 @@ TEST_F(Demo, TheAutoencoderLearnsAndWritesAPicture) {
   EXPECT_GT(std::filesystem::file_size(folder_ / "samples.png"), 1000);
 }
 
+TEST_F(Demo, TheConvolutionalNetworkLearns) {
+  const std::string output = run("", 0, SPOOL_CONVOLUTIONAL);
+  EXPECT_GE(std::stod(output.substr(output.rfind(' '))), 0.3) << output;  // after three steps
+}
+
 TEST_F(Demo, LearnsAndLogsInPlainLines) {
   const std::string output = run("--epochs 30", 0);
   EXPECT_TRUE(output.ends_with("\ntest accuracy 1.0000\n")) << output;

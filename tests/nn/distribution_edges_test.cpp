@@ -57,6 +57,41 @@ TEST(Dirichlet, DrawsHaveItsMomentsAndTheirGradients) {
   }
 }
 
+TEST(MultivariateNormal, HasItsDensityInEitherForm) {
+  const Device device = devices().back();
+  const Tensor factor = tensor({{2, 0}, {1, 3}}, kFloat64).to(device);
+  const Tensor loc = tensor({{1, 2}, {3, 3}, {0, 0}}, kFloat64).to(device);
+  for (const MultivariateNormal& d :
+       {MultivariateNormal(loc, matmul(factor, t(factor))), MultivariateNormal::from_scale_tril(loc, factor)}) {
+    const double peak = -std::log(12 * M_PI);
+    EXPECT_TRUE(has_values(d.log_prob(loc[1]), {peak - 0.5, peak, peak - 1.25}, 1e-14));
+    EXPECT_TRUE(has_values(d.entropy(), Values(3, 1 - peak), 1e-14));
+    EXPECT_TRUE(has_values(d.variance()[2], {4, 10}, 1e-14));
+    EXPECT_TRUE(is_near(matmul(d.precision_matrix(), d.covariance_matrix()), eye(2), 1e-14));
+    EXPECT_EQ(d.rsample({5}).sizes(), Shape({5, 3, 2}));
+    const MultivariateNormal standard(loc[2], eye(2, loc.options()));
+    EXPECT_TRUE(has_values(kl_divergence(d, standard)[0], {(14 + 5 - 2) / 2.0 - std::log(6)}, 1e-14));
+  }
+}
+
+TEST(MultivariateNormal, HasItsMomentsAndGradients) {
+  const Tensor covariance = tensor({{4, 2}, {2, 10}}, kFloat64);
+  const Tensor x = MultivariateNormal(vec({1, -1}), covariance).sample({200000}) - vec({1, -1});
+  EXPECT_TRUE(is_near(matmul(t(x), x) / 200000, covariance, 0.015));
+  const auto all = [](In in) {
+    manual_seed(1);
+    const MultivariateNormal p(in[0], matmul(in[1], t(in[1])) + eye(3));
+    const auto q = MultivariateNormal::from_scale_tril(in[2], tril(in[1], -1) + eye(3));
+    return Tensors{p.log_prob(in[2]), p.entropy(), p.rsample(), q.rsample(), q.variance(), kl_divergence(p, q)};
+  };
+  EXPECT_GRADCHECK(all, {randn({3}), randn({3, 3}), randn({2, 3})}, {.order = 2});
+  EXPECT_FAILS(MultivariateNormal(zeros({2}), tensor({{1.0, 2.0}, {2.0, 1.0}})), "MultivariateNormal",
+               "not positive definite");
+  EXPECT_FAILS(MultivariateNormal(zeros({2}), tril(covariance)), "MultivariateNormal", "symmetric");
+  EXPECT_FAILS(MultivariateNormal::from_scale_tril(zeros({2}), covariance), "MultivariateNormal", "lower triangular");
+  EXPECT_FAILS(MultivariateNormal(zeros({3}), covariance), "MultivariateNormal", "[2, 2]");
+}
+
 TEST(DistributionEdges, AGammaDrawMovesAsItsQuantile) {
   for (const double shape : {0.02, 0.7, 3.0, 80.0, 1e5}) {
     const Tensor a = leaf(full({50}, shape, kFloat64));

@@ -100,6 +100,7 @@ struct OpRecord {
   DtypeRule dtype;
   std::vector<Range> ranges;              // one for each input
   std::vector<Case> cases = {};           // none for an elementwise op, which gets the usual ones
+  size_t required_inputs = SIZE_MAX;      // the others may be undefined
   bool has_reference_at_integers = true;  // else they lie on the domain's edge, and must give what their floats give
 
   friend std::ostream& operator<<(std::ostream& out, const OpRecord& record) { return out << record.name; }
@@ -108,6 +109,8 @@ struct OpRecord {
 std::vector<OpRecord> elementwise_records();
 std::vector<OpRecord> special_records();
 std::vector<OpRecord> structural_records();
+std::vector<OpRecord> model_records();
+std::vector<OpRecord> linalg_records();
 
 // Dtype rules.
 inline std::optional<Dtype> same(Dtype d) { return d; }

@@ -7,6 +7,9 @@
 #include "support/check.h"
 
 #include <cmath>
+#include <cstring>
+#include <fstream>
+#include <map>
 #include <set>
 
 namespace spool::test {
@@ -34,7 +37,9 @@ std::vector<OpRecord> all_records() {
   std::vector<OpRecord> records = elementwise_records();
   for (OpRecord& record : special_records()) records.push_back(std::move(record));
   for (OpRecord& record : records) record.cases = elementwise_cases(record.ranges.size());
-  for (OpRecord& record : structural_records()) records.push_back(std::move(record));
+  for (const auto family : {structural_records, model_records, linalg_records}) {
+    for (OpRecord& record : family()) records.push_back(std::move(record));
+  }
   return records;
 }
 
@@ -270,7 +275,7 @@ TEST_P(OpTable, HasAPlantedFaultFoundAndNamed) {
 
 TEST_P(OpTable, RefusesUndefinedInputs) {
   for_each_case(kFloat32, [&](const Tensors& inputs, const Case&) {
-    for (size_t k = 0; k < inputs.size() && (op().name != "linear" || k < 2); ++k) {  // a bias is optional
+    for (size_t k = 0; k < inputs.size() && k < op().required_inputs; ++k) {
       Tensors broken = inputs;
       broken[k] = Tensor();
       EXPECT_THROW(op().call(broken), Error);
@@ -285,6 +290,37 @@ TEST(OpRegistry, EveryOpHasARecord) {
   std::set<std::string> recorded;
   for (const OpRecord& record : all_records()) recorded.insert(record.name);
   for (const detail::Op* op : detail::all_ops()) EXPECT_TRUE(recorded.contains(op->name)) << op->name;
+}
+
+/// The tests above hold each record's dtypes to the truth, on every device.
+TEST(OpRegistry, TheReferencePageIsCurrent) {
+  std::set<std::string> registered;
+  for (const detail::Op* op : detail::all_ops()) registered.insert(op->name);
+  std::map<std::string, std::string> rows;
+  for (const OpRecord& record : all_records()) {
+    if (record.name.find("__") != std::string::npos) continue;
+    std::string dtypes;
+    for (const Dtype dtype : detail::kDtypes) {
+      if (record.dtype(dtype) && (!is_complex(dtype) || record.reference.complex != nullptr))
+        dtypes += concat(" ", dtype);
+    }
+    for (const auto& [each, group] : {std::pair{"uint8 int32 int64", "integers"},
+                                      {"float16 bfloat16 float32 float64", "floats"},
+                                      {"complex64 complex128", "complex"},
+                                      {"bool integers floats complex", "all"}}) {
+      if (const size_t at = dtypes.find(each); at != std::string::npos) dtypes.replace(at, std::strlen(each), group);
+    }
+    rows[record.name] = concat("| `", record.name, "` |", record.ranges[0].dtype ? " int32 int64" : dtypes,
+                               " | CPU, CUDA | ", registered.contains(record.name) ? "registered" : "composed", " |\n");
+  }
+  std::string table = "| op | dtypes | devices | kind |\n|---|---|---|---|\n";
+  for (const auto& [name, row] : rows) table += row;
+
+  constexpr const char* kPath = SPOOL_TESTS_DIR "/../docs/ops.md";
+  const std::string page = concat(std::ifstream(kPath).rdbuf());
+  const std::string wanted = page.substr(0, page.find("| op |")) + table;
+  if (std::getenv("SPOOL_WRITE_DOCS") != nullptr) std::ofstream(kPath) << wanted;
+  EXPECT_TRUE(page == wanted) << "docs/ops.md is out of date; run this test with SPOOL_WRITE_DOCS=1";
 }
 
 }  // namespace

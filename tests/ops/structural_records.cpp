@@ -1,5 +1,5 @@
 // Reductions and scans run along the last axis here. Their own tests go through the other axes.
-#include "ops/op_record.h"
+#include "ops/structural_record.h"
 
 #include <cmath>
 #include <numeric>
@@ -7,49 +7,17 @@
 namespace spool::test {
 namespace {
 
-constexpr Range kAny{};
 constexpr Range kNearOne{0.9, 1.1};
 constexpr Range kFactors{0.5, 1.6};
-constexpr Range kIndices{0, 3, kInt64};
-
-template <class T>
-T total(const std::vector<T>& values) {
-  return std::accumulate(values.begin(), values.end(), T{});
-}
-
 template <class T>
 T product(const std::vector<T>& values, int64_t begin, int64_t end) {
   return std::accumulate(values.begin() + begin, values.begin() + end, T(1), std::multiplies());
-}
-
-template <class T>
-T count(const std::vector<T>& values) {
-  return static_cast<double>(values.size());
-}
-
-int64_t last(const Index& at) { return at.empty() ? 0 : at.back(); }
-
-double log_total_exp(const std::vector<double>& row) {
-  return std::log(std::accumulate(row.begin(), row.end(), 0.0, [](double sum, double x) { return sum + std::exp(x); }));
 }
 
 double greatest(const std::vector<double>& row) { return *std::max_element(row.begin(), row.end()); }
 double least(const std::vector<double>& row) { return *std::min_element(row.begin(), row.end()); }
 int64_t position(const std::vector<double>& row, double x) {
   return std::find(row.begin(), row.end(), x) - row.begin();
-}
-
-template <class T>
-int64_t integer(T value) {
-  return static_cast<int64_t>(std::real(value));
-}
-
-/// The sum over `k` below `count` of `term(k)`.
-template <class Term>
-auto series(int64_t count, const Term& term) {
-  decltype(term(0)) sum{};
-  for (int64_t k = 0; k < count; ++k) sum += term(k);
-  return sum;
 }
 
 template <class T>
@@ -84,28 +52,10 @@ T slow_lerp_gradients(const std::vector<Array<T>>& in, int64_t at) {
   return series(n, [&](int64_t j) { return in[3]({i, j}) * conjugate(in[1].values[j] - in[0]({i, j})); });
 }
 
-std::vector<Case> keeping_shape(size_t inputs) {
-  std::vector<Case> cases;
-  for (const Index& shape :
-       {Index{2, 4}, Index{}, Index{1}, Index{0, 3}, Index{3, 0}, Index{2, 1, 3}, Index{530, 37}}) {
-    cases.push_back({std::vector(inputs, shape), shape});
-  }
-  return cases;
-}
-
 std::optional<Dtype> only_complex(Dtype d) { return detail::is_complex(d) ? to_real(d) : std::nullopt; }
 std::optional<Dtype> only_wide_floats(Dtype d) { return d == kFloat32 || d == kFloat64 ? same(d) : std::nullopt; }
 
 }  // namespace
-
-#define CALL(name, ...) name, [](const Tensors& in) { return __VA_ARGS__; }
-// The reference formula, of the inputs `in` and the index `at`, or of the first input's row there.
-#define AT(...) [](const auto& in, [[maybe_unused]] const Index& at) { return __VA_ARGS__; }
-#define OF_ROW(...)                     \
-  [](const auto& in, const Index& at) { \
-    const auto row = in[0].row(at);     \
-    return __VA_ARGS__;                 \
-  }
 
 std::vector<OpRecord> structural_records() {
   // clang-format off
@@ -226,7 +176,7 @@ std::vector<OpRecord> structural_records() {
        numbers(OF_ROW(in[2](at) + series(std::ssize(row), [&](int64_t k) { return row[k] * in[1]({at.back(), k}); }))),
        no_bool, {kAny, kAny, kAny},
        {{{{2, 3}, {2, 3}, {2}}, {2, 2}}, {{{3}, {2, 3}, {2}}, {2}}, {{{2, 1, 2}, {3, 2}, {3}}, {2, 1, 3}},
-        {{{0, 3}, {2, 3}, {2}}, {0, 2}}, {{{2, 0}, {3, 0}, {3}}, {2, 3}}, {{{130, 50}, {70, 50}, {70}}, {130, 70}}}},
+        {{{0, 3}, {2, 3}, {2}}, {0, 2}}, {{{2, 0}, {3, 0}, {3}}, {2, 3}}, {{{130, 50}, {70, 50}, {70}}, {130, 70}}}, 2},
 
       {CALL("mse_loss", mse_loss(in[0], in[1])), reals(AT(series(std::ssize(in[0].values), [&](int64_t k) {
          return std::pow(in[0].values[k] - in[1].values[k], 2) / count(in[0].values);

@@ -76,13 +76,20 @@ void gather(const KernelCall& call) {
   });
 }
 
-/// On one thread, since indices may repeat and the order of a sum must not vary.
+/// Indices may repeat, and the order of a sum must not vary. So threads share out only the axes before the indexed one.
 void scatter_add(const KernelCall& call) {
   const View& index = *call.inputs[0];
   if (index.numel == 0) return;
+  const int64_t axis = call.attributes.ints[0];
+  const bool overwrites = call.attributes.ints[1] != 0;
+  int64_t slab = 1;
+  for (int64_t inner = axis; inner < index.sizes.rank(); ++inner) slab *= index.sizes[inner];
   visit_dtype(call.outputs[0]->dtype, [&]<class T>(T) {
-    const Picker<T> picker(call.op, *call.inputs[1], index, *call.outputs[0], call.attributes.ints[0]);
-    picker.run(0, index.numel, [](const T& picked, T& entry) { entry = convert<T>(entry + picked); });
+    const Picker<T> picker(call.op, *call.inputs[1], index, *call.outputs[0], axis);
+    parallel_for(Partition(index.numel / slab, slab), [&](int64_t begin, int64_t end) {
+      picker.run(begin * slab, end * slab,
+                 [overwrites](const T& picked, T& entry) { entry = overwrites ? picked : convert<T>(entry + picked); });
+    });
   });
 }
 

@@ -7,6 +7,9 @@ extern "C" void SPOOL_KERNELS_ENTRY(spool::detail::KernelTable& table) {
   add_gamma_kernels(table);
   add_special_kernels(table);
   add_shape_kernels(table);
+  add_window_kernels(table);
+  add_row_kernels(table);
+  add_attention_kernels(table);
   add_copy_kernels(table);
   add_index_kernels(table);
   add_reduce_kernels(table);

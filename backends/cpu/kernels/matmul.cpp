@@ -1,4 +1,5 @@
-// Matrix products, cut into tiles for Eigen's kernels. Eigen is column-major, so it is given c' = b' a'.
+// Matrix products, cut into tiles for threads. A product with a vector is Eigen's.
+#include <spool/backends/cpu/kernels/gemm.h>
 #include <spool/backends/cpu/kernels/grid.h>
 #include <spool/backends/cpu/kernels/kernels.h>
 #include <spool/backends/cpu/thread_pool.h>
@@ -32,7 +33,7 @@ struct Sizes {
   bool is_tiny() const { return m <= 16 && n <= 16 && k <= 16 && m * n * k <= 256; }
 };
 
-/// A matrix as Eigen can read it: in place, or converted into scratch memory.
+/// A matrix with one dense axis: in place, or converted into scratch memory.
 template <class T>
 class Operand {
  public:
@@ -54,6 +55,8 @@ class Operand {
     }
   }
 
+  Rows<const T> rows() const { return row_major ? Rows<const T>{data, stride} : Rows<const T>{data, 1, stride}; }
+
   const T* data;
   int64_t stride;
   bool row_major = true;
@@ -62,56 +65,26 @@ class Operand {
   std::optional<Scratch<T>> copy_;
 };
 
-/// Gives Eigen cached memory to pack into, and block sizes that do not vary with the machine.
-template <class T>
-class Blocking : public eigen::level3_blocking<T, T> {
- public:
-  static constexpr int64_t kColumnsAtOnce = eigen::gebp_traits<T, T>::mr;
-  static constexpr int64_t kRowsAtOnce = eigen::gebp_traits<T, T>::nr;
-  static constexpr int64_t kDepth = 256;
-
-  explicit Blocking(const Sizes& sizes)
-      : packed_b_(room(sizes.n * sizes.k)), packed_a_(room(std::min(sizes.m, kPackedRows) * sizes.k)) {
-    this->m_mc = sizes.n;
-    this->m_nc = kPackedRows;
-    this->m_kc = sizes.k;
-    this->m_blockA = packed_b_.data();
-    this->m_blockB = packed_a_.data();
-  }
-
- private:
-  static constexpr int64_t kPackedRows = 1024 / sizeof(T);  // 256 KB, which stays in the second-level cache
-  static int64_t room(int64_t count) { return std::max<int64_t>(count, kSmallBlockBytes); }  // large blocks are aligned
-
-  Scratch<T> packed_b_;
-  Scratch<T> packed_a_;
-};
-
-template <class T, int OrderOfB, int OrderOfA>
-void eigen_product(const Operand<T>& a, const Operand<T>& b, T* c, int64_t pitch, const Sizes& sizes) {
-  Blocking<T> blocking(sizes);
-  eigen::general_matrix_matrix_product<Index, T, OrderOfB, false, T, OrderOfA, false, ColMajor, 1>::run(
-      sizes.n, sizes.m, sizes.k, b.data, b.stride, a.data, a.stride, c, 1, pitch, T(1), blocking);
-}
-
 /// c += matrix * vector, where c is dense.
 template <class T>
 void multiply_vector(const Grid& matrix, const Grid& vector, T* c, int64_t rows, int64_t depth) {
-  using Rows = eigen::const_blas_data_mapper<T, Index, RowMajor>;
+  using ByRows = eigen::const_blas_data_mapper<T, Index, RowMajor>;
   using Columns = eigen::const_blas_data_mapper<T, Index, ColMajor>;
   const Operand<T> m(matrix, rows, depth);
   const Operand<T> v(vector, 1, depth, /*rows_only=*/true);
   if (m.row_major) {
-    eigen::general_matrix_vector_product<Index, T, Rows, RowMajor, false, T, Columns, false>::run(
-        rows, depth, Rows(m.data, m.stride), Columns(v.data, 1), c, 1, T(1));
+    eigen::general_matrix_vector_product<Index, T, ByRows, RowMajor, false, T, Columns, false>::run(
+        rows, depth, ByRows(m.data, m.stride), Columns(v.data, 1), c, 1, T(1));
   } else {
-    eigen::general_matrix_vector_product<Index, T, Columns, ColMajor, false, T, Rows, false>::run(
-        rows, depth, Columns(m.data, m.stride), Rows(v.data, 1), c, 1, T(1));
+    eigen::general_matrix_vector_product<Index, T, Columns, ColMajor, false, T, ByRows, false>::run(
+        rows, depth, Columns(m.data, m.stride), ByRows(v.data, 1), c, 1, T(1));
   }
 }
 
+/// c = start + a b. Integers always start from c.
 template <class T>
-void multiply_matrices(const Grid& left, const Grid& right, T* c, int64_t pitch, const Sizes& sizes) {
+void multiply_matrices(const Grid& left, const Grid& right, T* c, int64_t pitch, const Sizes& sizes,
+                       Rows<const T> start) {
   const Operand<T> a(left, sizes.m, sizes.k, std::integral<T>);
   const Operand<T> b(right, sizes.k, sizes.n, std::integral<T>);
   if constexpr (std::integral<T>) {
@@ -120,24 +93,19 @@ void multiply_matrices(const Grid& left, const Grid& right, T* c, int64_t pitch,
         for (int64_t j = 0; j < sizes.n; ++j) c[i * pitch + j] += a.data[i * a.stride + p] * b.data[p * b.stride + j];
       }
     }
-  } else if (b.row_major) {
-    (a.row_major ? eigen_product<T, ColMajor, ColMajor> : eigen_product<T, ColMajor, RowMajor>)(a, b, c, pitch, sizes);
   } else {
-    (a.row_major ? eigen_product<T, RowMajor, ColMajor> : eigen_product<T, RowMajor, RowMajor>)(a, b, c, pitch, sizes);
+    gemm<T>({sizes.m, sizes.n, sizes.k}, a.rows(), b.rows(), {c, pitch}, start);
   }
 }
 
 /// How a product is cut. The cuts across k, and all those of a product with a vector, depend on the sizes alone.
-/// The others follow the thread count, since each repeats some packing; they fall on the edges of Eigen's
-/// register blocks, so that every element still takes the same path and gets the same bits.
+/// The others follow the thread count, since each repeats some packing; an element's bits do not depend on them.
 template <class T>
 struct Tiling {
-  using Packed = Blocking<std::conditional_t<std::integral<T>, double, T>>;
-
   Sizes tile;
-  int64_t depth;  // of one call to Eigen
+  int64_t depth;  // of one call, which bounds the memory that a conversion takes
 
-  Tiling(const Sizes& whole, int64_t batch) : tile(whole), depth(whole.has_vector() ? 4096 : Packed::kDepth) {
+  Tiling(const Sizes& whole, int64_t batch) : tile(whole), depth(whole.has_vector() ? 4096 : kGemmDepth) {
     const double products = static_cast<double>(whole.m) * static_cast<double>(whole.n) * static_cast<double>(whole.k);
     const double worth_a_thread = whole.has_vector() ? 0x1p14 : 0x1p17;
     const auto pieces = static_cast<int64_t>(std::clamp(products / worth_a_thread, 1.0, 1024.0));
@@ -159,9 +127,9 @@ struct Tiling {
     for (int64_t down = 1; down <= pieces; ++down) {
       if (pieces % down != 0) continue;
       const int64_t across = pieces / down;
-      const int64_t m = round_up(divide_up(whole.m, down * divide_up(whole.m, down * 2048)), Packed::kRowsAtOnce);
+      const int64_t m = round_up(divide_up(whole.m, down * divide_up(whole.m, down * 2048)), kGemmRows);
       const int64_t n =
-          round_up(divide_up(whole.n, across * divide_up(whole.n, across * 1536)), Packed::kColumnsAtOnce);
+          round_up(divide_up(whole.n, across * divide_up(whole.n, across * 1536)), kGemmColumnBytes / sizeof(T));
       const auto rows = static_cast<double>(std::min(m, whole.m));
       const auto columns = static_cast<double>(std::min(n, whole.n));
       const auto rounds = static_cast<double>(divide_up(divide_up(whole.m, m) * divide_up(whole.n, n), pieces));
@@ -218,9 +186,9 @@ class Product {
     copy_grid(dense_grid(c, pitch), bias, sizes.m, sizes.n);
   }
 
-  /// c += a b.
-  void accumulate(const Grid& a, const Grid& b, T* c, int64_t pitch, const Sizes& sizes) const {
-    for (int64_t p = 0; p < sizes.k; p += tiling_.depth) {
+  /// c = start + a b. Only a product of floating matrices can start from anything but c.
+  void accumulate(const Grid& a, const Grid& b, T* c, int64_t pitch, const Sizes& sizes, Rows<const T> start) const {
+    for (int64_t p = 0; p < sizes.k; p += tiling_.depth, start = {c, pitch}) {
       const int64_t depth = std::min(tiling_.depth, sizes.k - p);
       if constexpr (!std::integral<T>) {
         if (whole_.has_vector()) {
@@ -229,7 +197,7 @@ class Product {
           continue;
         }
       }
-      multiply_matrices(a.at(0, p), b.at(p, 0), c, pitch, {sizes.m, sizes.n, depth});
+      multiply_matrices(a.at(0, p), b.at(p, 0), c, pitch, {sizes.m, sizes.n, depth}, start);
     }
   }
 
@@ -240,8 +208,15 @@ class Product {
     if (out.dtype != dtype_of<T>()) widened.emplace(sizes.m * sizes.n);
     T* c = widened ? widened->data() : reinterpret_cast<T*>(out.data);
     const int64_t pitch = widened ? sizes.n : whole_.n;
-    start_from_bias(c, pitch, offsets, row, column, sizes);
-    accumulate(grid(kA, offsets).at(row, 0), grid(kB, offsets).at(0, column), c, pitch, sizes);
+    Rows<const T> start{};
+    const Grid bias = views_[kBias] != nullptr ? grid(kBias, offsets).at(row, column) : Grid{};
+    if (std::integral<T> || whole_.has_vector() || whole_.k == 0 || (bias.data != nullptr && !bias.has_rows_of<T>())) {
+      start_from_bias(c, pitch, offsets, row, column, sizes);
+      start = {c, pitch};
+    } else if (bias.data != nullptr) {
+      start = {reinterpret_cast<const T*>(bias.data), bias.row_stride / element_size(bias.dtype)};
+    }
+    accumulate(grid(kA, offsets).at(row, 0), grid(kB, offsets).at(0, column), c, pitch, sizes, start);
     if (widened) copy_grid(out, dense_grid(c, pitch), sizes.m, sizes.n);
   }
 
@@ -277,7 +252,7 @@ class Product {
     parallel_for(slices, [&](int64_t slice) {
       const int64_t p = slice * length;
       accumulate(grid(kA, {}).at(0, p), grid(kB, {}).at(p, 0), &partials[slice * pitch], whole_.n,
-                 {whole_.m, whole_.n, std::min(length, whole_.k - p)});
+                 {whole_.m, whole_.n, std::min(length, whole_.k - p)}, {&partials[slice * pitch], whole_.n});
     });
     for (int64_t slice = 1; slice < slices; ++slice) {
       for (int64_t i = 0; i < pitch; ++i) partials[i] += partials[slice * pitch + i];

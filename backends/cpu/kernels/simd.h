@@ -4,6 +4,7 @@
 #include <spool/backends/math/lane.h>
 
 #include <cstring>
+#include <utility>
 
 namespace spool::detail::cpu {
 
@@ -47,6 +48,51 @@ SPOOL_INLINE void store(T* to, L lane) {
   } else {
     const math::HalfOfFloats values = math::narrow(lane);
     std::memcpy(to, &values, sizeof values);
+  }
+}
+
+/// The first `count` elements of a lane, where more may not be there to read. The others are `fill`.
+template <class T>
+SPOOL_INLINE LaneOf<T> load_some(const T* from, int64_t count, std::type_identity_t<T> fill = 0) {
+  using L = LaneOf<T>;
+  if (count >= kWidth<L>) return load<L>(from);
+  L lane = math::splat<L>(fill);
+#ifdef __AVX512F__
+  if constexpr (std::same_as<T, float>) {
+    lane = _mm512_mask_loadu_ps(lane, (1U << count) - 1, from);
+  } else {
+    lane = _mm512_mask_loadu_pd(lane, (1U << count) - 1, from);
+  }
+#else
+  for (int i = 0; i < count; ++i) lane[i] = from[i];
+#endif
+  return lane;
+}
+
+template <class T>
+SPOOL_INLINE void store_some(T* to, int64_t count, LaneOf<T> lane) {
+  if (count >= kWidth<LaneOf<T>>) return store(to, lane);
+#ifdef __AVX512F__
+  if constexpr (std::same_as<T, float>) {
+    _mm512_mask_storeu_ps(to, (1U << count) - 1, lane);
+  } else {
+    _mm512_mask_storeu_pd(to, (1U << count) - 1, lane);
+  }
+#else
+  for (int i = 0; i < count; ++i) to[i] = lane[i];
+#endif
+}
+
+/// Combines the elements of a lane, in pairs.
+template <class L, int Distance = kWidth<L> / 2, class Combine>
+SPOOL_INLINE math::Element<L> fold_lane(L lane, const Combine& combine) {
+  if constexpr (Distance == 0) {
+    return lane[0];
+  } else {
+    const auto partners = [&]<int... I>(std::integer_sequence<int, I...>) {
+      return __builtin_shufflevector(lane, lane, (I ^ Distance)...);
+    };
+    return fold_lane<L, Distance / 2>(combine(lane, partners(std::make_integer_sequence<int, kWidth<L>>())), combine);
   }
 }
 

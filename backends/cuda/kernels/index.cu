@@ -83,6 +83,7 @@ struct Owners {
   Divisor line_count;
   int64_t per_line;  // a power of two; an owner has every so many elements
   int64_t count;
+  bool overwrites;
 };
 
 template <class T>
@@ -94,7 +95,8 @@ SPOOL_KERNEL scatter_add_kernel(SPOOL_SHARED_ARGUMENT Picker<T> picker, SPOOL_SH
       const int64_t position = picker.index.read(at.of[kIndex]);
       if ((position & (owners.per_line - 1)) != owner.quotient || !picker.accepts(position)) continue;
       const int64_t entry = at.of[kTable] + position * picker.stride;
-      picker.table.write(entry, picker.table.read(entry) + picker.picked.read(at.of[kPicked]));
+      const T value = picker.picked.read(at.of[kPicked]);
+      picker.table.write(entry, owners.overwrites ? value : picker.table.read(entry) + value);
     }
   }
 }
@@ -109,8 +111,9 @@ void scatter_add(const KernelCall& call) {
   const Axis line = walk_beside_index(views, axis, AxisMask{1} << axis).columns();
   const int64_t wanted = std::min({divide_up(kEnoughThreads, lines.count()), line.size, views[kTable]->sizes[axis]});
   const auto per_line = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(wanted)));
-  const Owners owners{Layout<3>(lines), strides_of<3>(line),     line.size, Divisor(lines.count()),
-                      per_line,         per_line * lines.count()};
+  const Owners owners{
+      Layout<3>(lines),         strides_of<3>(line),         line.size, Divisor(lines.count()), per_line,
+      per_line * lines.count(), call.attributes.ints[1] != 0};
   visit_computed(views[kTable]->dtype, [&]<class T>(T) {
     launch_threads(work, scatter_add_kernel<T>, owners.count, Picker<T>(work, views, axis), owners);
   });

@@ -10,6 +10,8 @@ void add_elementary_kernels(KernelTable& table);
 void add_gamma_kernels(KernelTable& table);
 void add_special_kernels(KernelTable& table);
 void add_shape_kernels(KernelTable& table);
+void add_window_kernels(KernelTable& table);
+void add_sort_kernels(KernelTable& table);
 void add_copy_kernels(KernelTable& table);
 void add_index_kernels(KernelTable& table);
 void add_reduce_kernels(KernelTable& table);

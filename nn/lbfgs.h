@@ -1,0 +1,38 @@
+#pragma once
+
+#include <spool/nn/optimizers.h>
+
+namespace spool::optim {
+
+class LBFGSOptions : public OptionsOf<LBFGSOptions> {
+ public:
+  LBFGSOptions(double lr = 1) : OptionsOf(lr) {}
+  void check() const override;
+
+  /// For each call of `step`. By default there are 5/4 as many evaluations as iterations.
+  SPOOL_OPTION(int64_t, max_iter, 20);
+  SPOOL_OPTION(std::optional<int64_t>, max_eval);
+  SPOOL_OPTION(double, tolerance_grad, 1e-7);
+  SPOOL_OPTION(double, tolerance_change, 1e-9);
+  SPOOL_OPTION(int64_t, history_size, 100);
+  /// "strong_wolfe", or none for steps of a fixed length.
+  SPOOL_OPTION(std::optional<std::string>, line_search_fn);
+};
+
+/// Limited-memory BFGS, for one group of real parameters. It works in float64.
+class LBFGS : public Optimizer {
+ public:
+  explicit LBFGS(const Tensors& parameters, const LBFGSOptions& options = {})
+      : Optimizer("LBFGS", parameters, options) {}
+
+  /// The closure clears the gradients, computes the loss, calls `backward` and returns the loss. This returns the
+  /// first such loss. The line search backs away from a loss that is not finite.
+  Tensor step(const LossClosure& closure) override;
+
+ private:
+  void update(const Tensor& parameter, const Tensor& gradient, StateDict& state,
+              const OptimizerOptions& options) override;
+  StateDict blank_state(const Shape& shape, const StateDict& given) const override;
+};
+
+}  // namespace spool::optim

@@ -1,0 +1,101 @@
+#include <spool/core/error.h>
+#include <spool/core/grad_mode.h>
+#include <spool/nn/module.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/in_place.h>
+
+#include <unordered_map>
+#include <unordered_set>
+
+namespace spool {
+
+using namespace detail;
+
+void detail::check_state(const StateDict& given, const StateDict& expected, bool strict) {
+  constexpr const char* kName = "load_state_dict";
+  for (const auto& [name, values] : given) {
+    const auto found = expected.find(name);
+    if (found == expected.end()) {
+      if (strict) fail(kName, "there is no place for '", name, "'");
+    } else if (!values.defined()) {
+      fail(kName, "'", name, "' is undefined");
+    } else if (values.sizes() != found->second.sizes()) {
+      fail(kName, "'", name, "' has shape ", values.sizes(), ", not ", found->second.sizes());
+    }
+  }
+  for (const auto& [name, values] : expected) {
+    if (strict && !given.contains(name)) fail(kName, "'", name, "' is missing");
+  }
+}
+
+namespace nn {
+
+Members& Members::add(const std::string& name, Tensor& tensor, bool is_parameter) {
+  if (tensor.defined()) parts_.push_back({prefix_ + name, &tensor, is_parameter});
+  return *this;
+}
+
+NamedTensors Members::named(bool parameters) const {
+  NamedTensors found;
+  std::unordered_set<const TensorImpl*> seen;
+  for (const Part& part : parts_) {
+    if (part.is_parameter == parameters && seen.insert(&part.tensor->impl()).second)
+      found.emplace_back(part.name, *part.tensor);
+  }
+  return found;
+}
+
+Tensors Members::unnamed(bool parameters) const {
+  Tensors found;
+  for (const auto& [name, tensor] : named(parameters)) found.push_back(tensor);
+  return found;
+}
+
+StateDict Members::state() const {
+  StateDict found;
+  for (const Part& part : parts_) {
+    if (!found.emplace(part.name, part.tensor->detach()).second)
+      fail("state_dict", "two members are named '", part.name, "'");
+  }
+  return found;
+}
+
+void Members::load(const StateDict& state, bool strict) const {
+  const NoGradGuard off_the_tape;
+  const OpScope scope("load_state_dict");
+  const StateDict own = this->state();
+  check_state(state, own, strict);
+  std::vector<std::pair<Tensor, Tensor>> copies;  // first, since the given tensors may be the model's own
+  for (const auto& [name, target] : own) {
+    if (!state.contains(name)) continue;
+    check_writable("load_state_dict", target, {});
+    copies.emplace_back(target, clone(to(state.at(name), target.options())));
+  }
+  for (const auto& [target, values] : copies) target.copy_(values);
+}
+
+void Members::move(const TensorOptions& options) const {
+  Tensors numbers = unnamed(true);
+  for (const Tensor& buffer : unnamed(false)) numbers.push_back(buffer);
+  const auto counters =
+      std::stable_partition(numbers.begin(), numbers.end(), [](const Tensor& x) { return !is_integral(x.dtype()); });
+  move_leaves({numbers.begin(), counters}, options);
+  for (auto counter = counters; counter != numbers.end(); ++counter)
+    move_leaves({*counter}, options.dtype(counter->dtype()));
+}
+
+void Members::unshare() const {
+  std::unordered_map<const TensorImpl*, Tensor> copies;
+  for (const Part& part : parts_) {
+    Tensor& copy = copies[&part.tensor->impl()];
+    if (!copy.defined()) copy = clone(part.tensor->detach()).requires_grad_(part.tensor->requires_grad());
+    *part.tensor = copy;
+  }
+}
+
+void Members::set_training(bool is_on) const {
+  for (bool* mode : modes_) *mode = is_on;
+}
+
+}  // namespace nn
+}  // namespace spool

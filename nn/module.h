@@ -1,0 +1,166 @@
+// A model is a plain struct. It derives from Module, and names its parts in one function:
+//
+//   struct Net : nn::Module<Net> {
+//     nn::Linear hidden{4, 8}, out{8, 2};
+//     void members(nn::Members& add) { add("hidden", hidden)("out", out); }
+//   };
+//
+// A copy shares the weights and buffers, as a copy of a Tensor does, and has a mode of its own. `clone()` shares
+// nothing.
+#pragma once
+
+#include <spool/core/tensor.h>
+
+#include <map>
+#include <string>
+
+namespace spool {
+
+/// Tensors by name.
+using StateDict = std::map<std::string, Tensor>;
+/// The same, in the order of their declaration.
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+namespace nn {
+
+class Members;
+
+class ModuleBase {
+ public:
+  bool is_training() const { return is_training_; }
+
+ private:
+  friend class Members;
+  bool is_training_ = true;
+};
+
+/// Collects the parts of a model, under names such as "blocks.0.weight". An undefined tensor is left out.
+class Members {
+ public:
+  template <class Model>
+  explicit Members(Model& model) {
+    descend(model);
+  }
+
+  Members& operator()(const std::string& name, Tensor& parameter) { return add(name, parameter, true); }
+  /// State that is saved and moved with the model, but not trained.
+  Members& buffer(const std::string& name, Tensor& state) { return add(name, state, false); }
+
+  template <std::derived_from<ModuleBase> Layer>
+  Members& operator()(const std::string& name, Layer& layer) {
+    const size_t length = prefix_.size();
+    prefix_ += name + '.';
+    descend(layer);
+    prefix_.resize(length);
+    return *this;
+  }
+
+  template <class Part>
+  Members& operator()(const std::string& name, std::vector<Part>& parts) {
+    for (size_t k = 0; k < parts.size(); ++k) (*this)(name + '.' + std::to_string(k), parts[k]);
+    return *this;
+  }
+
+  template <class Part>
+  Members& operator()(const std::string& name, std::optional<Part>& part) {
+    return part ? (*this)(name, *part) : *this;
+  }
+
+  /// The parts of a layer, as if they were those of the one that is being listed.
+  template <class Layer>
+  void descend(Layer& layer) {
+    modes_.push_back(&static_cast<ModuleBase&>(layer).is_training_);
+    layer.members(*this);
+  }
+
+ private:
+  template <class Model>
+  friend class Module;
+
+  struct Part {
+    std::string name;
+    Tensor* tensor;
+    bool is_parameter;
+  };
+
+  Members& add(const std::string& name, Tensor& tensor, bool is_parameter);
+  NamedTensors named(bool parameters) const;
+  Tensors unnamed(bool parameters) const;
+  StateDict state() const;
+  void load(const StateDict& state, bool strict) const;
+  void move(const TensorOptions& options) const;
+  void unshare() const;
+  void set_training(bool is_on) const;
+
+  std::string prefix_;
+  std::vector<Part> parts_;
+  std::vector<bool*> modes_;
+};
+
+template <class Model>
+class Module : public ModuleBase {
+ public:
+  /// A tensor that is there under several names counts once.
+  Tensors parameters() const { return parts().unnamed(true); }
+  NamedTensors named_parameters() const { return parts().named(true); }
+  Tensors buffers() const { return parts().unnamed(false); }
+  NamedTensors named_buffers() const { return parts().named(false); }
+
+  /// Parameters and buffers. They are off the tape, and share the model's elements.
+  StateDict state_dict() const { return parts().state(); }
+  /// Copies the values in place, from any dtype and device. A wrong shape is an error, as with `strict` is a name that
+  /// is missing or spare. After an error nothing has changed.
+  void load_state_dict(const StateDict& state, bool strict = true) const { parts().load(state, strict); }
+
+  /// Moves them, and the gradients, to a device or dtype. It works in place: every handle to them follows.
+  const Model& to(const TensorOptions& options) const {
+    parts().move(options);
+    return model();
+  }
+  const Model& to(Device device, Dtype dtype) const { return to(TensorOptions(dtype).device(device)); }
+
+  /// Tensors that were tied stay tied within the clone.
+  Model clone() const {
+    Model copy = model();
+    Members(copy).unshare();
+    return copy;
+  }
+
+  void train(bool is_on = true) { parts().set_training(is_on); }
+  void eval() { train(false); }
+
+  void zero_grad() const {
+    for (const Tensor& parameter : parameters()) parameter.mutable_grad() = Tensor();
+  }
+
+  template <class... Arguments>
+  decltype(auto) operator()(Arguments&&... arguments) const {
+    return model().forward(std::forward<Arguments>(arguments)...);
+  }
+  template <class... Arguments>
+  decltype(auto) operator()(Arguments&&... arguments) {
+    return static_cast<Model&>(*this).forward(std::forward<Arguments>(arguments)...);
+  }
+
+  /// For code that was written for LibTorch's holders.
+  const Model* operator->() const { return &model(); }
+  Model* operator->() { return static_cast<Model*>(this); }
+
+  /// For a layer that has none.
+  void members(Members& /*add*/) {}
+
+ private:
+  const Model& model() const { return static_cast<const Model&>(*this); }
+  // Listing the parts changes nothing.
+  Members parts() const { return Members(const_cast<Model&>(model())); }
+};
+
+}  // namespace nn
+
+namespace detail {
+
+/// Refuses `given` unless it has the shapes of `expected`, and with `strict`, just its names.
+void check_state(const StateDict& given, const StateDict& expected, bool strict);
+
+}  // namespace detail
+}  // namespace spool

@@ -1,0 +1,40 @@
+// Cutting a tensor into parts, and laying its elements out anew.
+#pragma once
+
+#include <spool/core/tensor.h>
+
+namespace spool {
+
+/// Views. The last part may be shorter, and `chunk` may give fewer than it is asked for.
+Tensors split(const Tensor& x, int64_t size, int64_t dim = 0);
+Tensors split_with_sizes(const Tensor& x, IntArrayRef sizes, int64_t dim = 0);
+Tensors chunk(const Tensor& x, int64_t chunks, int64_t dim = 0);
+Tensors unbind(const Tensor& x, int64_t dim = 0);
+/// So that `split(x, {2, 3})` works, and `split(x, 2)` still means a size.
+inline Tensors split(const Tensor& x, std::initializer_list<int64_t> sizes, int64_t dim = 0) {
+  return split_with_sizes(x, sizes, dim);
+}
+inline Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, int64_t dim = 0) {
+  return split_with_sizes(x, sizes, dim);
+}
+
+/// Swaps the last two axes.
+Tensor mT(const Tensor& x);  // NOLINT(readability-identifier-naming): LibTorch's name
+
+/// Tiles `x` so many times along each axis, with new axes in front if there are more counts than axes.
+Tensor repeat(const Tensor& x, IntArrayRef repeats);
+
+/// `pad` has a pair of amounts, before and after, for each axis from the last. A negative one cuts.
+Tensor constant_pad_nd(const Tensor& x, IntArrayRef pad, const Scalar& value = 0);
+
+/// Zeros above, or below, that diagonal of the last two axes.
+Tensor tril(const Tensor& x, int64_t diagonal = 0);
+Tensor triu(const Tensor& x, int64_t diagonal = 0);
+
+/// Square matrices, with the last axis of `x` on a diagonal.
+Tensor diag_embed(const Tensor& x, int64_t offset = 0, int64_t dim1 = -2, int64_t dim2 = -1);
+/// From a vector to a matrix, or back.
+Tensor diag(const Tensor& x, int64_t diagonal = 0);
+Tensor trace(const Tensor& x);
+
+}  // namespace spool

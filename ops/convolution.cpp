@@ -1,0 +1,243 @@
+// The sum of conv(x, w) g is linear in each of the three, and the three ops here are its derivatives. So the gradient
+// of each is made of the other two. They are told their shapes, and the number of groups follows from those.
+#include <spool/core/window.h>
+#include <spool/ops/ops.h>
+#include <spool/ops/registry.h>
+#include <spool/ops/rules.h>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+/// For a backend with no kernel of its own: as products with the unfolded windows, a share of the images at a time.
+struct Unfolded {
+  static constexpr int64_t kMostElements = 1 << 26;
+
+  const Call& call;
+  Shape x, weight, y;
+  int64_t groups = x[1] / weight[1];
+  int64_t taps = weight[1] * weight[2] * weight[3];
+  int64_t images_at_once = std::max<int64_t>(kMostElements / (groups * taps * y[2] * y[3]), 1);
+
+  Shape windows(int64_t images) const { return {images, x[1], weight[2], weight[3], y[2], y[3]}; }
+  Tensor filters(const Tensor& w) const { return reshape(w, {groups, -1, taps}); }
+  Tensor rows(const Tensor& result) const { return reshape(result, {result.size(0), groups, -1, y[2] * y[3]}); }
+
+  Tensor unfold(const Tensor& images) const {
+    const Tensor columns = empty(windows(images.size(0)), images.options());
+    launch(call.op.name, KernelId::kUnfold, images.dtype(), {view_of(columns)}, {view_of(contiguous(images))},
+           call.attributes);
+    return rows(columns);
+  }
+
+  template <class Visit>
+  void for_each_share(const Visit& visit) const {
+    for (int64_t first = 0; first < x[0]; first += images_at_once) {
+      visit([&](const Tensor& batch) { return slice(batch, 0, first, first + images_at_once); });
+    }
+  }
+};
+
+void convolve_unfolded(const Call& call, const Tensor& y) {
+  const Unfolded u{call, call.view(0).sizes, call.view(1).sizes, y.sizes()};
+  u.for_each_share([&](const auto& share) {
+    u.rows(share(y)).copy_(matmul(u.filters(call.input(1)), u.unfold(share(call.input(0)))));
+  });
+  if (call.inputs.size() > 2) y.add_(view(call.input(2), {-1, 1, 1}));
+}
+
+void input_grad_unfolded(const Call& call, const Tensor& dx) {
+  const Unfolded u{call, dx.sizes(), call.view(1).sizes, call.view(0).sizes};
+  u.for_each_share([&](const auto& share) {
+    const Tensor columns = matmul(mT(u.filters(call.input(1))), u.rows(share(call.input(0))));
+    launch(call.op.name, KernelId::kFold, dx.dtype(), {view_of(share(dx))},
+           {view_of(view(columns, u.windows(columns.size(0))))}, call.attributes);
+  });
+}
+
+void weight_grad_unfolded(const Call& call, const Tensor& dw) {
+  const Unfolded u{call, call.view(0).sizes, dw.sizes(), call.view(1).sizes};
+  const Tensor total = zeros_like(u.filters(dw), compute_dtype(dw.dtype()));
+  u.for_each_share([&](const auto& share) {
+    total.add_(sum(matmul(u.rows(share(call.input(1))), mT(u.unfold(share(call.input(0))))), 0, false, total.dtype()));
+  });
+  u.filters(dw).copy_(total);
+}
+
+template <KernelId Kernel, void (*Otherwise)(const Call&, const Tensor&)>
+Tensor run(const Call& call) {
+  Tensor result = empty(*call.shape, call.input(0).options());
+  if (result.numel() == 0 || call.view(0).numel == 0) return result.zero_();
+  if (!has_kernel(Kernel, result)) {
+    Otherwise(call, result);
+    return result;
+  }
+  const View* output = view_of(result);
+  const std::array inputs{&call.view(0), &call.view(1), view_of(*call.inputs.back())};
+  launch(Kernel, result.dtype(), {call.op.name, {&output, 1}, {inputs.data(), call.inputs.size()}, call.attributes});
+  return result;
+}
+
+extern const Op kConv, kConvInputGrad, kConvWeightGrad;
+
+/// The gradient of one input of the entry's op, as `op` of a and b.
+Tensor by_input(const Context& e, size_t input, const Op& op, const Tensor& a, const Tensor& b) {
+  return e.needs(input) ? call_op(op, {a, b}, e.attributes(), e.input_shape(input)) : Tensor();
+}
+
+constexpr Op kConv{
+    .name = "conv",
+    .forward = run<KernelId::kConv, convolve_unfolded>,
+    .saves = Saves::kOtherFactor,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {by_input(e, 0, kConvInputGrad, g, e.input(1)), by_input(e, 1, kConvWeightGrad, e.input(0), g),
+              e.input_count() > 2 && e.needs(2) ? sum(g, {0, 2, 3}) : Tensor()};
+    },
+};
+
+constexpr Op kConvInputGrad{
+    .name = "conv_input_grad",
+    .forward = run<KernelId::kConvInputGrad, input_grad_unfolded>,
+    .saves = Saves::kOtherFactor,
+    .gradient = [](const Context& e, const Tensor& x) -> Gradients {
+      return {by_input(e, 0, kConv, x, e.input(1)), by_input(e, 1, kConvWeightGrad, x, e.input(0))};
+    },
+};
+
+constexpr Op kConvWeightGrad{
+    .name = "conv_weight_grad",
+    .forward = run<KernelId::kConvWeightGrad, weight_grad_unfolded>,
+    .saves = Saves::kOtherFactor,
+    .gradient = [](const Context& e, const Tensor& w) -> Gradients {
+      return {by_input(e, 0, kConvInputGrad, e.input(1), w), by_input(e, 1, kConv, e.input(0), w)};
+    },
+};
+
+/// A window that has been checked against a batch of images, and the shape of the result.
+struct Fit {
+  Window window{};
+  Shape shape;
+
+  Fit(const char* op, const Tensor& images, IntArrayRef size, IntArrayRef stride, IntArrayRef padding,
+      IntArrayRef dilation, bool ceil_mode = false)
+      : shape(images.sizes()) {
+    if (!images.is_floating_point()) fail(op, "dtype ", images.dtype(), " is not supported");
+    if (shape[2] * shape[3] > INT32_MAX) fail(op, "an image of shape ", shape, " has more than 2^31 - 1 pixels");
+    for (const size_t axis : {0, 1}) {
+      const auto pick = [&](const char* name, IntArrayRef values, int64_t least) {
+        const int64_t value = values.empty() || values.size() > 2 ? -1 : values[std::min(axis, values.size() - 1)];
+        if (value < least || value > INT32_MAX)
+          fail(op, "the ", name, " ", values, " is not one or two numbers from ", least, " to 2^31 - 1");
+        return value;
+      };
+      Slide& slide = axis == 0 ? window.down : window.across;
+      slide = {pick("window's size", size, 1), pick("stride", stride, 1), pick("padding", padding, 0),
+               pick("dilation", dilation, 1)};
+      int64_t& length = shape[2 + static_cast<int64_t>(axis)];
+      const int64_t room =
+          length + 2 * slide.padding - (slide.size - 1) * slide.dilation - 1 + (ceil_mode ? slide.stride - 1 : 0);
+      if (room < 0 || length == 0)
+        fail(op, "a window of size ", size, " does not fit images of shape ", images.sizes());
+      const bool starts_outside = ceil_mode && room / slide.stride * slide.stride >= length + slide.padding;
+      length = room / slide.stride + (starts_outside ? 0 : 1);
+      if (length == 1) slide.stride = 1;  // so that a huge one takes no memory
+    }
+  }
+};
+
+/// `function` of a batch of images with so many axes each, given that or a single image.
+template <class Function>
+Tensor on_batch(const char* op, const Tensor& x, int64_t axes, const Function& function) {
+  const OpScope scope(op);
+  if (x.dim() != axes + 1 && x.dim() != axes + 2)
+    fail(op, "shape ", x.sizes(), " has neither ", axes + 1, " axes nor ", axes + 2);
+  return x.dim() == axes + 2 ? function(x) : squeeze(function(unsqueeze(x, 0)), 0);
+}
+
+Fit fit_pool(const char* op, const Tensor& images, IntArrayRef size, IntArrayRef stride, IntArrayRef padding,
+             IntArrayRef dilation, bool ceil_mode) {
+  const Fit fit(op, images, size, stride.empty() ? size : stride, padding, dilation, ceil_mode);
+  for (const Slide& slide : {fit.window.down, fit.window.across}) {
+    if (slide.padding > slide.size / 2)
+      fail(op, "the padding ", padding, " is more than half of the window's size ", size);
+  }
+  return fit;
+}
+
+}  // namespace
+
+OpList detail::convolution_ops() { return {&kConv, &kConvInputGrad, &kConvWeightGrad}; }
+
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, IntArrayRef stride, IntArrayRef padding,
+              IntArrayRef dilation, int64_t groups) {
+  return on_batch("conv2d", x, 2, [&](const Tensor& images) {
+    if (weight.dim() != 4 || groups < 1 || weight.size(1) == 0 || images.size(1) % groups != 0 ||
+        weight.size(1) != images.size(1) / groups || weight.size(0) % groups != 0) {
+      fail("conv2d", "a weight of shape ", weight.sizes(), " in ", groups, " groups does not fit an input of shape ",
+           x.sizes());
+    }
+    if (bias.defined() && bias.sizes() != Shape{weight.size(0)})
+      fail("conv2d", "a bias of shape ", bias.sizes(), " does not fit a weight of shape ", weight.sizes());
+    for (const Tensor& each : {weight, bias}) {
+      if (each.defined() && each.dtype() != x.dtype())
+        fail("conv2d", "dtypes ", x.dtype(), " and ", each.dtype(), " differ; convert one with to()");
+    }
+    Fit fit("conv2d", images, {weight.size(2), weight.size(3)}, stride, padding, dilation);
+    fit.shape[1] = weight.size(0);
+    const Attributes attributes = fit.window.attributes();
+    return bias.defined() ? call_op(kConv, {images, weight, bias}, attributes, fit.shape)
+                          : call_op(kConv, {images, weight}, attributes, fit.shape);
+  });
+}
+
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, IntArrayRef stride, IntArrayRef padding,
+              IntArrayRef dilation, int64_t groups) {
+  return on_batch("conv1d", x, 1, [&](const Tensor& lines) {
+    if (weight.dim() != 3) fail("conv1d", "the weight has shape ", weight.sizes(), ", not three axes");
+    for (const IntArrayRef each : {stride, padding, dilation}) {
+      if (each.size() != 1) fail("conv1d", "the stride, padding and dilation are one number each, not ", each);
+    }
+    return squeeze(conv2d(unsqueeze(lines, 2), unsqueeze(weight, 2), bias, {1, stride[0]}, {0, padding[0]},
+                          {1, dilation[0]}, groups),
+                   2);
+  });
+}
+
+Tensor max_pool2d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding,
+                  IntArrayRef dilation, bool ceil_mode) {
+  return on_batch("max_pool2d", x, 2, [&](const Tensor& images) {
+    const Fit fit = fit_pool("max_pool2d", images, kernel_size, stride, padding, dilation, ceil_mode);
+    const Tensor dense = contiguous(images);
+    const Tensor winners = empty(fit.shape, x.options().dtype(kInt32));
+    launch("max_pool2d", KernelId::kWindowArgmax, x.dtype(), {view_of(winners)}, {view_of(dense)},
+           fit.window.attributes());
+    return reshape(gather(flatten(dense, 2), 2, flatten(winners, 2)), fit.shape);
+  });
+}
+
+Tensor avg_pool2d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding, bool ceil_mode,
+                  bool count_include_pad, std::optional<int64_t> divisor_override) {
+  return on_batch("avg_pool2d", x, 2, [&](const Tensor& images) {
+    if (divisor_override == 0) fail("avg_pool2d", "the divisor is 0");
+    const Fit fit = fit_pool("avg_pool2d", images, kernel_size, stride, padding, 1, ceil_mode);
+    const Tensor planes = widened(unsqueeze(flatten(images, 0, 1), 1));
+    const auto totals = [&](const Tensor& values, const Window& window) {
+      const Tensor box = ones({1, 1, window.down.size, window.across.size}, planes.options());
+      return call_op(kConv, {values, box}, window.attributes(), {values.size(0), 1, fit.shape[2], fit.shape[3]});
+    };
+    // What counts is the image, with or without its padding.
+    Window counting = fit.window;
+    Shape counted{1, 1, images.size(2), images.size(3)};
+    if (count_include_pad) {
+      counted[2] += 2 * std::exchange(counting.down.padding, 0);
+      counted[3] += 2 * std::exchange(counting.across.padding, 0);
+    }
+    const Tensor divisor = divisor_override ? full({}, *divisor_override, planes.options())
+                                            : totals(ones(counted, planes.options()), counting);
+    return reshape(narrowed(totals(planes, fit.window) / divisor, x), fit.shape);
+  });
+}
+
+}  // namespace spool

@@ -1,0 +1,20 @@
+// Windows that slide over [N, C, ...], or over [C, ...] with no batch. A single number serves both axes.
+#pragma once
+
+#include <spool/core/tensor.h>
+
+namespace spool {
+
+/// A cross-correlation with a weight of [filters, C / groups, ...]. The bias may be undefined.
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, IntArrayRef stride = 1,
+              IntArrayRef padding = 0, IntArrayRef dilation = 1, int64_t groups = 1);
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, IntArrayRef stride = 1,
+              IntArrayRef padding = 0, IntArrayRef dilation = 1, int64_t groups = 1);
+
+/// An empty stride is the window's size. NaN wins, and the first of equal values gets the gradient.
+Tensor max_pool2d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride = {}, IntArrayRef padding = 0,
+                  IntArrayRef dilation = 1, bool ceil_mode = false);
+Tensor avg_pool2d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride = {}, IntArrayRef padding = 0,
+                  bool ceil_mode = false, bool count_include_pad = true, std::optional<int64_t> divisor_override = {});
+
+}  // namespace spool

@@ -1,0 +1,277 @@
+// An op with several factors gives them as one matrix, each below the last. The gradients are from Giles, "Collected
+// matrix derivative results", 2008; Murray, "Differentiation of the Cholesky decomposition", 2016; Seeger and others,
+// "Auto-differentiating linear algebra", 2017; and Townsend, "Differentiating the singular value decomposition", 2016.
+#include <spool/ops/chain.h>
+#include <spool/ops/matrices.h>
+#include <spool/ops/registry.h>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+Tensor symmetric_part(const Tensor& a) { return 0.5 * a + 0.5 * mT(a); }
+Tensor mirrored_lower(const Tensor& a) { return tril(a) + mT(tril(a, -1)); }
+Tensor info_for(const Tensor& columns) { return zeros(columns.size(0), columns.options().dtype(kInt32)); }
+
+void check_finite(const Tensor& a) {
+  refuse_flagged(~flatten(isfinite(a), -2), "has a value that is not finite", false);
+}
+void check_converged(const Tensor& info, const Tensor& a) {
+  refuse_flagged(view(info != 0, batch_and(a, {1})), "did not converge", false);
+}
+
+/// A symmetric matrix from its lower triangle. The gradient is passed on as it is, as if all of it had been read. That
+/// is not the gradient of this forward function, so the op is not in the registry, and gradcheck does not call it
+/// again.
+Tensor assumed_symmetric(const Tensor& a) {
+  struct Mirror : RuntimeOp {
+    Mirror() {
+      name = "assumed_symmetric";
+      forward_many = [](const Call& call) { return Outputs{{mirrored_lower(call.input(0))}}; };
+      saves = Saves::kChosen;
+      gradient = pass_through;
+      is_repeatable = false;
+    }
+  };
+  static const auto* const op = new std::shared_ptr(std::make_shared<const Mirror>());
+  return call_many({**op, std::array<Input, 1>{a}, {}})[0];
+}
+
+/// Divides element (i, j) by values[j] - values[i], for values in a row, and leaves zeros on the diagonal.
+Tensor over_gaps(const Tensor& x, const Tensor& values) {
+  return chain_div(where(eye(x.size(-1), x.options().dtype(kBool)), 0, x), values - mT(values));
+}
+
+constexpr Op kCholesky{
+    .name = "linalg_cholesky",
+    .forward =
+        [](const Call& call) {
+          const Tensor& a = call.input(0);
+          const Tensor columns = to_columns(symmetric_part(a));
+          const Tensor info = info_for(columns);
+          run_solver(KernelId::kCholesky, {view_of(columns), view_of(info)});
+          Tensor lower = tril(from_columns(columns, a));
+          const Tensor roots = diagonal(lower, 0, -2, -1);
+          const Tensor is_lost = ~(square(roots) > diagonal(a, 0, -2, -1) * 0x1p-51);
+          refuse_flagged(is_lost | (view(info, batch_and(a, {1})) == arange(1, a.size(-1) + 1, a.device())),
+                         "is not positive definite, at its leading minor of order ");
+          return lower;
+        },
+    .saves = Saves::kOutput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor lower = e.output();
+      const Tensor middle = 0.5 * mirrored_lower(matmul(mT(lower), g));
+      return {symmetric_part(
+          linalg_solve_triangular(lower, linalg_solve_triangular(mT(lower), middle, true), false, false))};
+    },
+};
+
+/// The values, then the vectors.
+constexpr Op kEigh{
+    .name = "linalg_eigh",
+    .forward =
+        [](const Call& call) {
+          const Tensor& a = call.input(0);
+          check_finite(a);
+          const Tensor vectors = to_columns(symmetric_part(a));
+          const Tensor values = empty({vectors.size(0), a.size(-1), 1}, a.options());
+          const Tensor info = info_for(vectors);
+          run_solver(KernelId::kEigh, {view_of(vectors), view_of(values), view_of(info)});
+          check_converged(info, a);
+          return cat({from_columns(values, a), from_columns(vectors, a)}, -2);
+        },
+    .saves = Saves::kOutput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor both = e.output();
+      const Tensor vectors = slice(both, -2, 1);
+      const Tensor middle =
+          diag_embed(select(g, -2, 0)) + over_gaps(matmul(mT(vectors), slice(g, -2, 1)), narrow(both, -2, 0, 1));
+      return {symmetric_part(matmul(matmul(vectors, middle), mT(vectors)))};
+    },
+};
+
+/// For a matrix that is not wide: Q, then R.
+constexpr Op kQr{
+    .name = "linalg_qr",
+    .forward =
+        [](const Call& call) {
+          const Tensor& a = call.input(0);
+          const Tensor columns = to_columns(a);
+          const Tensor tau = empty({columns.size(0), a.size(-1)}, a.options());
+          run_solver(KernelId::kQr, {view_of(columns), view_of(tau)});
+          const Tensor r = triu(narrow(from_columns(columns, a), -2, 0, a.size(-1)));
+          run_solver(KernelId::kFormQ, {view_of(columns)}, {view_of(tau)});
+          return cat({from_columns(columns, a), r}, -2);
+        },
+    .saves = Saves::kOutput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const std::vector<int64_t> rows{e.input_shape(0)[g.dim() - 2], g.size(-1)};
+      const Tensors factors = split(e.output(), rows, -2);
+      const Tensors gs = split(g, rows, -2);
+      const Tensor middle = mirrored_lower(matmul(factors[1], mT(gs[1])) - matmul(mT(gs[0]), factors[0]));
+      return {linalg_solve_triangular(mT(factors[1]), gs[0] + matmul(factors[0], middle), false, false)};
+    },
+};
+
+Tensors svd_parts(const Tensor& all) { return split(all, {all.size(-2) - all.size(-1) - 1, 1, all.size(-1)}, -2); }
+
+/// For a matrix that is not wide: U, the values, then V.
+constexpr Op kSvd{
+    .name = "linalg_svd",
+    .forward =
+        [](const Call& call) {
+          const Tensor& a = call.input(0);
+          check_finite(a);
+          const Tensor columns = to_columns(a);
+          const Tensor values = empty({columns.size(0), a.size(-1), 1}, a.options());
+          const Tensor u = empty_like(columns);
+          const Tensor vt = empty({columns.size(0), a.size(-1), a.size(-1)}, a.options());
+          const Tensor info = info_for(columns);
+          run_solver(KernelId::kSvd, {view_of(columns), view_of(values), view_of(u), view_of(vt), view_of(info)});
+          check_converged(info, a);
+          return cat({from_columns(u, a), from_columns(values, a), mT(from_columns(vt, a))}, -2);
+        },
+    .saves = Saves::kOutput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensors factors = svd_parts(e.output());
+      const Tensors gs = svd_parts(g);
+      const Tensor& u = factors[0];
+      const Tensor& s = factors[1];
+      const Tensor left = matmul(mT(u), gs[0]);
+      const Tensor right = matmul(mT(factors[2]), gs[2]);
+      const Tensor turn = chain_div(over_gaps((left - mT(left)) * s + mT(s) * (right - mT(right)), s), s + mT(s));
+      Tensor by_v = matmul(u, turn + diag_embed(squeeze(gs[1], -2)));
+      if (u.size(-2) > u.size(-1)) by_v = by_v + chain_div(gs[0] - matmul(u, left), s);
+      return {matmul(by_v, mT(factors[2]))};
+    },
+};
+
+/// U, the values as a row, and V, for any shape.
+Tensors thin_svd(const Tensor& a) {
+  const bool is_wide = a.size(-2) < a.size(-1);
+  Tensors parts = svd_parts(call_op(kSvd, {is_wide ? mT(a) : a}));
+  if (is_wide) std::swap(parts[0], parts[2]);
+  return parts;
+}
+
+Tensor is_kept(const Tensor& values, double rcond) { return values > slice(values, -1, 0, 1) * rcond; }
+
+/// Its gradient holds while the rank does, and at equal singular values too (Golub and Pereyra, 1973). reals: rcond.
+constexpr Op kPinv{
+    .name = "linalg_pinv",
+    .forward =
+        [](const Call& call) {
+          const Tensors f = thin_svd(call.input(0));
+          return matmul(where(is_kept(f[1], call.attributes.reals[0]), f[2] / f[1], 0), mT(f[0]));
+        },
+    .saves = Saves::kInputsAndOutput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      // No product is larger than the matrix, or than a square on its shorter side.
+      const bool is_wide = g.size(-2) > g.size(-1);
+      const auto turned = [&](const Tensor& x) { return is_wide ? mT(x) : x; };
+      const Tensor a = turned(e.input(0));
+      const Tensor p = turned(e.output());
+      const Tensor gt = mT(turned(g));
+      const Tensor pg = matmul(p, gt);
+      const Tensor outside = matmul(gt - matmul(a, pg), matmul(p, mT(p)));
+      return {turned(outside + matmul(mT(p), pg - matmul(pg, matmul(p, a)) - mT(pg)))};
+    },
+};
+
+/// Orthonormal columns, and after them as many more as make a square.
+Tensor completed(const Tensor& basis) {
+  const int64_t size = basis.size(-2);
+  if (size == basis.size(-1)) return basis;
+  const Tensor whole = call_op(kQr, {constant_pad_nd(basis.detach(), {0, size - basis.size(-1)})});
+  return cat({basis, slice(narrow(whole, -2, 0, size), -1, basis.size(-1))}, -1);
+}
+
+Tensor checked_wide(const char* op, const Tensor& a, bool must_be_square) {
+  check_matrices(op, a, must_be_square);
+  return to(a, kFloat64);
+}
+
+Tensor rounded(const Tensor& x, const Tensor& like) { return contiguous(to(x, like.dtype())); }
+
+double cutoff(const char* op, const Tensor& a, std::optional<double> rcond) {
+  if (rcond && !(*rcond >= 0)) fail(op, "rcond is ", *rcond, ", and not 0 or more");
+  return rcond.value_or((a.dtype() == kFloat64 ? 0x1p-52 : 0x1p-23) *
+                        static_cast<double>(std::max(a.size(-1), a.size(-2))));
+}
+
+}  // namespace
+
+OpList detail::decomposition_ops() { return {&kCholesky, &kEigh, &kQr, &kSvd, &kPinv}; }
+
+Tensor linalg_cholesky(const Tensor& a, bool upper) {
+  const OpScope scope("linalg_cholesky");
+  const Tensor wide = checked_wide("linalg_cholesky", a, true);
+  const Tensor lower = call_op(kCholesky, {assumed_symmetric(upper ? mT(wide) : wide)});
+  return rounded(upper ? mT(lower) : lower, a);
+}
+
+std::tuple<Tensor, Tensor> linalg_eigh(const Tensor& a, std::string_view uplo) {
+  const OpScope scope("linalg_eigh");
+  if (uplo != "L" && uplo != "U") fail("linalg_eigh", "the triangle '", uplo, "' is neither 'L' nor 'U'");
+  const Tensor wide = checked_wide("linalg_eigh", a, true);
+  const Tensor both = call_op(kEigh, {assumed_symmetric(uplo == "U" ? mT(wide) : wide)});
+  return {rounded(select(both, -2, 0), a), rounded(slice(both, -2, 1), a)};
+}
+
+Tensor linalg_eigvalsh(const Tensor& a, std::string_view uplo) {
+  const OpScope scope("linalg_eigvalsh");
+  return std::get<0>(linalg_eigh(a, uplo));
+}
+
+std::tuple<Tensor, Tensor> linalg_qr(const Tensor& a, std::string_view mode) {
+  const OpScope scope("linalg_qr");
+  if (mode != "reduced" && mode != "complete" && mode != "r")
+    fail("linalg_qr", "the mode '", mode, "' is not 'reduced', 'complete' or 'r'");
+  const Tensor wide = checked_wide("linalg_qr", a, false);
+  const int64_t rows = a.size(-2);
+  const Tensor both = call_op(kQr, {slice(wide, -1, 0, rows)});
+  const Tensor q = slice(both, -2, 0, rows);
+  const Tensor r = cat({slice(both, -2, rows), matmul(mT(q), slice(wide, -1, rows))}, -1);
+  if (mode == "complete")
+    return {rounded(completed(q), a), rounded(constant_pad_nd(r, {0, 0, 0, rows - r.size(-2)}), a)};
+  return {mode == "r" ? empty(0, a.options()) : rounded(q, a), rounded(r, a)};
+}
+
+std::tuple<Tensor, Tensor, Tensor> linalg_svd(const Tensor& a, bool full_matrices) {
+  const OpScope scope("linalg_svd");
+  const Tensors f = thin_svd(checked_wide("linalg_svd", a, false));
+  return {rounded(full_matrices ? completed(f[0]) : f[0], a), rounded(squeeze(f[1], -2), a),
+          rounded(mT(full_matrices ? completed(f[2]) : f[2]), a)};
+}
+
+Tensor linalg_svdvals(const Tensor& a) {
+  const OpScope scope("linalg_svdvals");
+  return std::get<1>(linalg_svd(a, false));
+}
+
+Tensor linalg_pinv(const Tensor& a, std::optional<double> rcond) {
+  const OpScope scope("linalg_pinv");
+  const Tensor wide = checked_wide("linalg_pinv", a, false);
+  return rounded(call_op(kPinv, {wide}, {{}, {cutoff("linalg_pinv", a, rcond)}}), a);
+}
+
+std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const Tensor& b, std::optional<double> rcond) {
+  const OpScope scope("linalg_lstsq");
+  const Tensor wide = checked_wide("linalg_lstsq", a, false);
+  const Tensor sides = checked_wide("linalg_lstsq", are_vectors(a, b) ? unsqueeze(b, -1) : b, false);
+  if (sides.size(-2) != a.size(-2))
+    fail("linalg_lstsq", "matrices of shape ", a.sizes(), " do not fit right-hand sides of shape ", b.sizes());
+  const double least = cutoff("linalg_lstsq", a, rcond);
+  const Tensor inverse = linalg_pinv(wide, least);
+  const Tensor rough = matmul(inverse, sides);
+  const Tensor x = rough + matmul(inverse, sides - matmul(wide, rough));  // one step of refinement
+  const Tensor residuals =
+      a.size(-2) > a.size(-1) ? sum(square(sides - matmul(wide, x)), -2) : empty(0, wide.options());
+  const Tensor values = linalg_svdvals(wide);
+  return {rounded(are_vectors(a, b) ? squeeze(x, -1) : x, a), rounded(residuals, a), sum(is_kept(values, least), -1),
+          rounded(values, a)};
+}
+
+}  // namespace spool

@@ -1,0 +1,53 @@
+// What the linear algebra shares. Its ops take float64 alone.
+#pragma once
+
+#include <spool/ops/in_double.h>
+#include <spool/ops/ops.h>
+
+namespace spool::detail {
+
+inline void check_matrices(const char* op, const Tensor& a, bool must_be_square) {
+  if (a.dim() < 2 || (must_be_square && a.size(-1) != a.size(-2))) {
+    fail(op, "shape ", a.sizes(), " is not that of ", must_be_square ? "square matrices" : "matrices");
+  }
+  if (!a.is_floating_point()) fail(op, "dtype ", a.dtype(), " is not supported");
+}
+
+/// The axes before the last two, and then `rest`.
+inline Shape batch_and(const Tensor& a, const Shape& rest = {}) {
+  Shape shape;
+  for (int64_t axis = 0; axis < a.dim() - 2; ++axis) shape.push_back(a.size(axis));
+  for (const int64_t size : rest) shape.push_back(size);
+  return shape;
+}
+
+/// A copy in the form that the kernels take.
+inline Tensor to_columns(const Tensor& a) {
+  return view(clone(mT(a)), {checked_numel("linalg", batch_and(a)), a.size(-1), a.size(-2)});
+}
+/// Back from that form, with the batch shape of `like`.
+inline Tensor from_columns(const Tensor& stack, const Tensor& like) {
+  return mT(view(stack, batch_and(like, {stack.size(1), stack.size(2)})));
+}
+
+/// It does nothing for matrices with no elements.
+inline void run_solver(KernelId kernel, std::initializer_list<const View*> outputs,
+                       std::initializer_list<const View*> inputs = {}) {
+  if ((*outputs.begin())->numel > 0) launch("linalg", kernel, kFloat64, outputs, inputs);
+}
+
+/// Refuses the first matrix of a batch that has a flag set among its `flags`, whose last axis is the matrix's own.
+/// The message ends in that flag's position, counted from 1.
+inline void refuse_flagged(const Tensor& flags, const char* complaint, bool with_position = true) {
+  if (!any(flags).item<bool>()) return;
+  const auto [matrix, position] = std::div(argmax(flags).item<int64_t>(), flags.size(-1));
+  fail("linalg", flags.dim() > 1 ? concat("matrix ", matrix, " of the batch ") : "the matrix ", complaint,
+       with_position ? concat(position + 1) : "");
+}
+
+/// Whether B stands for a vector beside each matrix of A.
+inline bool are_vectors(const Tensor& a, const Tensor& b) {
+  return b.dim() == 1 || b.sizes() == batch_and(a, {a.size(-2)});
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,70 @@
+#include <spool/ops/ops.h>
+#include <spool/ops/rules.h>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+int64_t length_of(const char* op, const Tensor& x, int64_t dim) {
+  const int64_t axis = wrap_axis(op, dim, x.sizes());
+  return x.dim() == 0 ? 1 : x.size(axis);
+}
+
+Tensor first_in_order(const char* op, const Tensor& x, int64_t dim, int64_t count, bool descending) {
+  if (x.is_complex()) fail(op, "dtype ", x.dtype(), " is not supported");
+  if (x.dim() == 0) return zeros({}, x.options().dtype(kInt64));
+  const Tensor turned = transpose(x.detach(), dim, -1);
+  Shape shape = turned.sizes();
+  shape[shape.rank() - 1] = count;
+  const Tensor positions = empty(shape, x.options().dtype(kInt64));
+  if (positions.numel() > 0) {
+    const Tensor rows =
+        reshape(contiguous(to(turned, is_integral(x.dtype()) ? kInt64 : kFloat64)), {-1, turned.size(-1)});
+    launch(op, KernelId::kArgsort, rows.dtype(), {view_of(view(positions, {-1, count}))}, {view_of(rows)},
+           {{descending ? 1 : 0}});
+  }
+  return contiguous(transpose(positions, dim, -1));
+}
+
+}  // namespace
+
+Tensor argsort(const Tensor& x, int64_t dim, bool descending) {
+  const OpScope scope("argsort");
+  return first_in_order("argsort", x, dim, length_of("argsort", x, dim), descending);
+}
+
+std::tuple<Tensor, Tensor> sort(const Tensor& x, int64_t dim, bool descending) {
+  const OpScope scope("sort");
+  const Tensor positions = argsort(x, dim, descending);
+  return {gather(x, dim, positions), positions};
+}
+
+std::tuple<Tensor, Tensor> topk(const Tensor& x, int64_t k, int64_t dim, bool largest, bool /*sorted*/) {
+  const OpScope scope("topk");
+  if (k < 0 || k > length_of("topk", x, dim))
+    fail("topk", "k is ", k, ", which is out of range for axis ", dim, " of shape ", x.sizes());
+  const Tensor positions = first_in_order("topk", x, dim, k, largest);
+  return {gather(x, dim, positions), positions};
+}
+
+std::tuple<Tensor, Tensor> median(const Tensor& x, int64_t dim, bool keepdim) {
+  const OpScope scope("median");
+  if (length_of("median", x, dim) == 0) fail("median", "axis ", dim, " of shape ", x.sizes(), " is empty");
+  Tensor position = argsort(x, dim);
+  if (x.dim() > 0) {
+    const Tensor last = narrow(position, dim, -1, 1);
+    position = where(isnan(gather(x.detach(), dim, last)), last, narrow(position, dim, (x.size(dim) - 1) / 2, 1));
+  }
+  const Tensor value = gather(x, dim, position);
+  if (keepdim) return {value, position};
+  return {squeeze(value, dim), squeeze(position, dim)};
+}
+
+Tensor median(const Tensor& x) {
+  const OpScope scope("median");
+  return std::get<0>(median(flatten(x), 0));
+}
+
+}  // namespace spool

@@ -1,0 +1,109 @@
+// Stands in for cuSOLVER: it checks the arguments and the memory, and runs the CPU's routines on the stream.
+#include <spool/backends/cpu/factorisations.h>
+
+#include "emulator.h"
+
+#include <cusolverDn.h>
+
+struct cusolverDnContext {
+  cudaStream_t stream = nullptr;
+};
+
+namespace {
+
+using Status = cusolverStatus_t;
+using Handle = cusolverDnHandle_t;
+using Routines = const spool::detail::cpu::Factorisations&;
+constexpr int kRoom = 7;
+
+template <class T>
+bool holds(const T* data, int64_t rows, int64_t columns = 1) {
+  return rows > 0 && columns > 0 && emulator::is_device_memory(data, rows * columns * sizeof(T));
+}
+
+Status ask(int* room) {
+  *room = kRoom;
+  return CUSOLVER_STATUS_SUCCESS;
+}
+
+template <class Work>
+Status run(Handle handle, bool is_valid, int* info, Work work) {
+  if (!emulator::has_context()) return CUSOLVER_STATUS_NOT_INITIALIZED;
+  if (!is_valid || !holds(info, 1)) return CUSOLVER_STATUS_INVALID_VALUE;
+  const cudaError_t status = emulator::enqueue(handle->stream, [=] { *info = work(*spool_factorisations()); });
+  return status == cudaSuccess ? CUSOLVER_STATUS_SUCCESS : CUSOLVER_STATUS_EXECUTION_FAILED;
+}
+
+bool has_room(const double* memory, int room = kRoom) { return room == kRoom && holds(memory, room); }
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, readability-named-parameter)
+Status cusolverDnCreate(Handle* handle) {
+  *handle = new cusolverDnContext;
+  return CUSOLVER_STATUS_SUCCESS;
+}
+
+Status cusolverDnSetStream(Handle handle, cudaStream_t stream) {
+  handle->stream = stream;
+  return CUSOLVER_STATUS_SUCCESS;
+}
+
+Status cusolverDnDpotrf_bufferSize(Handle, cublasFillMode_t, int, double*, int, int* room) { return ask(room); }
+Status cusolverDnDgetrf_bufferSize(Handle, int, int, double*, int, int* room) { return ask(room); }
+Status cusolverDnDgeqrf_bufferSize(Handle, int, int, double*, int, int* room) { return ask(room); }
+Status cusolverDnDorgqr_bufferSize(Handle, int, int, int, const double*, int, const double*, int* room) {
+  return ask(room);
+}
+Status cusolverDnDgesvd_bufferSize(Handle, int, int, int* room) { return ask(room); }
+Status cusolverDnDsyevd_bufferSize(Handle, cusolverEigMode_t, cublasFillMode_t, int, const double*, int, const double*,
+                                   int* room) {
+  return ask(room);
+}
+
+Status cusolverDnDpotrf(Handle handle, cublasFillMode_t part, int n, double* a, int pitch, double* memory, int room,
+                        int* info) {
+  return run(handle, part == CUBLAS_FILL_MODE_LOWER && pitch == n && holds(a, n, n) && has_room(memory, room), info,
+             [=](Routines f) { return f.cholesky(n, a); });
+}
+
+Status cusolverDnDgetrf(Handle handle, int m, int n, double* a, int pitch, double* memory, int* pivots, int* info) {
+  return run(handle, m == n && pitch == n && holds(a, n, n) && holds(pivots, n) && has_room(memory), info,
+             [=](Routines f) { return f.lu(n, a, pivots), 0; });
+}
+
+Status cusolverDnDgetrs(Handle handle, cublasOperation_t operation, int n, int k, const double* a, int a_pitch,
+                        const int* pivots, double* b, int b_pitch, int* info) {
+  const bool is_valid =
+      operation == CUBLAS_OP_N && a_pitch == n && b_pitch == n && holds(a, n, n) && holds(pivots, n) && holds(b, n, k);
+  return run(handle, is_valid, info, [=](Routines f) { return f.lu_solve(n, k, b, a, pivots), 0; });
+}
+
+Status cusolverDnDsyevd(Handle handle, cusolverEigMode_t mode, cublasFillMode_t part, int n, double* a, int pitch,
+                        double* values, double* memory, int room, int* info) {
+  const bool is_valid = mode == CUSOLVER_EIG_MODE_VECTOR && part == CUBLAS_FILL_MODE_LOWER && pitch == n &&
+                        holds(a, n, n) && holds(values, n) && has_room(memory, room);
+  return run(handle, is_valid, info, [=](Routines f) { return f.eigh(n, a, values); });
+}
+
+Status cusolverDnDgeqrf(Handle handle, int m, int n, double* a, int pitch, double* tau, double* memory, int room,
+                        int* info) {
+  return run(handle, m >= n && pitch == m && holds(a, m, n) && holds(tau, n) && has_room(memory, room), info,
+             [=](Routines f) { return f.qr(m, n, a, tau), 0; });
+}
+
+Status cusolverDnDorgqr(Handle handle, int m, int n, int k, double* a, int pitch, const double* tau, double* memory,
+                        int room, int* info) {
+  const bool is_valid = m >= n && k == n && pitch == m && holds(a, m, n) && holds(tau, n) && has_room(memory, room);
+  return run(handle, is_valid, info, [=](Routines f) { return f.form_q(m, n, a, tau), 0; });
+}
+
+Status cusolverDnDgesvd(Handle handle, signed char u_job, signed char v_job, int m, int n, double* a, int pitch,
+                        double* values, double* u, int u_pitch, double* vt, int vt_pitch, double* memory, int room,
+                        double*, int* info) {
+  const bool is_valid = u_job == 'S' && v_job == 'S' && m >= n && pitch == m && u_pitch == m && vt_pitch == n &&
+                        holds(a, m, n) && holds(values, n) && holds(u, m, n) && holds(vt, n, n) &&
+                        has_room(memory, room);
+  return run(handle, is_valid, info, [=](Routines f) { return f.svd(m, n, a, values, u, vt); });
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name, readability-named-parameter)

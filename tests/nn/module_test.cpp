@@ -1,0 +1,112 @@
+#include "support/check.h"
+
+namespace spool::test {
+namespace {
+
+struct Net : nn::Module<Net> {
+  nn::Embedding table{5, 4};
+  std::vector<nn::Linear> blocks{{4, 4}, nn::Linear(nn::LinearOptions(4, 4).bias(false))};
+  nn::Sequential tail{nn::BatchNorm1d(4), nn::Dropout(0.5), [](const Tensor& x) { return tanh(x); }};
+  Tensor tied = table.weight;
+
+  void members(nn::Members& add) { add("table", table)("blocks", blocks)("tail", tail)("tied", tied); }
+  Tensor forward(const Tensor& x) const { return linear(tail(blocks[1](blocks[0](table(x)))), tied); }
+};
+
+TEST(Module, NamesEachParameterOnce) {
+  const Net net;
+  std::string names;
+  for (const auto& [name, parameter] : net.named_parameters()) names += name + ' ';
+  EXPECT_EQ(names, "table.weight blocks.0.weight blocks.0.bias blocks.1.weight tail.0.weight tail.0.bias ");
+  EXPECT_EQ(net->buffers().size(), 3);
+  EXPECT_EQ(net.state_dict().size(), 10);
+}
+
+TEST(Module, ACopySharesItsWeightsAndACloneDoesNot) {
+  const Net net;
+  Net copy = net;
+  const Net twin = net.clone();
+  copy.eval();
+  EXPECT_TRUE(net.is_training() && !copy.tail.at<nn::Dropout>(1).is_training());
+  EXPECT_TRUE(copy.table.weight.is_same(net.table.weight));
+  EXPECT_TRUE(twin.tied.is_same(twin.table.weight) && twin.tied.requires_grad() && equal(twin.tied, net.tied));
+  sum(twin(tensor({1, 2}))).backward();
+  EXPECT_FALSE(net.tied.grad().defined());
+  EXPECT_EQ(net.state_dict().at("tail.0.num_batches_tracked").item<int>(), 0);
+  EXPECT_FAILS(copy.tail.at<nn::Linear>(0), "Sequential", "at 0");
+}
+
+TEST(Module, LoadsAllOfAStateOrNone) {
+  Net net;
+  Net other;
+  other.to(kFloat64)(tensor({1, 2, 3}));
+  EXPECT_EQ(other.buffers()[2].dtype(), kInt64);
+  const Tensor before = net.blocks[0].weight.clone();
+  StateDict state = other.state_dict();
+  state["tied"] = ones({2});
+  EXPECT_FAILS(net.load_state_dict(state), "load_state_dict", "'tied' has shape [2], not [5, 4]");
+  state.erase("tied");
+  EXPECT_FAILS(net.load_state_dict(state), "load_state_dict", "'tied' is missing");
+  state["spare"] = before;
+  EXPECT_FAILS(net.load_state_dict(state), "load_state_dict", "no place for 'spare'");
+  EXPECT_TRUE(equal(net.blocks[0].weight, before));
+  net.load_state_dict(state, false);
+  net.eval();
+  other.eval();
+  EXPECT_TRUE(is_near(net(tensor({4})), other(tensor({4})), 1e-6));
+}
+
+TEST(Layers, BatchNormTracksItsStatistics) {
+  nn::BatchNorm layer(nn::BatchNormOptions(1).momentum(0.5).eps(0));
+  const Tensor x = tensor({{1.0}, {5.0}}).to(devices().back());
+  EXPECT_TRUE(has_values(layer.to(x.device())(x), {-1, 1}));
+  EXPECT_TRUE(has_values(cat({layer.running_mean, layer.running_var}), {1.5, 4.5}));
+  EXPECT_FAILS(layer(x.slice(0, 1)), "batch_norm", "more than one value");
+  layer.eval();
+  EXPECT_TRUE(is_near(layer(x), (x - 1.5) / std::sqrt(4.5), 1e-6));
+}
+
+TEST(Layers, AttentionHasOneAnswerInEveryForm) {
+  const Device device = devices().back();
+  nn::MultiheadAttention layer(6, 2);
+  layer.to(device, kFloat64);
+  const Tensor x = randn({4, 3, 6}, layer.in_proj_weight.options());
+  const Tensor future = triu(ones({4, 4}, x.options().dtype(kBool)), 1);
+  const auto [y, weights] = layer(x, x, x, Tensor(), true, future);
+
+  const Tensors parts = chunk(linear(select(x, 1, 2), layer.in_proj_weight, layer.in_proj_bias), 6, 1);
+  const auto head = [&](size_t k) {
+    return matmul(softmax(masked_fill(matmul(parts[k], t(parts[2 + k])) / std::sqrt(3), future, -kInf), 1),
+                  parts[4 + k]);
+  };
+  EXPECT_TRUE(is_near(select(y, 1, 2), layer.out_proj(cat({head(0), head(1)}, 1)), 1e-14));
+  EXPECT_TRUE(is_near(sum(weights, 2), ones({3, 4}), 1e-14));
+
+  const Tensor padding = expand(future[1], {3, 4});
+  EXPECT_TRUE(is_near(std::get<0>(layer(x, x, x, padding, false))[1], y[1], 1e-14));
+  layer.options.batch_first(true).is_causal(true);
+  EXPECT_TRUE(is_near(layer(transpose(x, 0, 1)), transpose(y, 0, 1), 1e-14));
+  EXPECT_TRUE(is_near(layer(select(x, 1, 0)), select(y, 1, 0), 1e-14));
+  EXPECT_FAILS(nn::MultiheadAttention(6, 4), "MultiheadAttention", "4 heads");
+}
+
+TEST(Layers, AStackOfThemLearnsInBfloat16) {
+  const nn::Sequential net(nn::Conv2d(nn::Conv2dOptions(1, 4, 3).padding(1)), nn::ReLU(), nn::MaxPool2d(2),
+                           nn::Flatten(), nn::LayerNorm(16), nn::Linear(16, 2));
+  const auto options = TensorOptions(kBFloat16).device(devices().back());
+  const Tensor x = randn({8, 1, 4, 4}, options);
+  const Tensor labels = randint(2, {8}, x.device());
+  optim::AdamW adam(net.to(options).parameters(), 0.05);
+  const auto loss = [&] {
+    net.zero_grad();
+    Tensor value = cross_entropy_loss(net(x), labels);
+    value.backward();
+    return value;
+  };
+  for (int step = 0; step < 20; ++step) adam.step(loss);
+  EXPECT_LT(loss().item<double>(), 0.05);
+  EXPECT_EQ(nn::Conv1d(2, 3, 4)(ones({2, 9})).sizes(), Shape({3, 6}));
+}
+
+}  // namespace
+}  // namespace spool::test

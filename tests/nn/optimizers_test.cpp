@@ -1,0 +1,118 @@
+#include "support/check.h"
+
+#include <cmath>
+
+namespace spool::test {
+namespace {
+
+using namespace optim;
+
+Tensor rosenbrock(const Tensor& x) {
+  return sum(100 * square(x.slice(0, 1) - square(x.slice(0, 0, -1))) + square(1 - x.slice(0, 0, -1)));
+}
+
+void descend(Optimizer& optimizer, int steps, Tensor (*f)(const Tensor&) = rosenbrock) {
+  for (int step = 0; step < steps; ++step) {
+    optimizer.step([&] {
+      optimizer.zero_grad();
+      Tensor loss = f(parameters_to_vector(optimizer.parameters()));
+      loss.backward();
+      return loss;
+    });
+  }
+}
+
+/// It must also end on the same bits if another optimizer takes over its state half way.
+template <class Kind, class Options>
+void expect_path(const Options& options, int steps, const Values& end) {
+  const Tensor start = vec({-1.2, 1, 0.5}).to(devices().back());
+  const Tensors x{leaf(start.slice(0, 0, 2)), leaf(start[2])};
+  Kind first(x, options);
+  descend(first, steps / 2);
+  const Tensors y{leaf(x[0]), leaf(x[1])};
+  Kind second(y, Options(options).lr(7));
+  second.load_state_dict(first.state_dict());
+  descend(first, steps - steps / 2);
+  descend(second, steps - steps / 2);
+  EXPECT_TRUE(has_values(parameters_to_vector(x), end, 1e-8));
+  EXPECT_TRUE(has_same_bits(parameters_to_vector(y), parameters_to_vector(x)));
+}
+
+// The ends are PyTorch 2.14.1's, with the same options.
+TEST(Trajectory, IsPyTorchsForSgd) {
+  expect_path<SGD>(SGDOptions(1e-4).momentum(0.9).nesterov(true).weight_decay(0.1), 20,
+                   {-0.8322491630240891, 0.759930615499397, 0.6329134020600004});
+  expect_path<SGD>(SGDOptions(1e-4).momentum(0.9).dampening(0.3), 20,
+                   {-0.7552878234213983, 0.7216411978349029, 0.6956994495014779});
+}
+
+TEST(Trajectory, IsPyTorchsForAdam) {
+  expect_path<Adam>(AdamOptions(0.05).weight_decay(0.1), 20,
+                    {-0.8560575963794891, 0.7889646581312284, 0.6986283366080573});
+  expect_path<AdamW>(AdamWOptions(0.05).betas({0.8, 0.99}).weight_decay(0.1), 20,
+                     {-0.8665242268559086, 0.7508806765482811, 0.5648984503423911});
+}
+
+TEST(Trajectory, IsPyTorchsForLbfgs) {
+  expect_path<LBFGS>(LBFGSOptions(0.5).max_iter(4).history_size(3), 3,
+                     {-0.8536332400903937, 0.7505505359832395, 0.5788322737686816});
+  LBFGSOptions wolfe = LBFGSOptions().max_eval(99).line_search_fn("strong_wolfe");
+  expect_path<LBFGS>(LBFGSOptions(wolfe).max_iter(6).history_size(5), 4,
+                     {0.29553329238142534, 0.07526331435348965, 0.014852380702691348});
+  expect_path<LBFGS>(wolfe.lr(0.01).max_iter(5), 3, {-0.6474084867401791, 0.4139482241451607, 0.16548997495435624});
+}
+
+TEST(Lbfgs, BacksAwayFromALossThatIsNotANumber) {
+  const Tensor x = leaf(vec({0.5}));
+  LBFGS lbfgs({x}, LBFGSOptions().line_search_fn("strong_wolfe"));
+  descend(lbfgs, 3, [](const Tensor& v) { return sum(100 * v - log(v)); });
+  EXPECT_TRUE(has_values(x, {0.01}, 1e-5));
+  EXPECT_FAILS(lbfgs.step(nullptr), "LBFGS", "closure");
+  EXPECT_FAILS(LBFGS({x}, LBFGSOptions().line_search_fn("armijo")), "LBFGS", "'armijo'");
+}
+
+TEST(Optimizer, GroupsKeepTheirRatiosOnASchedule) {
+  const Tensor a = leaf(vec({0}));
+  const Tensor b = leaf(vec({0}));
+  SGD sgd({OptimizerParamGroup({a}), OptimizerParamGroup({b}, std::make_unique<SGDOptions>(10))}, 1);
+  Scheduler schedule(sgd, warmup_cosine(2, 4, 0.2));
+  Values rates;
+  for (int step = 0; step < 6; ++step, schedule.step()) {
+    rates.push_back(sgd.lr());
+    descend(sgd, 1, [](const Tensor& v) { return -sum(v); });
+  }
+  EXPECT_TRUE(has_values(vec(rates), {0.5, 1, 1, 0.6, 0.2, 0.2}, 1e-15));
+  EXPECT_TRUE(has_values(cat({a, b}), {3.5, 35}, 1e-15));
+
+  Adam adam({OptimizerParamGroup({a}), OptimizerParamGroup({b})});
+  Scheduler resumed(adam, warmup_cosine(2, 4, 0.2));
+  resumed.load_state_dict(schedule.state_dict());
+  EXPECT_DOUBLE_EQ(adam.param_groups()[1].options().get_lr(), 2);
+  EXPECT_FAILS(sgd.add_param_group({{leaf(a)}, AdamOptions()}), "SGD", "another optimizer's options");
+  descend(adam, 1);
+  EXPECT_FAILS(sgd.load_state_dict(adam.state_dict()), "load_state_dict", "0.exp_avg");
+}
+
+TEST(Optimizer, AMasterKeepsStepsTooSmallForSixteenBits) {
+  const Tensor x = leaf(ones({2}, kBFloat16));
+  SGD sgd({x}, 0x1p-12);
+  const auto total = [](const Tensor& v) { return sum(v); };
+  descend(sgd, 512, total);
+  x.detach()[1] = 0.5;
+  descend(sgd, 512, total);
+  EXPECT_TRUE(has_values(x, {0.75, 0.375}));
+}
+
+TEST(Parameters, AreClippedAndFlattenedTogether) {
+  const Tensors all{leaf(zeros({2, 1})), leaf(zeros({})), leaf(zeros({1}))};
+  vector_to_parameters(vec({3, 4, 12, 1}), all);
+  (sum(square(all[0])) / 2 + square(all[1]) / 2).backward();
+  EXPECT_DOUBLE_EQ(clip_grad_norm_(all, 20), 13);
+  EXPECT_DOUBLE_EQ(nn::utils::clip_grad_norm_(all, 6.5), 13);
+  clip_grad_value_(all, 5);
+  EXPECT_TRUE(has_values(parameters_to_vector({all[0].grad(), all[1].grad()}), {1.5, 2, 5}, 1e-6));
+  EXPECT_FAILS(vector_to_parameters(ones({3}), all), "vector_to_parameters", "4 elements");
+}
+
+}  // namespace
+}  // namespace spool::test

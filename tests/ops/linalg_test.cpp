@@ -1,0 +1,78 @@
+#include <spool/autograd/gtest.h>
+
+#include "support/check.h"
+
+#include <cmath>
+
+namespace spool::test {
+namespace {
+
+using In = const Tensors&;
+
+Tensor matrix(const detail::Literal& rows) { return tensor(rows, kFloat64).to(devices().back()); }
+
+TEST(Linalg, FactorsOfLargerMatricesAreWhatTheyClaim) {
+  for (const auto& [m, n] : {std::pair{70, 45}, {45, 70}, {50, 50}}) {
+    const Tensor a = randn({2, m, n}, devices().back());
+    const auto is_orthonormal = [](const Tensor& q) {
+      return is_near(matmul(mT(q), q), expand(eye(q.size(-1)), {2, -1, -1}), 2e-6);
+    };
+    const auto [q, r] = linalg_qr(a, "complete");
+    EXPECT_TRUE(is_orthonormal(q) && q.size(-1) == m && equal(r, triu(r)));
+    EXPECT_TRUE(is_near(matmul(q, r), a, 2e-6));
+    const auto [u, s, vt] = linalg_svd(a);
+    const int64_t k = s.size(-1);
+    EXPECT_TRUE(is_orthonormal(u) && is_orthonormal(vt) && u.size(-1) == m && vt.size(-2) == n);
+    EXPECT_TRUE(is_near(matmul(narrow(u, -1, 0, k) * unsqueeze(s, -2), narrow(vt, -2, 0, k)), a, 2e-6));
+    const Tensor gram = matmul(a, mT(a)) + eye(m, a.device());
+    EXPECT_TRUE(is_near(narrow(flip(linalg_eigvalsh(gram), -1), -1, 0, k), s * s + 1, 2e-6));
+    const Tensor b = randn({2, m}, a.device());
+    EXPECT_TRUE(
+        is_near(linalg_solve(gram, b), squeeze(cholesky_solve(unsqueeze(b, -1), linalg_cholesky(gram)), -1), 1e-4));
+  }
+}
+
+TEST(Linalg, ASingularOrIndefiniteMatrixIsAnError) {
+  const Tensor singular = matrix({{1, 2, 3}, {4, 5, 6}, {7, 8, 9}});
+  EXPECT_FAILS(linalg_inv(singular), "linalg_inv", "singular");
+  EXPECT_FAILS(linalg_solve(stack({singular + eye(3, singular.options()), singular / 10}), singular[0]), "linalg_solve",
+               "matrix 1 of the batch is singular");
+  EXPECT_FAILS(linalg_solve_triangular(matrix({{1, 2}, {3, 0}}), matrix({{1}, {1}}), true), "linalg_solve_triangular",
+               "singular");
+  EXPECT_FAILS(linalg_cholesky(matrix({{1, 2}, {2, 1}})), "linalg_cholesky",
+               "not positive definite, at its leading minor of order 2");
+  EXPECT_FAILS(linalg_cholesky(matrix({{kNan}})), "linalg_cholesky", "not positive definite");
+  EXPECT_FAILS(linalg_eigh(matrix({{kInf}})), "linalg_eigh", "not finite");
+  EXPECT_FAILS(linalg_svd(matrix({{1, kNan}})), "linalg_svd", "not finite");
+  EXPECT_FAILS(linalg_inv(ones({2, 3})), "linalg_inv", "[2, 3]");
+  EXPECT_FAILS(linalg_solve(eye(2), ones({3, 1})), "linalg_solve", "[3, 1]");
+  EXPECT_TRUE(has_values(logdet(singular), {-kInf}));
+  EXPECT_TRUE(has_values(det(singular), {0}));
+  EXPECT_TRUE(has_values(logdet(matrix({{0, 1}, {1, 0}})), {kNan}));
+  EXPECT_TRUE(has_values(linalg_inv(matrix({{1e200, 0}, {0, 1e-200}})), {1e-200, 0, 0, 1e200}, 1e-15));
+}
+
+TEST(Linalg, OneTriangleOfASymmetricMatrixIsRead) {
+  const Tensor a = leaf(matrix({{4, kNan}, {2, 10}}));
+  EXPECT_TRUE(has_values(linalg_cholesky(a), {2, 0, 1, 3}));
+  EXPECT_TRUE(has_values(gradient(linalg_cholesky(a)[1][0], a), {-0.125, 0.25, 0.25, 0}));
+  EXPECT_TRUE(has_values(linalg_eigvalsh(mT(a), "U"), {7 - std::sqrt(13), 7 + std::sqrt(13)}, 1e-15));
+}
+
+TEST(Linalg, EqualValuesHaveGradients) {
+  const Tensor a = leaf(matrix({{2, 0}, {0, 2}}));
+  EXPECT_TRUE(has_values(gradient(linalg_eigvalsh(a), a), {1, 0, 0, 1}));
+  EXPECT_TRUE(has_values(gradient(linalg_svdvals(a), a), {1, 0, 0, 1}));
+  EXPECT_GRADCHECK([](In in) { return linalg_pinv(in[0]); }, {a}, {.order = 2});
+}
+
+TEST(Linalg, LeastSquaresTakesTheLeastSolution) {
+  const auto [x, residuals, rank, values] = linalg_lstsq(matrix({{1, 1}, {1, 1}, {1, 1}}), matrix({1, 2, 6}));
+  EXPECT_TRUE(has_values(x, {1.5, 1.5}, 1e-14));
+  EXPECT_TRUE(has_values(residuals, {14}, 1e-14));
+  EXPECT_EQ(rank.item<int64_t>(), 1);
+  EXPECT_GRADCHECK([](In in) { return linalg_pinv(outer(in[0], in[1]), 1e-9); }, {matrix({1, 2, 3}), matrix({2, -1})});
+}
+
+}  // namespace
+}  // namespace spool::test
