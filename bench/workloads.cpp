@@ -301,7 +301,7 @@ double status_megabytes(const std::string& field) {
 /// The checksum lets the two builds be checked against each other: an error in any result moves it.
 void measure(benchmark::State& state, const std::function<Step()>& prepare) {
   random_bits.seed(1);
-  const double before = status_megabytes("VmRSS:");
+  static const double before = status_megabytes("VmRSS:");  // this function is called more than once
   const Step step = prepare();
   step();
   double checksum = 0;

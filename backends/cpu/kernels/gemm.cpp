@@ -33,10 +33,18 @@ template <class T, int Vectors>
   L sums[kGemmRows][Vectors] = {};
   const std::array a = strip.a;
   const int64_t step = strip.a_step;
+  SPOOL_UNROLL
+  for (T* row : strip.c) {  // these are far from the cache, and the sums take long enough to fetch them
+    SPOOL_UNROLL
+    for (int v = 0; v < Vectors; ++v) __builtin_prefetch(row + column + v * kWidth<L>, 1);
+  }
   for (int64_t p = 0, at = 0; p < depth; ++p, at += step, panel += Vectors * kWidth<L>) {
     L b[Vectors];
     SPOOL_UNROLL
-    for (int v = 0; v < Vectors; ++v) b[v] = load<L>(panel + v * kWidth<L>);
+    for (int v = 0; v < Vectors; ++v) {
+      b[v] = load<L>(panel + v * kWidth<L>);
+      __builtin_prefetch(panel + (v + 8 * Vectors) * kWidth<L>);
+    }
     SPOOL_UNROLL
     for (int i = 0; i < kGemmRows; ++i) {
       const L factor = math::splat<L>(a[i][at]);

@@ -199,6 +199,9 @@ void weight_grad(const KernelCall& call) {
 /// Each element's position is laid out as the element is, with -1 in the padding.
 template <class T>
 void window_argmax(const KernelCall& call) {
+  using L = LaneOf<T>;
+  using Position = std::make_signed_t<math::Bits<T>>;
+  using Positions = decltype(L{} < L{});
   const View& x = *call.inputs[0];
   const View& out = *call.outputs[0];
   const Phases layout(call, 1, out);
@@ -209,30 +212,31 @@ void window_argmax(const KernelCall& call) {
   numbering.data = reinterpret_cast<std::byte*>(counted.data());
   numbering.dtype = kInt32;
   numbering.strides = dense_strides(x.sizes);
-  const Filled<int32_t> positions(layout.size, -1);
+  const Filled<Position> positions(layout.size + kWidth<L>, -1);
   layout.exchange(positions.data(), numbering, 0, 0, true);
 
   const int64_t places = layout.places;
   parallel_for(Partition(x.sizes[0] * x.sizes[1], places * std::ssize(starts)), [&](int64_t begin, int64_t end) {
-    const Filled<T> phases(layout.size);
-    const Filled<T> tops(places);
-    const Scratch<int32_t> winners(places);
+    const Filled<T> phases(layout.size + kWidth<L>);
+    const Scratch<Position> winners(places + kWidth<L>);
     for (int64_t item = begin; item < end; ++item) {
       const auto [image, channel] = std::div(item, x.sizes[1]);
       layout.exchange(phases.data(), x, image, channel, true);
-      T* __restrict top = tops.data();
-      int32_t* __restrict best = winners.data();
-      std::fill_n(best, places, -1);
-      for (const int64_t start : starts) {
-        const T* __restrict values = &phases[start];
-        const int32_t* __restrict position = &positions[start];
-        for (int64_t i = 0; i < places; ++i) {
-          const bool wins = (position[i] >= 0) & ((best[i] < 0) | (values[i] > top[i]) | math::is_nan(values[i]));
-          top[i] = wins ? values[i] : top[i];
-          best[i] = wins ? position[i] : best[i];
+      for (int64_t i = 0; i < places; i += kWidth<L>) {
+        L top{};
+        Positions best = Positions{} - 1;
+        for (const int64_t start : starts) {
+          const L value = load<L>(&phases[start + i]);
+          Positions position;
+          std::memcpy(&position, &positions[start + i], sizeof position);
+          const Positions wins = (position >= 0) & ((best < 0) | (value > top) | math::is_nan(value));
+          top = wins ? value : top;
+          best = wins ? position : best;
         }
+        std::memcpy(&winners[i], &best, sizeof best);
       }
-      copy_grid(plane_of(out, image, channel), dense_grid(best, layout.width), layout.out_height, layout.out_width);
+      copy_grid(plane_of(out, image, channel), dense_grid(winners.data(), layout.width), layout.out_height,
+                layout.out_width);
     }
   });
 }
