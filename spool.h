@@ -19,6 +19,7 @@
 #include <spool/io/idx.h>
 #include <spool/nn/attention.h>
 #include <spool/nn/distributions.h>
+#include <spool/nn/init.h>
 #include <spool/nn/layers.h>
 #include <spool/nn/lbfgs.h>
 #include <spool/nn/linear.h>

@@ -27,6 +27,7 @@ enum class KernelId : uint8_t {
   kClamp,
   kHypot,
   kFloorDivide,
+  kRemainder,
   kChain,
   kChainDiv,
   kProductOrZero,

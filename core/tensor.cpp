@@ -51,6 +51,11 @@ void Tensor::refuse_item(const Scalar& value) { fail("item", value, " does not f
 int64_t Tensor::size(int64_t dim) const { return sizes()[existing_axis("size", dim, sizes())]; }
 int64_t Tensor::stride(int64_t dim) const { return strides()[existing_axis("stride", dim, sizes())]; }
 
+void Tensor::check_accessor(int64_t rank) const {
+  if (!is_cpu()) fail("accessor", "the tensor is on ", device(), "; call cpu() first");
+  if (rank != dim()) fail("accessor", "shape ", sizes(), " does not have ", rank, " axes");
+}
+
 void* Tensor::data_as(Dtype dtype) const {
   const View& view = impl("data_ptr").view;
   if (view.dtype != dtype) fail("data_ptr", "asked for ", dtype, " elements of a ", view.dtype, " tensor");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <spool/core/accessor.h>
 #include <spool/core/options.h>
 #include <spool/core/scalar.h>
 #include <spool/core/shape.h>
@@ -58,6 +59,12 @@ class Tensor {
   T* data_ptr() const {
     return static_cast<T*>(data_as(detail::dtype_of<std::remove_const_t<T>>()));
   }
+  /// `accessor<float, 2>()[i][j]`, for a tensor on the CPU, which must outlive it. Positions are not checked.
+  template <class T, size_t Rank>
+  TensorAccessor<T, Rank> accessor() const {
+    check_accessor(Rank);
+    return {data_ptr<T>(), sizes().data(), strides().data()};
+  }
   Scalar item() const;
   template <class T>
   T item() const {
@@ -95,6 +102,7 @@ class Tensor {
   /// Takes what register_hook returned.
   void remove_hook(unsigned position) const;
   Tensor detach() const;
+  Tensor data() const { return detach(); }
   void backward(const Tensor& gradient = {}, std::optional<bool> retain_graph = {}, bool create_graph = false) const;
 
   // Writing in place: off the tape, or under NoGradGuard.
@@ -114,6 +122,10 @@ class Tensor {
   const Tensor& index_put_(const std::vector<indexing::TensorIndex>& indices, const Tensor& values,
                            bool accumulate = false) const;
   const Tensor& index_put_(const std::vector<indexing::TensorIndex>& indices, const Scalar& value) const;
+  const Tensor& scatter_(int64_t dim, const Tensor& index, const Tensor& source) const;
+  const Tensor& scatter_(int64_t dim, const Tensor& index, const Scalar& value) const;
+  const Tensor& scatter_add_(int64_t dim, const Tensor& index, const Tensor& source) const;
+  const Tensor& index_add_(int64_t dim, const Tensor& index, const Tensor& source, const Scalar& alpha = 1) const;
   const Tensor& uniform_(double low = 0, double high = 1) const;
   const Tensor& normal_(double mean = 0, double deviation = 1) const;
 
@@ -297,6 +309,35 @@ class Tensor {
   Tensor logdet() const;
   Tensor cholesky_solve(const Tensor& factor, bool upper = false) const;
   Tensor cholesky_inverse(bool upper = false) const;
+  Tensor sum(IntArrayRef dims, bool keepdim, Dtype dtype) const;
+  Tensor mean(IntArrayRef dims, bool keepdim, Dtype dtype) const;
+  Tensor max(const Tensor& other) const;
+  Tensor min(const Tensor& other) const;
+  Tensor clamp(const Tensor& min, const Tensor& max = {}) const;
+  Tensor clamp_min(const Tensor& min) const;
+  Tensor clamp_max(const Tensor& max) const;
+  Tensor masked_fill(const Tensor& mask, const Tensor& value) const;
+  std::tuple<Tensor, Tensor> median(int64_t dim, bool keepdim = false) const;
+  std::tuple<Tensor, Tensor> slogdet() const;
+  Tensor multinomial(int64_t num_samples, bool replacement = false) const;
+  Tensor new_empty(IntArrayRef sizes, const TensorOptions& options = {}) const;
+  Tensor new_zeros(IntArrayRef sizes, const TensorOptions& options = {}) const;
+  Tensor new_ones(IntArrayRef sizes, const TensorOptions& options = {}) const;
+  Tensor new_full(IntArrayRef sizes, const Scalar& value, const TensorOptions& options = {}) const;
+  std::vector<Tensor> split(std::initializer_list<int64_t> sizes, int64_t dim = 0) const {
+    return split_with_sizes(sizes, dim);
+  }
+  std::vector<Tensor> split(const std::vector<int64_t>& sizes, int64_t dim = 0) const {
+    return split_with_sizes(sizes, dim);
+  }
+  template <std::same_as<bool> Bool>
+  std::tuple<Tensor, Tensor> sort(Bool /*stable*/, int64_t dim = -1, bool descending = false) const {
+    return sort(dim, descending);
+  }
+  template <std::same_as<bool> Bool>
+  Tensor argsort(Bool /*stable*/, int64_t dim = -1, bool descending = false) const {
+    return argsort(dim, descending);
+  }
   template <std::same_as<bool> Bool>
   Tensor var(Bool unbiased) const {
     return var({}, unbiased);
@@ -317,6 +358,7 @@ class Tensor {
  private:
   [[noreturn]] static void refuse_undefined(const char* op);
   [[noreturn]] static void refuse_item(const Scalar& value);
+  void check_accessor(int64_t rank) const;
   unsigned add_hook(std::function<Tensor(Tensor)> hook) const;
   void* data_as(Dtype dtype) const;
 

@@ -36,7 +36,7 @@ Tensor Conv<Axes>::forward(const Tensor& x) const {
 template struct Conv<1>;
 template struct Conv<2>;
 
-Embedding::Embedding(const EmbeddingOptions& options) {
+Embedding::Embedding(const EmbeddingOptions& settings) : options(settings) {
   const OpScope scope("Embedding");
   weight = randn({options.num_embeddings(), options.embedding_dim()});
   if (const std::optional<int64_t> row = options.padding_idx()) {

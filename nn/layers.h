@@ -61,10 +61,11 @@ class EmbeddingOptions {
 };
 
 struct Embedding : Module<Embedding> {
+  EmbeddingOptions options;
   Tensor weight;
   int64_t padding_idx = -1;  // a row that starts at zero, and gets no gradient
 
-  explicit Embedding(const EmbeddingOptions& options);
+  explicit Embedding(const EmbeddingOptions& settings);
   Embedding(int64_t num_embeddings, int64_t embedding_dim)
       : Embedding(EmbeddingOptions(num_embeddings, embedding_dim)) {}
 
@@ -147,6 +148,8 @@ class PoolOptions {
   SPOOL_OPTION(Extents, stride);
   SPOOL_OPTION(Extents, padding, 0);
   SPOOL_OPTION(bool, ceil_mode, false);
+  SPOOL_OPTION(Extents, dilation, 1);           // for the maximum alone
+  SPOOL_OPTION(bool, count_include_pad, true);  // for the average alone
 };
 using MaxPool2dOptions = PoolOptions;
 using AvgPool2dOptions = PoolOptions;
@@ -159,12 +162,45 @@ struct Pool2d : Module<Pool2d<IsMax>> {
   explicit Pool2d(int64_t kernel_size) : options(kernel_size) {}
 
   Tensor forward(const Tensor& x) const {
-    return IsMax ? max_pool2d(x, options.kernel_size(), options.stride(), options.padding(), 1, options.ceil_mode())
-                 : avg_pool2d(x, options.kernel_size(), options.stride(), options.padding(), options.ceil_mode());
+    return IsMax ? max_pool2d(x, options.kernel_size(), options.stride(), options.padding(), options.dilation(),
+                              options.ceil_mode())
+                 : avg_pool2d(x, options.kernel_size(), options.stride(), options.padding(), options.ceil_mode(),
+                              options.count_include_pad());
   }
 };
 using MaxPool2d = Pool2d<true>;
 using AvgPool2d = Pool2d<false>;
+
+/// Any function of one tensor, as a layer.
+struct Functional : Module<Functional> {
+  std::function<Tensor(const Tensor&)> forward;
+
+  explicit Functional(Tensor (*function)(const Tensor&)) : forward(function) {}  // which picks among overloads
+  template <std::invocable<Tensor> Function>
+  requires(!std::derived_from<Function, ModuleBase>) explicit Functional(Function function)
+      : forward(std::move(function)) {}
+};
+
+template <bool IsLog>
+struct SoftmaxAlong : Module<SoftmaxAlong<IsLog>> {
+  int64_t dim;
+
+  explicit SoftmaxAlong(int64_t axis) : dim(axis) {}
+  Tensor forward(const Tensor& x) const { return IsLog ? x.log_softmax(dim) : x.softmax(dim); }
+};
+using Softmax = SoftmaxAlong<false>;
+using LogSoftmax = SoftmaxAlong<true>;
+
+class LeakyReLUOptions {
+  SPOOL_OPTION(double, negative_slope, 0.01);
+};
+
+struct LeakyReLU : Module<LeakyReLU> {
+  LeakyReLUOptions options;
+
+  explicit LeakyReLU(LeakyReLUOptions settings = {}) : options(settings) {}
+  Tensor forward(const Tensor& x) const { return leaky_relu(x, options.negative_slope()); }
+};
 
 /// A function with no state, as a layer.
 template <auto Function>

@@ -159,7 +159,10 @@ Tensor LBFGS::step(const LossClosure& closure) {
   Probe now = evaluate();
   if (!std::isfinite(now.loss)) fail("LBFGS", "the loss is ", now.loss, " at the start of a step");
   StateDict& state = state_of(0);
-  for (int64_t round = 1; now.gradient.numel() > 0 && largest(now.gradient) > options.tolerance_grad(); ++round) {
+  for (int64_t round = 1; now.gradient.numel() > 0; ++round) {
+    const double steepest = largest(now.gradient);
+    if (!std::isfinite(steepest)) fail("LBFGS", "the gradient has a ", steepest, " at iteration ", round);
+    if (steepest <= options.tolerance_grad()) break;
     const bool is_first = state.empty();
     const Tensor direction = is_first ? -now.gradient : next_direction(state, now.gradient, options.history_size());
     const double length = options.lr() * (is_first ? std::min(1.0, 1 / sum(abs(now.gradient)).item<double>()) : 1);

@@ -19,7 +19,7 @@ class LBFGSOptions : public OptionsOf<LBFGSOptions> {
   SPOOL_OPTION(std::optional<std::string>, line_search_fn);
 };
 
-/// Limited-memory BFGS, for one group of real parameters. It works in float64.
+/// Limited-memory BFGS, for one group of real parameters. It works in float64, and keeps no master copy.
 class LBFGS : public Optimizer {
  public:
   explicit LBFGS(const Tensors& parameters, const LBFGSOptions& options = {})

@@ -7,10 +7,10 @@
 
 namespace spool::nn {
 
-Linear::Linear(const LinearOptions& sizes, const TensorOptions& options) {
+Linear::Linear(const LinearOptions& sizes, const TensorOptions& kind) : options(sizes) {
   const detail::OpScope scope("Linear");
-  weight = detail::initial_weights({sizes.out_features(), sizes.in_features()}, sizes.in_features(), options);
-  if (sizes.bias()) bias = detail::initial_weights(sizes.out_features(), sizes.in_features(), options);
+  weight = detail::initial_weights({sizes.out_features(), sizes.in_features()}, sizes.in_features(), kind);
+  if (sizes.bias()) bias = detail::initial_weights(sizes.out_features(), sizes.in_features(), kind);
 }
 
 Tensor Linear::forward(const Tensor& x) const { return linear(x, weight, bias); }

@@ -16,13 +16,14 @@ class LinearOptions {
 
 /// x weight' + bias.
 struct Linear : Module<Linear> {
+  LinearOptions options;
   Tensor weight;  // [out, in]
   Tensor bias;    // [out], or undefined
 
   /// Both start uniform within 1 / sqrt(in_features) of zero, as in LibTorch.
-  explicit Linear(const LinearOptions& sizes, const TensorOptions& options = {});
-  Linear(int64_t in_features, int64_t out_features, const TensorOptions& options = {})
-      : Linear(LinearOptions(in_features, out_features), options) {}
+  explicit Linear(const LinearOptions& sizes, const TensorOptions& kind = {});
+  Linear(int64_t in_features, int64_t out_features, const TensorOptions& kind = {})
+      : Linear(LinearOptions(in_features, out_features), kind) {}
 
   Tensor forward(const Tensor& x) const;
   void members(Members& add) { add("weight", weight)("bias", bias); }

@@ -111,7 +111,12 @@ Tensor kl_div(const Tensor& input, const Tensor& target, int64_t reduction, bool
 Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Tensor& weight, int64_t reduction) {
   return elementwise_loss("binary_cross_entropy", input, target, reduction, [&](const Tensor& p, const Tensor& y) {
     const Tensor is_valid = (p >= 0) & (p <= 1);
-    return binary_loss(clamp(log(p), -100), clamp(log1p(-p), -100), y, weight) +
+    // Where a logarithm is cut off it keeps LibTorch's steep slope, or a wholly wrong p would never move.
+    const Tensor move = 1e12 * (p - p.detach());
+    const auto cut = [](const Tensor& logarithm, const Tensor& step) {
+      return where(logarithm < -100, step - 100, logarithm);
+    };
+    return binary_loss(cut(log(p), move), cut(log1p(-p), -move), y, weight) +
            where(is_valid, zeros({}, p.dtype()), std::numeric_limits<double>::quiet_NaN());
   });
 }

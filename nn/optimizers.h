@@ -93,6 +93,9 @@ class Optimizer {
   const std::vector<OptimizerParamGroup>& param_groups() const { return groups_; }
   const Tensors& parameters() const { return parameters_; }
 
+  /// What a group with no options of its own takes when it is added.
+  OptimizerOptions& defaults() const { return *defaults_; }
+
   /// That of the first group.
   double lr() const { return groups_[0].options().get_lr(); }
   /// For every group. To keep their ratios, use a Scheduler.

@@ -7,7 +7,8 @@
 
 namespace spool::nn {
 
-/// Layers, or functions, of one tensor, each applied to the result of the last. They are named by their positions.
+/// Layers, or functions, of one tensor, each applied to the result of the last. By default their names are
+/// their positions.
 class Sequential : public Module<Sequential> {
  public:
   Sequential() = default;
@@ -19,7 +20,12 @@ class Sequential : public Module<Sequential> {
 
   template <class Layer>
   void push_back(Layer layer) {
-    steps_.push_back({std::move(layer),
+    push_back(std::to_string(size()), std::move(layer));
+  }
+
+  template <class Layer>
+  void push_back(std::string label, Layer layer) {
+    steps_.push_back({std::move(label), std::move(layer),
                       [](std::any& held, const Tensor& x) -> Tensor { return std::any_cast<Layer&>(held)(x); },
                       [](std::any& held, Members& add, const std::string& name) {
                         if constexpr (std::derived_from<Layer, ModuleBase>) add(name, std::any_cast<Layer&>(held));
@@ -43,11 +49,12 @@ class Sequential : public Module<Sequential> {
   }
 
   void members(Members& add) {
-    for (size_t k = 0; k < size(); ++k) steps_[k].list(steps_[k].layer, add, std::to_string(k));
+    for (Step& step : steps_) step.list(step.layer, add, step.name);
   }
 
  private:
   struct Step {
+    std::string name;
     std::any layer;
     Tensor (*forward)(std::any& layer, const Tensor& x);
     void (*list)(std::any& layer, Members& add, const std::string& name);

@@ -9,6 +9,10 @@ namespace spool::nn::utils {
 /// it makes the host wait for a GPU.
 double clip_grad_norm_(const Tensors& parameters, double max_norm, double norm_type = 2,
                        bool error_if_nonfinite = false);
+template <std::same_as<Tensor> One>
+double clip_grad_norm_(const One& parameter, double max_norm, double norm_type = 2, bool error_if_nonfinite = false) {
+  return clip_grad_norm_(Tensors{parameter}, max_norm, norm_type, error_if_nonfinite);
+}
 void clip_grad_value_(const Tensors& parameters, double clip_value);
 
 /// Their elements, one after another, on the tape.

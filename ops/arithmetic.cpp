@@ -121,6 +121,24 @@ constexpr Op kClamp{
 constexpr Op kFloorDivide{
     .name = "floor_divide", .result = elementwise, .kernel = KernelId::kFloorDivide, .gradient = zero_gradient};
 
+constexpr Op kRemainder{
+    .name = "remainder",
+    .result = elementwise,
+    .kernel = KernelId::kRemainder,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {g, e.needs(1) ? chain(g, -floor_divide(e.input(0).detach(), e.input(1).detach())) : Tensor()};
+    },
+};
+
+Tensor divide_whole(const Op& op, const Tensor& a, const Tensor& b) {
+  const OpScope scope(op.name);
+  const Dtype dtype = result_dtype(std::array<Input, 2>{a, b});
+  if (dtype == kBool) fail(op.name, "dtype bool is not supported");
+  if (is_integral(dtype) && sum(b == 0).item<int64_t>() > 0) fail(op.name, "an integer is divided by 0");
+  return call_op(op, {a, b});
+}
+
 Tensor with_alpha(const Op& op, const Tensor& a, const Tensor& b, const Scalar& alpha) {
   const OpScope scope(op.name);
   const auto [term, dtype] = times_alpha(a, b, alpha);
@@ -134,8 +152,8 @@ Tensor round_with(const Op& op, const Tensor& x) {
 }  // namespace
 
 OpList arithmetic_ops() {
-  return {&kAdd,   &kSub,  &kMul,   &kDiv,     &kNeg,     &kAbs,   &kSign,
-          &kFloor, &kCeil, &kRound, &kMinimum, &kMaximum, &kClamp, &kFloorDivide};
+  return {&kAdd,  &kSub,   &kMul,     &kDiv,     &kNeg,   &kAbs,         &kSign,     &kFloor,
+          &kCeil, &kRound, &kMinimum, &kMaximum, &kClamp, &kFloorDivide, &kRemainder};
 }
 
 std::pair<Tensor, Dtype> times_alpha(const Tensor& a, const Tensor& b, const Scalar& alpha) {
@@ -211,24 +229,10 @@ Tensor clamp(const Tensor& x, const Tensor& min, const Tensor& max) {
   return max.defined() ? clamp_max(raised, max) : raised;
 }
 
-Tensor floor_divide(const Tensor& a, const Tensor& b) {
-  const OpScope scope("floor_divide");
-  const Dtype dtype = result_dtype(std::array<Input, 2>{a, b});
-  if (dtype == kBool) fail("floor_divide", "dtype bool is not supported");
-  if (is_integral(dtype) && sum(b == 0).item<int64_t>() > 0) fail("floor_divide", "an integer is divided by 0");
-  return call_op(kFloorDivide, {a, b});
-}
+Tensor floor_divide(const Tensor& a, const Tensor& b) { return divide_whole(kFloorDivide, a, b); }
 Tensor floor_divide(const Tensor& a, const Scalar& b) { return floor_divide(a, number("floor_divide", b, a)); }
 
-Tensor remainder(const Tensor& a, const Tensor& b) {
-  const OpScope scope("remainder");
-  const Dtype dtype = result_dtype(std::array<Input, 2>{a, b});
-  const Dtype wide = is_floating(dtype) ? kFloat64 : dtype;  // in which a narrower product is exact
-  const Tensor divisor = to(to(b, dtype), wide);
-  const Tensor dividend = to(to(a, dtype), wide);
-  const Tensor quotient = floor_divide(dividend, divisor).detach();
-  return to(where(quotient == 0, dividend, dividend - divisor * quotient), dtype);
-}
+Tensor remainder(const Tensor& a, const Tensor& b) { return divide_whole(kRemainder, a, b); }
 Tensor remainder(const Tensor& a, const Scalar& b) { return remainder(a, number("remainder", b, a)); }
 
 Tensor nan_to_num(const Tensor& x, std::optional<double> nan, std::optional<double> posinf,

@@ -65,6 +65,8 @@ Tensor floor_divide(const Tensor& a, const Scalar& b);
 /// a - b floor_divide(a, b), which has the sign of b.
 Tensor remainder(const Tensor& a, const Tensor& b);
 Tensor remainder(const Tensor& a, const Scalar& b);
+inline Tensor operator%(const Tensor& a, const Tensor& b) { return remainder(a, b); }
+inline Tensor operator%(const Tensor& a, const Scalar& b) { return remainder(a, b); }
 
 /// By default, an infinity becomes the largest finite number of its sign.
 Tensor nan_to_num(const Tensor& x, std::optional<double> nan = {}, std::optional<double> posinf = {},

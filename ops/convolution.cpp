@@ -217,6 +217,20 @@ Tensor max_pool2d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride, 
   });
 }
 
+Tensor max_pool1d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding,
+                  IntArrayRef dilation, bool ceil_mode) {
+  return on_batch("max_pool1d", x, 1, [&](const Tensor& lines) {
+    const IntArrayRef step = stride.empty() ? kernel_size : stride;
+    for (const IntArrayRef each : {kernel_size, step, padding, dilation}) {
+      if (each.size() != 1)
+        fail("max_pool1d", "the size, stride, padding and dilation are one number each, not ", each);
+    }
+    return squeeze(max_pool2d(unsqueeze(lines, 2), {1, kernel_size[0]}, {1, step[0]}, {0, padding[0]}, {1, dilation[0]},
+                              ceil_mode),
+                   2);
+  });
+}
+
 Tensor avg_pool2d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding, bool ceil_mode,
                   bool count_include_pad, std::optional<int64_t> divisor_override) {
   return on_batch("avg_pool2d", x, 2, [&](const Tensor& images) {

@@ -12,6 +12,8 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, In
               IntArrayRef padding = 0, IntArrayRef dilation = 1, int64_t groups = 1);
 
 /// An empty stride is the window's size. NaN wins, and the first of equal values gets the gradient.
+Tensor max_pool1d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride = {}, IntArrayRef padding = 0,
+                  IntArrayRef dilation = 1, bool ceil_mode = false);
 Tensor max_pool2d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride = {}, IntArrayRef padding = 0,
                   IntArrayRef dilation = 1, bool ceil_mode = false);
 Tensor avg_pool2d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride = {}, IntArrayRef padding = 0,

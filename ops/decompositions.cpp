@@ -53,10 +53,13 @@ constexpr Op kCholesky{
           const Tensor info = info_for(columns);
           run_solver(KernelId::kCholesky, {view_of(columns), view_of(info)});
           Tensor lower = tril(from_columns(columns, a));
-          const Tensor roots = diagonal(lower, 0, -2, -1);
-          const Tensor is_lost = ~(square(roots) > diagonal(a, 0, -2, -1) * 0x1p-51);
-          refuse_flagged(is_lost | (view(info, batch_and(a, {1})) == arange(1, a.size(-1) + 1, a.device())),
-                         "is not positive definite, at its leading minor of order ");
+          const Tensor has_failed = view(info, batch_and(a, {1})) == arange(1, a.size(-1) + 1, a.device());
+          const Tensor kept = square(diagonal(lower, 0, -2, -1)) / diagonal(a, 0, -2, -1);
+          if (all((kept > kSuspectPivot) & ~has_failed).item<bool>()) return lower;
+          refuse_flagged(~(kept > 0x1p-51) | has_failed, "is not positive definite, at its leading minor of order ");
+          refuse_singular_to_rounding(
+              a, [&](const Tensor& b) { return cholesky_solve(b, lower); },
+              "is not positive definite: it is singular, to rounding");
           return lower;
         },
     .saves = Saves::kOutput,
@@ -141,7 +144,13 @@ constexpr Op kSvd{
       const Tensor& s = factors[1];
       const Tensor left = matmul(mT(u), gs[0]);
       const Tensor right = matmul(mT(factors[2]), gs[2]);
-      const Tensor turn = chain_div(over_gaps((left - mT(left)) * s + mT(s) * (right - mT(right)), s), s + mT(s));
+      // The vectors of equal values are not unique, and what their gradient should be cannot be told from here.
+      const Tensor is_used = (left != 0) | (right != 0);
+      const Tensor is_unknown = (s == mT(s)) & (is_used | mT(is_used));
+      const Tensor together = left + right - mT(left + right);
+      const Tensor apart = left - right - mT(left - right);
+      const Tensor turn = 0.5 * (over_gaps(where(is_unknown, std::numeric_limits<double>::quiet_NaN(), together), s) +
+                                 chain_div(apart, s + mT(s)));
       Tensor by_v = matmul(u, turn + diag_embed(squeeze(gs[1], -2)));
       if (u.size(-2) > u.size(-1)) by_v = by_v + chain_div(gs[0] - matmul(u, left), s);
       return {matmul(by_v, mT(factors[2]))};
@@ -257,7 +266,8 @@ Tensor linalg_pinv(const Tensor& a, std::optional<double> rcond) {
   return rounded(call_op(kPinv, {wide}, {{}, {cutoff("linalg_pinv", a, rcond)}}), a);
 }
 
-std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const Tensor& b, std::optional<double> rcond) {
+std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const Tensor& b, std::optional<double> rcond,
+                                                        std::optional<std::string_view> /*driver*/) {
   const OpScope scope("linalg_lstsq");
   const Tensor wide = checked_wide("linalg_lstsq", a, false);
   const Tensor sides = checked_wide("linalg_lstsq", are_vectors(a, b) ? unsqueeze(b, -1) : b, false);

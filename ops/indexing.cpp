@@ -37,7 +37,12 @@ struct Selection {
       } else if (const auto* range = std::get_if<Slice>(&each.value)) {
         view = slice(view, axis++, range->start, range->stop, range->step);
       } else if (const auto* tensor = std::get_if<Tensor>(&each.value)) {
-        add(axis++, to(*tensor, x.device()));
+        const bool is_one_position = tensor->dim() == 0 && (tensor->dtype() == kInt64 || tensor->dtype() == kInt32);
+        if (is_one_position) {
+          view = select(view, axis, tensor->item<int64_t>());  // as in LibTorch, where it is not an index tensor
+        } else {
+          add(axis++, to(*tensor, x.device()));
+        }
       } else if (std::holds_alternative<EllipsisType>(each.value)) {
         axis += std::exchange(spare, 0);
       } else {
@@ -199,6 +204,29 @@ const Tensor& Tensor::masked_fill_(const Tensor& mask, const Scalar& value) cons
   const OpScope scope("masked_fill_");
   check_writable("masked_fill_", *this, {}, "masked_fill");
   return copy_(masked_fill(mask, value));
+}
+
+const Tensor& Tensor::scatter_(int64_t dim, const Tensor& index, const Tensor& source) const {
+  const OpScope scope("scatter_");
+  check_writable("scatter_", *this, source, "scatter");
+  return copy_(scatter(dim, index, source));
+}
+
+const Tensor& Tensor::scatter_(int64_t dim, const Tensor& index, const Scalar& value) const {
+  const OpScope scope("scatter_");
+  return scatter_(dim, index, full({}, value, options()).expand(index.sizes()));
+}
+
+const Tensor& Tensor::scatter_add_(int64_t dim, const Tensor& index, const Tensor& source) const {
+  const OpScope scope("scatter_add_");
+  check_writable("scatter_add_", *this, source, "scatter_add");
+  return copy_(scatter_add(dim, index, source));
+}
+
+const Tensor& Tensor::index_add_(int64_t dim, const Tensor& index, const Tensor& source, const Scalar& alpha) const {
+  const OpScope scope("index_add_");
+  check_writable("index_add_", *this, source, "index_add");
+  return copy_(index_add(dim, index, source, alpha));
 }
 
 }  // namespace spool

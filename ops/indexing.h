@@ -41,7 +41,8 @@ class TensorIndex {
 
 }  // namespace indexing
 
-/// A view, unless a tensor is among the indices. A negative position counts from the end.
+/// A view, unless a tensor is among the indices. A negative position counts from the end. The host reads a 0-d
+/// integer tensor, which then counts as a plain position.
 Tensor index(const Tensor& x, const std::vector<indexing::TensorIndex>& indices);
 
 /// A copy of `x`, with `values` broadcast into those places, or added to them. Where a place repeats, the last wins.

@@ -9,7 +9,7 @@
 namespace spool {
 
 /// The X of A X = B, or without `left`, of X A = B. B may be a vector, or a batch of them with A's batch shape.
-/// A matrix is singular, and an error, if a pivot is lost in the rounding of its own terms.
+/// A matrix is singular, and an error, if float64's rounding of its elements would leave no digit of X.
 Tensor linalg_solve(const Tensor& a, const Tensor& b, bool left = true);
 /// Reads that triangle of A alone, and with `unitriangular`, not its diagonal.
 Tensor linalg_solve_triangular(const Tensor& a, const Tensor& b, bool upper, bool left = true,
@@ -37,7 +37,8 @@ Tensor cholesky_inverse(const Tensor& factor, bool upper = false);
 std::tuple<Tensor, Tensor> linalg_eigh(const Tensor& a, std::string_view uplo = "L");
 Tensor linalg_eigvalsh(const Tensor& a, std::string_view uplo = "L");
 
-// The columns that complete a square basis are not unique, and have no gradient.
+// The columns that complete a square basis are not unique, and have no gradient. Nor are the vectors of equal
+// values, whose gradient is NaN.
 
 /// Q and R. `mode` is "reduced", "complete" or "r", for which Q is empty.
 std::tuple<Tensor, Tensor> linalg_qr(const Tensor& a, std::string_view mode = "reduced");
@@ -48,8 +49,9 @@ Tensor linalg_svdvals(const Tensor& a);
 /// Singular values up to `rcond` times the largest count as zero. By default that is max(m, n) times the dtype's eps.
 Tensor linalg_pinv(const Tensor& a, std::optional<double> rcond = {});
 /// The least X that minimises |A X - B|; for each column, the sum of its squared residuals, if A is tall, and else
-/// nothing; the rank; and the singular values.
+/// nothing; the rank; and the singular values. Whatever the driver, it is by the SVD.
 std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const Tensor& b,
-                                                        std::optional<double> rcond = {});
+                                                        std::optional<double> rcond = {},
+                                                        std::optional<std::string_view> driver = {});
 
 }  // namespace spool

@@ -119,6 +119,13 @@ Tensor outer(const Tensor& a, const Tensor& b) {
   return unsqueeze(a, 1) * b;
 }
 
+Tensor addmm(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& beta, const Scalar& alpha) {
+  const OpScope scope("addmm");
+  const Tensor product = mm(a, b);
+  const Tensor start = expand(x, product.sizes());
+  return beta.to<std::complex<double>>() == 0.0 ? product * alpha : add(start * beta, product, alpha);
+}
+
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const OpScope scope("linear");
   check_same_dtype("linear", x, weight);

@@ -13,6 +13,9 @@ Tensor mm(const Tensor& a, const Tensor& b);
 /// x weight' + bias, where `weight` is [out, in] and the last axis of `x` has size `in`.
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 
+/// beta x + alpha a b, for two matrices. With a beta of 0, a NaN in x does not count.
+Tensor addmm(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& beta = 1, const Scalar& alpha = 1);
+
 /// For two vectors, a matrix and a vector, and two stacks of matrices.
 Tensor dot(const Tensor& a, const Tensor& b);
 Tensor mv(const Tensor& a, const Tensor& b);

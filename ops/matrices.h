@@ -45,6 +45,21 @@ inline void refuse_flagged(const Tensor& flags, const char* complaint, bool with
        with_position ? concat(position + 1) : "");
 }
 
+/// Where a pivot is less than this part of the terms that it came from, the matrix is looked at more closely.
+inline constexpr double kSuspectPivot = 0x1p-16;
+
+/// Refuses a matrix whose solutions would change wholly if its elements were rounded another way. That tries a few
+/// scattered changes, each relative to its element, so the scale of a row or a column plays no part.
+template <class Solve>
+void refuse_singular_to_rounding(const Tensor& a, const Solve& solve, const char* complaint) {
+  constexpr int64_t kTrials = 4;
+  const Tensor scatter = view(sin(square(arange(1, a.size(-1) * kTrials + 1, a.options()))), {-1, kTrials});
+  const Tensor x = abs(solve(scatter * amax(abs(a), -1, true)));
+  const Tensor change = abs(solve(cos(100 * scatter) * matmul(abs(a), x)));
+  const Tensor largest = argmax(x, -2, true);
+  refuse_flagged(squeeze(gather(change, -2, largest) * 0x1p-48 > gather(x, -2, largest), -2), complaint, false);
+}
+
 /// Whether B stands for a vector beside each matrix of A.
 inline bool are_vectors(const Tensor& a, const Tensor& b) {
   return b.dim() == 1 || b.sizes() == batch_and(a, {a.size(-2)});

@@ -221,5 +221,38 @@ Tensor Tensor::cholesky_solve(const Tensor& factor, bool upper) const {
   return spool::cholesky_solve(*this, factor, upper);
 }
 Tensor Tensor::cholesky_inverse(bool upper) const { return spool::cholesky_inverse(*this, upper); }
+Tensor Tensor::sum(IntArrayRef dims, bool keepdim, Dtype dtype) const {
+  return spool::sum(*this, dims, keepdim, dtype);
+}
+Tensor Tensor::mean(IntArrayRef dims, bool keepdim, Dtype dtype) const {
+  return spool::mean(*this, dims, keepdim, dtype);
+}
+Tensor Tensor::max(const Tensor& other) const { return maximum(other); }
+Tensor Tensor::min(const Tensor& other) const { return minimum(other); }
+Tensor Tensor::clamp(const Tensor& min, const Tensor& max) const { return spool::clamp(*this, min, max); }
+Tensor Tensor::clamp_min(const Tensor& min) const { return spool::clamp_min(*this, min); }
+Tensor Tensor::clamp_max(const Tensor& max) const { return spool::clamp_max(*this, max); }
+Tensor Tensor::masked_fill(const Tensor& mask, const Tensor& value) const {
+  return spool::masked_fill(*this, mask, value);
+}
+std::tuple<Tensor, Tensor> Tensor::median(int64_t dim, bool keepdim) const {
+  return spool::median(*this, dim, keepdim);
+}
+std::tuple<Tensor, Tensor> Tensor::slogdet() const { return spool::slogdet(*this); }
+Tensor Tensor::multinomial(int64_t num_samples, bool replacement) const {
+  return spool::multinomial(*this, num_samples, replacement);
+}
+Tensor Tensor::new_empty(IntArrayRef sizes, const TensorOptions& options) const {
+  return empty(sizes, options.or_else(this->options()));
+}
+Tensor Tensor::new_zeros(IntArrayRef sizes, const TensorOptions& options) const {
+  return zeros(sizes, options.or_else(this->options()));
+}
+Tensor Tensor::new_ones(IntArrayRef sizes, const TensorOptions& options) const {
+  return ones(sizes, options.or_else(this->options()));
+}
+Tensor Tensor::new_full(IntArrayRef sizes, const Scalar& value, const TensorOptions& options) const {
+  return full(sizes, value, options.or_else(this->options()));
+}
 
 }  // namespace spool

@@ -24,9 +24,9 @@ struct Lu {
   Tensor diagonal() const { return spool::diagonal(factors, 0, 1, 2); }
 
   /// Which pivots are no larger than the rounding of the products that were taken from them. Scale plays no part.
-  Tensor lost_pivots() const {
+  Tensor lost_pivots(double rounding = 0x1p-50) const {
     const Tensor taken = sum(abs(tril(mT(factors), -1) * factors), -1);
-    return abs(diagonal()) <= where(isfinite(taken), taken * 0x1p-50, 0);
+    return abs(diagonal()) <= where(isfinite(taken), taken * rounding, 0);
   }
 
   Tensor solve(const Tensor& b) const {
@@ -44,7 +44,12 @@ constexpr Op kSolve{
         [](const Call& call) {
           const Tensor& a = call.input(0);
           const Lu lu = Lu::of(a);
-          refuse_flagged(view(lu.lost_pivots(), batch_and(a, {a.size(-1)})), "is singular: nothing is left of pivot ");
+          if (any(lu.lost_pivots(kSuspectPivot)).item<bool>()) {
+            refuse_flagged(view(lu.lost_pivots(), batch_and(a, {a.size(-1)})),
+                           "is singular: nothing is left of pivot ");
+            refuse_singular_to_rounding(
+                a, [&](const Tensor& b) { return lu.solve(b); }, "is singular, to rounding");
+          }
           return lu.solve(call.input(1));
         },
     .saves = Saves::kInputsAndOutput,

@@ -67,4 +67,31 @@ Tensor median(const Tensor& x) {
   return std::get<0>(median(flatten(x), 0));
 }
 
+// The positions run a race, each for an exponential time whose rate is its weight.
+Tensor multinomial(const Tensor& weights, int64_t num_samples, bool replacement) {
+  constexpr const char* kName = "multinomial";
+  const OpScope scope(kName);
+  if (weights.dim() == 0 || !weights.is_floating_point() || num_samples < 1) {
+    fail(kName, num_samples, " samples cannot be drawn from ", weights.dtype(), " ", weights.sizes());
+  }
+  const Tensor rates = to(weights.detach(), kFloat64);
+  if (const Tensor bad = masked_select(rates, ~(isfinite(rates) & (rates >= 0))); bad.numel() > 0) {
+    fail(kName, "a weight is ", bad[0].item<double>());
+  }
+  if (const int64_t needed = replacement ? 1 : num_samples; any(sum(rates > 0, -1) < needed).item<bool>()) {
+    fail(kName, "a row has fewer than ", needed, " weights above 0");
+  }
+  const auto speeds = [&](const Tensor& logs) { return logs - log(-log(clamp(rand_like(logs), 0x1p-60))); };
+  if (!replacement) return std::get<1>(topk(speeds(log(rates)), num_samples));
+  Shape shape = rates.sizes();
+  Tensors draws;
+  const int64_t at_once = std::max<int64_t>((1 << 22) / std::max<int64_t>(rates.numel(), 1), 1);
+  shape.insert(shape.rank() - 1, 0);
+  for (int64_t done = 0; done < num_samples; done += at_once) {
+    shape[shape.rank() - 2] = std::min(at_once, num_samples - done);
+    draws.push_back(argmax(speeds(expand(unsqueeze(log(rates), -2), shape)), -1));
+  }
+  return cat(draws, -1);
+}
+
 }  // namespace spool

@@ -2,6 +2,9 @@
 
 #include <Eigen/Dense>
 
+#include <algorithm>
+#include <cmath>
+
 namespace spool::detail::cpu {
 namespace {
 
@@ -36,8 +39,16 @@ int32_t eigh(int64_t n, double* a, double* values) {
 }
 
 void qr(int64_t m, int64_t n, double* a, double* tau) {
-  const Eigen::HouseholderQR<MatrixXd> solver(Matrix(a, m, n));
-  Matrix(a, m, n) = solver.matrixQR();
+  // Eigen squares the elements, so each column is brought near 1 by a power of two. That changes R alone.
+  Matrix matrix(a, m, n);
+  Eigen::VectorXd scales(n);
+  for (int64_t j = 0; j < n; ++j) {
+    scales[j] = std::ldexp(1, std::clamp(std::ilogb(matrix.col(j).cwiseAbs().maxCoeff()), -1022, 1022));
+    matrix.col(j) /= scales[j];
+  }
+  const Eigen::HouseholderQR<MatrixXd> solver(matrix);
+  matrix = solver.matrixQR();
+  for (int64_t j = 0; j < n; ++j) matrix.col(j).head(j + 1) *= scales[j];
   Vector(tau, n) = solver.hCoeffs();
 }
 
@@ -49,13 +60,34 @@ void form_q(int64_t m, int64_t n, double* a, const double* tau) {
   Matrix(a, m, n) = q;
 }
 
-int32_t svd(int64_t m, int64_t n, double* a, double* values, double* u, double* vt) {
-  const Eigen::BDCSVD<MatrixXd> solver(Matrix(a, m, n), Eigen::ComputeThinU | Eigen::ComputeThinV);
+template <class Solver>
+int32_t store_svd(const Solver& solver, double* values, double* u, double* vt) {
   if (solver.info() != Eigen::Success) return 1;
-  Vector(values, n) = solver.singularValues();
-  Matrix(u, m, n) = solver.matrixU();
-  Matrix(vt, n, n) = solver.matrixV().transpose();
+  Vector(values, solver.cols()) = solver.singularValues();
+  Matrix(u, solver.rows(), solver.cols()) = solver.matrixU();
+  Matrix(vt, solver.cols(), solver.cols()) = solver.matrixV().transpose();
   return 0;
+}
+
+/// Eigen 3.4's fast method can go wrong in silence where many values are equal, as in a matrix of dummy variables. So
+/// its result is checked, and the slow method stands by.
+int32_t svd(int64_t m, int64_t n, double* a, double* values, double* u, double* vt) {
+  constexpr int kThin = Eigen::ComputeThinU | Eigen::ComputeThinV;
+  const MatrixXd matrix = Matrix(a, m, n);
+  if (store_svd(Eigen::BDCSVD<MatrixXd>(matrix, kThin), values, u, vt) == 0) {
+    const auto is_small = [limit = 0x1p-50 * static_cast<double>(n + 16)](const MatrixXd& gap, double scale) {
+      return (gap.array().abs() <= limit * scale).all();
+    };
+    const MatrixXd left = Matrix(u, m, n);
+    const MatrixXd right = Matrix(vt, n, n);
+    const MatrixXd scaled = left * Vector(values, n).asDiagonal();
+    const MatrixXd identity = MatrixXd::Identity(n, n);
+    if (is_small(scaled * right - matrix, values[0]) && is_small(left.transpose() * left - identity, 1) &&
+        is_small(right.transpose() * right - identity, 1) && std::is_sorted(values, values + n, std::greater())) {
+      return 0;
+    }
+  }
+  return store_svd(Eigen::JacobiSVD<MatrixXd>(matrix, kThin), values, u, vt);
 }
 
 constexpr Factorisations kRoutines{cholesky, lu, lu_solve, eigh, qr, form_q, svd};

@@ -162,6 +162,20 @@ struct FloorDivide : Formula<KernelId::kFloorDivide, 2, kOrdered, kModerate> {
   }
 };
 
+/// With the sign of b. Only fmod is exact for a large quotient. An integer divided by zero gives zero.
+struct Remainder : Formula<KernelId::kRemainder, 2, kOrdered, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L a, L b) const {
+    if constexpr (std::integral<L>) {
+      const L rest = b == 0 || b == -1 ? 0 : a % b;
+      return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+    } else {
+      for (int i = 0; i < kWidth<L>; ++i) set_lane(a, i, std::fmod(lane_at(a, i), lane_at(b, i)));
+      return select(select(b < 0, -a, a) < 0, a + b, a);
+    }
+  }
+};
+
 struct SigmoidGrad : Formula<KernelId::kSigmoidGrad, 2, kReals, kModerate> {
   template <class L>
   SPOOL_INLINE L operator()(L x, L g) const {
@@ -254,7 +268,7 @@ struct LogSoftmaxGrad : Formula<KernelId::kLogSoftmaxGrad, 3, kReals, kModerate>
 
 using ElementaryFormulas =
     FormulaList<Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Log2, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Sigmoid,
-                Softplus, Atan2, Hypot, FloorDivide, SigmoidGrad, SoftplusGrad, TanhGrad, Pow, ExpSum, Softmax,
-                SoftmaxGrad, LogSoftmax, LogSoftmaxGrad>;
+                Softplus, Atan2, Hypot, FloorDivide, Remainder, SigmoidGrad, SoftplusGrad, TanhGrad, Pow, ExpSum,
+                Softmax, SoftmaxGrad, LogSoftmax, LogSoftmaxGrad>;
 
 }  // namespace spool::detail::math

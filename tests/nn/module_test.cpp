@@ -56,6 +56,25 @@ TEST(Module, LoadsAllOfAStateOrNone) {
   EXPECT_TRUE(is_near(net(tensor({4})), other(tensor({4})), 1e-6));
 }
 
+TEST(Module, ASequenceTakesNamesAndFunctions) {
+  nn::Sequential net(nn::Functional(relu), nn::LeakyReLU(), nn::Functional([](const Tensor& x) { return -x; }));
+  net.push_back("head", nn::Linear(2, 2));
+  net.push_back(nn::LogSoftmax(0));
+  nn::init::zeros_(net.at<nn::Linear>(3)->bias);
+  EXPECT_EQ(net.named_parameters()[0].first, "head.weight");
+  EXPECT_TRUE(has_values(net(-ones({2})), {-M_LN2, -M_LN2}, 1e-6));
+}
+
+TEST(Module, FirstValuesHaveTheirScales) {
+  const Tensor weight = leaf(empty({100, 50, 4}));
+  const auto variance = [](const Tensor& x) { return var(x).item<double>(); };
+  EXPECT_NEAR(variance(nn::init::xavier_uniform_(weight)) * 300, 1, 0.04);
+  EXPECT_NEAR(variance(nn::init::xavier_normal_(weight, 2)) * 75, 1, 0.04);
+  EXPECT_NEAR(variance(nn::init::kaiming_uniform_(weight, 1)) * 200, 1, 0.04);
+  EXPECT_NEAR(variance(nn::init::kaiming_normal_(weight, 0, kFanOut, kReLU)) * 200, 1, 0.04);
+  EXPECT_FAILS(nn::init::xavier_normal_(ones({3})), "xavier_normal_", "[3]");
+}
+
 TEST(Layers, BatchNormTracksItsStatistics) {
   nn::BatchNorm layer(nn::BatchNormOptions(1).momentum(0.5).eps(0));
   const Tensor x = tensor({{1.0}, {5.0}}).to(devices().back());

@@ -71,6 +71,12 @@ TEST(Lbfgs, BacksAwayFromALossThatIsNotANumber) {
   EXPECT_FAILS(LBFGS({x}, LBFGSOptions().line_search_fn("armijo")), "LBFGS", "'armijo'");
 }
 
+TEST(Lbfgs, RefusesAGradientThatIsNotANumber) {
+  const Tensor x = leaf(vec({1}));
+  x.mutable_grad() = vec({kNan});
+  EXPECT_FAILS(optim::LBFGS({x}).step([&] { return sum(x); }), "LBFGS", "gradient has a nan");
+}
+
 TEST(Optimizer, GroupsKeepTheirRatiosOnASchedule) {
   const Tensor a = leaf(vec({0}));
   const Tensor b = leaf(vec({0}));

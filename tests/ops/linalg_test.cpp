@@ -52,6 +52,36 @@ TEST(Linalg, ASingularOrIndefiniteMatrixIsAnError) {
   EXPECT_TRUE(has_values(linalg_inv(matrix({{1e200, 0}, {0, 1e-200}})), {1e-200, 0, 0, 1e200}, 1e-15));
 }
 
+TEST(Linalg, ACollinearDesignIsAlwaysRefusedAndBadScalesAreNot) {
+  for (int trial = 0; trial < 20; ++trial) {
+    const Tensor dummies = one_hot(randperm(150) % 30, 30).to(kFloat64);
+    const Tensor x = cat({ones({150, 1}, kFloat64), dummies}, 1).to(devices().back());
+    const Tensor gram = matmul(mT(x), x * randint(1, 9, {150, 1}, x.options()));
+    EXPECT_FAILS(linalg_inv(gram), "linalg_inv", "singular");
+    EXPECT_FAILS(linalg_cholesky(gram), "linalg_cholesky", "not positive definite");
+  }
+  EXPECT_FAILS(linalg_inv(matrix({{-11, -13, 0}, {-3, -3, 2}, {5, 4, -7}})), "linalg_inv", "singular");
+  const Tensor place = arange(9, matrix(0).options());
+  const Tensor scales = pow(10, 15 * (place % 4));
+  const Tensor hilbert = outer(scales, scales) / (unsqueeze(place, 1) + place + 1);
+  EXPECT_TRUE(has_values(linalg_inv(hilbert)[0][0], {81}, 1e-4));
+  EXPECT_TRUE(has_values(cholesky_inverse(linalg_cholesky(hilbert))[0][0], {81}, 1e-4));
+}
+
+TEST(Linalg, SingularValuesOfDummyVariablesAreTheirCounts) {
+  for (const int seed : {111, 33, 34, 76}) {
+    manual_seed(seed);
+    const Tensor x = one_hot(randint(16, {48}), 16).to(devices().back(), kFloat64);
+    EXPECT_TRUE(is_near(square(linalg_svdvals(x)), std::get<0>(sort(sum(x, 0), 0, true)), 1e-13));
+  }
+}
+
+TEST(Linalg, QrTakesAnyScale) {
+  for (const double scale : {1e-170, 1e160}) {
+    EXPECT_TRUE(has_values(abs(std::get<1>(linalg_qr(matrix({{3}, {4}}) * scale))), {5 * scale}, 1e-15));
+  }
+}
+
 TEST(Linalg, OneTriangleOfASymmetricMatrixIsRead) {
   const Tensor a = leaf(matrix({{4, kNan}, {2, 10}}));
   EXPECT_TRUE(has_values(linalg_cholesky(a), {2, 0, 1, 3}));
@@ -64,6 +94,8 @@ TEST(Linalg, EqualValuesHaveGradients) {
   EXPECT_TRUE(has_values(gradient(linalg_eigvalsh(a), a), {1, 0, 0, 1}));
   EXPECT_TRUE(has_values(gradient(linalg_svdvals(a), a), {1, 0, 0, 1}));
   EXPECT_GRADCHECK([](In in) { return linalg_pinv(in[0]); }, {a}, {.order = 2});
+  const auto [u, s, vt] = linalg_svd(a);
+  EXPECT_TRUE(any(isnan(gradient(matmul(u * s, vt), a))).item<bool>());  // and not finite but wrong
 }
 
 TEST(Linalg, LeastSquaresTakesTheLeastSolution) {

@@ -174,6 +174,8 @@ std::vector<OpRecord> model_records() {
 
       {CALL("dot", dot(in[0], in[1])), numbers(AT(series(in[0].sizes[0], [&](int64_t k) { return in[0]({k}) * in[1]({k}); }))), no_bool,
        {kAny, kAny}, {{{{3}, {3}}, {}}, {{{0}, {0}}, {}}}},
+      {CALL("addmm", addmm(in[0], in[1], in[2], 2, 3)), numbers(AT(2.0 * in[0](at) + 3.0 * in[1]({at[0], 0}) * in[2]({0, at[1]}))), [](Dtype d) { return d == kBool ? std::nullopt : std::optional(d); }, {kAny, kAny, kAny}, {{{{3}, {2, 1}, {1, 3}}, {2, 3}}}},
+      {CALL("max_pool1d", max_pool1d(in[0], 2)), reals(AT(std::max(in[0]({at[0], 2 * at[1]}), in[0]({at[0], 2 * at[1] + 1})))), no_integers, {{-300, 300}}, {{{{2, 5}}, {2, 2}}}},
       {CALL("outer", outer(in[0], in[1])), numbers(AT(in[0]({at[0]}) * in[1]({at[1]}))), same, {kAny, kAny}, {{{{2}, {3}}, {2, 3}}, {{{0}, {3}}, {0, 3}}}},
       {CALL("einsum", einsum("...ij,jkk->k...i", in)),
        numbers(AT(series(in[0].sizes[2], [&](int64_t j) { return in[0]({at[1], at[2], j}) * in[1]({j, at[0], at[0]}); }))), no_bool, {kAny, kAny},

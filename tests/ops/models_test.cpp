@@ -52,6 +52,39 @@ TEST(Sort, IsStableAndPutsNanLast) {
   EXPECT_FAILS(topk(x, 7), "topk", "7");
 }
 
+TEST(Indexing, TakesLibTorchsOtherSpellings) {
+  const Tensor x = counted({2, 3, 4});
+  const Tensor picks = tensor({0, 1}, x.device());
+  EXPECT_TRUE(equal(x.index({picks[1], indexing::Slice(), picks}), slice(x[1], 1, 0, 2)));
+  EXPECT_TRUE(has_values(argsort(tensor({{3, 1}, {0, 5}}), /*stable=*/true, 0), {1, 0, 0, 1}));
+  EXPECT_EQ(x.split({1, 2}, 1)[1].size(1), 2);
+  EXPECT_TRUE(has_values(x.new_zeros({3}).scatter_(0, picks, 7).index_add_(0, picks + 1, x.new_ones({2})), {7, 8, 1}));
+  const Tensor turned = x.cpu().transpose(0, 2);
+  EXPECT_EQ((turned.accessor<double, 3>()[3][2][1]), 23);
+  EXPECT_FAILS((turned.accessor<double, 2>()), "accessor", "2 axes");
+  EXPECT_TRUE(has_values(vec({1e17, -1e18, 5}) % vec({3, 7, -kInf}), {1, 6, -kInf}));
+  const Tensor divisor = leaf(vec({2, -2}));
+  EXPECT_TRUE(has_values(gradient(vec({7.5, 7.5}) % divisor, divisor), {-3, 4}));
+  EXPECT_TRUE(has_values(tensor({-7, 7, INT64_MIN}) % tensor({2, -2, -1}), {1, -1, 0}));
+}
+
+TEST(Sort, MultinomialDrawsInProportion) {
+  const Tensor weights = vec({1, 0, 3});
+  EXPECT_TRUE(is_near(mean(one_hot(multinomial(weights, 20000, true), 3).to(kFloat64), 0), weights / 4, 0.01));
+  const Tensor pairs = multinomial(expand(weights, {5000, 3}), 2);
+  EXPECT_TRUE(all(sum(pairs, 1) == 2).item<bool>());
+  EXPECT_NEAR(mean(select(pairs, 1, 0) == 2, kFloat64).item<double>(), 0.75, 0.02);
+  EXPECT_FAILS(multinomial(weights, 3), "multinomial", "fewer than 3");
+  EXPECT_FAILS(multinomial(vec({1, -2}), 1), "multinomial", "-2");
+}
+
+TEST(Losses, AWhollyWrongProbabilityHasAGradient) {
+  const Tensor p = leaf(vec({0, 1, 0}));
+  const Tensor losses = binary_cross_entropy(p, vec({1, 0, 0}), {}, Reduction::None);
+  EXPECT_TRUE(has_values(losses, {100, 100, 0}));
+  EXPECT_TRUE(has_values(gradient(losses, p), {-1e12, 1e12, 1}));
+}
+
 TEST(Statistics, NeitherCancelNorOverflow) {
   EXPECT_TRUE(has_values(var(tensor({16777213.0, 16777214.0, 16777214.0})), {1.0 / 3}, 1e-6));
   EXPECT_TRUE(has_values(layer_norm(tensor({16777213.0, 16777214.0}), 2, {}, {}, 0), {-1, 1}, 1e-6));
