@@ -39,13 +39,16 @@ function(spool_configure_library target)
                                            $<$<CONFIG:>:-O3 -DNDEBUG>)
 endfunction()
 
-file(GLOB sources CONFIGURE_DEPENDS core/*.cpp ops/*.cpp autograd/*.cpp nn/*.cpp nn/*/*.cpp io/*.cpp backends/backend.cpp backends/cpu/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS core/*.cpp ops/*.cpp autograd/*.cpp nn/*.cpp nn/*/*.cpp io/*.cpp io/*/*.cpp
+     backends/backend.cpp backends/cpu/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/(log_sink|factorisations).cpp$")
 add_library(spool STATIC ${sources})
 add_library(spool::spool ALIAS spool)
 spool_configure_library(spool)
 target_compile_features(spool PUBLIC cxx_std_20)
 target_link_libraries(spool PRIVATE Threads::Threads ZLIB::ZLIB)
+target_include_directories(spool SYSTEM PRIVATE
+                           $<BUILD_INTERFACE:$<TARGET_PROPERTY:spool_json_headers,INTERFACE_INCLUDE_DIRECTORIES>>)
 
 add_library(spool_log_sink OBJECT core/log_sink.cpp)
 spool_configure_library(spool_log_sink)

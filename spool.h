@@ -16,7 +16,12 @@
 #include <spool/core/grad_mode.h>
 #include <spool/core/memory.h>
 #include <spool/core/tensor.h>
+#include <spool/io/checkpoint_file.h>
+#include <spool/io/csv.h>
 #include <spool/io/idx.h>
+#include <spool/io/npy.h>
+#include <spool/io/safetensors.h>
+#include <spool/io/tensorboard.h>
 #include <spool/nn/attention.h>
 #include <spool/nn/distributions.h>
 #include <spool/nn/init.h>

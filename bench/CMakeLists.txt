@@ -5,6 +5,10 @@ add_executable(spool_bench workloads.cpp)
 target_link_libraries(spool_bench PRIVATE spool::spool benchmark::benchmark)
 spool_add_warnings(spool_bench)
 
+add_executable(csv_bench csv.cpp)
+target_link_libraries(csv_bench PRIVATE spool::spool benchmark::benchmark)
+spool_add_warnings(csv_bench)
+
 add_executable(checkpoint_memory checkpoint_memory.cpp)
 target_link_libraries(checkpoint_memory PRIVATE spool::spool)
 spool_add_warnings(checkpoint_memory)

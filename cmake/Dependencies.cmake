@@ -1,5 +1,5 @@
-# Dependencies come from the system, or else from a pinned release. Eigen and spdlog are used as headers and
-# sealed into the library, so an installed Spool needs only zlib and threads.
+# Dependencies come from the system, or else from a pinned release. Eigen, spdlog and nlohmann-json are used as
+# headers, so an installed Spool needs only zlib and threads.
 
 include(FetchContent)
 find_package(Threads REQUIRED)
@@ -31,6 +31,18 @@ if(TARGET spdlog::spdlog_header_only)
 else()
   spool_fetch_headers(spdlog https://github.com/gabime/spdlog.git v1.14.1)
   target_include_directories(spool_spdlog_headers INTERFACE ${spdlog_SOURCE_DIR}/include)
+endif()
+
+# From 3.11 on its namespace has the version in it, so it cannot clash with a user's copy.
+if(NOT TARGET nlohmann_json::nlohmann_json)
+  find_package(nlohmann_json 3.11 QUIET)
+endif()
+add_library(spool_json_headers INTERFACE IMPORTED)
+if(TARGET nlohmann_json::nlohmann_json)
+  target_link_libraries(spool_json_headers INTERFACE nlohmann_json::nlohmann_json)
+else()
+  spool_fetch_headers(json https://github.com/nlohmann/json.git v3.11.3)
+  target_include_directories(spool_json_headers INTERFACE ${json_SOURCE_DIR}/include)
 endif()
 
 if(SPOOL_BUILD_TESTS)

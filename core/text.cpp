@@ -1,6 +1,7 @@
 #include <spool/core/error.h>
 #include <spool/core/text.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <iomanip>
@@ -38,6 +39,14 @@ bool is_control(char byte) { return static_cast<uint8_t>(byte) < ' '; }
 
 }  // namespace
 
+bool is_utf8(std::string_view text) {
+  for (size_t length = 0; !text.empty(); text.remove_prefix(length)) {
+    length = character_length(text);
+    if (length == 0) return false;
+  }
+  return true;
+}
+
 std::string valid_utf8(std::string_view text) {
   std::string result;
   while (!text.empty()) {
@@ -60,6 +69,20 @@ std::string dot_string(std::string_view text) {
     if (byte == '&') return "&amp;";  // Graphviz reads entities in any label
     return byte == '\n' ? "\\n" : std::string(1, is_control(byte) ? ' ' : byte);
   });
+}
+
+std::string excerpt(std::string_view text) {
+  constexpr size_t kMost = 120;
+  std::string shown = valid_utf8(text.substr(0, kMost));
+  std::replace_if(shown.begin(), shown.end(), is_control, ' ');
+  return concat("'", shown, text.size() > kMost ? "...'" : "'");
+}
+
+std::string listed(const std::vector<std::string>& items) {
+  constexpr size_t kMost = 100;
+  std::string text;
+  for (size_t k = 0; k < std::min(items.size(), kMost); ++k) text += concat(k > 0 ? ", " : "", items[k]);
+  return items.size() > kMost ? concat(text, " and ", items.size() - kMost, " more") : text;
 }
 
 std::string readable_bytes(double bytes) {

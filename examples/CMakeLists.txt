@@ -5,3 +5,13 @@ foreach(name IN ITEMS convolutional count_regression custom_op fashion_mnist phy
 endforeach()
 target_link_libraries(stick_breaking PRIVATE ZLIB::ZLIB)
 target_link_libraries(volume_rendering PRIVATE ZLIB::ZLIB)
+
+# GPT-2's tokenizer cuts text by a regular expression over Unicode classes.
+find_library(SPOOL_PCRE2 pcre2-8)
+find_path(SPOOL_PCRE2_INCLUDE_DIR pcre2.h)
+if(SPOOL_PCRE2 AND SPOOL_PCRE2_INCLUDE_DIR)
+  add_executable(gpt2 gpt2/main.cpp gpt2/tokenizer.cpp)
+  target_include_directories(gpt2 SYSTEM PRIVATE ${SPOOL_PCRE2_INCLUDE_DIR})
+  target_link_libraries(gpt2 PRIVATE spool::spool spool_json_headers ${SPOOL_PCRE2})
+  spool_add_warnings(gpt2)
+endif()

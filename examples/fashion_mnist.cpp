@@ -3,14 +3,12 @@
 
 #include "evidential.h"
 #include "fashion_data.h"
+#include "options.h"
 #include "progress.h"
 
-#include <charconv>
 #include <chrono>
-#include <cmath>
 #include <cstdio>
 #include <iostream>
-#include <numbers>
 #include <string>
 #include <vector>
 
@@ -52,59 +50,38 @@ void evaluate(const Network& network, const Data& data) {
   std::printf("test accuracy %.4f\n", mean(right, kFloat64).item<double>());
 }
 
-struct Settings {
-  std::string folder;
-  int epochs = 8;
-  int seed = 0;
-  Device device = kCPU;
-};
-
 constexpr const char* kUsage =
-    "usage: fashion_mnist FOLDER [--epochs N] [--seed N] [--device cpu|cuda|cuda:N]\n"
-    "FOLDER holds train-images-idx3-ubyte and its three fellows, gzipped or not.";
+    "usage: fashion_mnist FOLDER [--epochs N] [--seed N] [--device cpu|cuda|cuda:N] [--save FILE] [--resume FILE]\n"
+    "FOLDER holds train-images-idx3-ubyte and its three fellows, gzipped or not.\n"
+    "--save writes a checkpoint after each epoch, and --resume goes on from one.";
 
-Settings parse(const std::vector<std::string>& words) {
-  Settings settings;
-  for (size_t i = 0; i < words.size(); ++i) {
-    const std::string& word = words[i];
-    if (word == "--epochs" || word == "--seed") {
-      const std::string text = ++i < words.size() ? words[i] : "";
-      int& value = word == "--epochs" ? settings.epochs : settings.seed;
-      const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-      if (error != std::errc() || *end != '\0' || value < 0) {
-        throw Error(std::string(word).append(" needs a whole number, not '").append(text).append("'"));
-      }
-    } else if (word == "--device") {
-      settings.device = Device(++i < words.size() ? words[i] : "");
-    } else if (word.starts_with('-') || !settings.folder.empty()) {
-      throw Error("unexpected argument '" + word + "'\n" + kUsage);
-    } else {
-      settings.folder = word;
-    }
-  }
-  if (settings.folder.empty()) throw Error(std::string("no folder was given\n") + kUsage);
-  return settings;
-}
-
-void run(const Settings& settings) {
-  const Data train = load(settings.folder, "train", settings.device);
-  const Data test = load(settings.folder, "t10k", settings.device);
-  manual_seed(settings.seed);
-  const Network network(settings.device);
-  optim::Adam adam(network.parameters());
+void run(const Options& options) {
+  if (options.words.size() != 1) throw Error(std::string("it takes one folder\n") + kUsage);
+  const auto epochs = options.number<int64_t>("--epochs");
+  const Device device(options.text("--device"));
+  manual_seed(options.number<uint64_t>("--seed"));
+  const Data train = load(options.words[0], "train", device);
+  const Data test = load(options.words[0], "t10k", device);
+  const Network network(device);
+  optim::Adam adam(network.parameters(), kLearningRate);
+  optim::Scheduler schedule(adam, optim::cosine_decay(epochs));
   std::cout << "training on " << train.labels.size(0) << " images, with ";
-  if (settings.device.is_cpu()) {
+  if (device.is_cpu()) {
     std::cout << get_num_threads() << " threads and the " << cpu_instruction_set() << " kernels\n";
   } else {
     std::cout << train.images.device() << '\n';
   }
-  for (int epoch = 0; epoch < settings.epochs; ++epoch) {
+
+  const std::vector<io::CheckpointPart> state{{"model", network}, {"optimizer", adam}, {"schedule", schedule}};
+  const int64_t done = options.text("--resume").empty() ? 0 : io::load_checkpoint(options.text("--resume"), state);
+  for (int64_t epoch = done + 1; epoch <= epochs; ++epoch) {
     std::fflush(stdout);
-    adam.set_lr(kLearningRate * (1 + std::cos(std::numbers::pi * epoch / settings.epochs)) / 2);
-    const std::string name = "epoch " + std::to_string(epoch + 1) + "/" + std::to_string(settings.epochs);
+    const std::string name = "epoch " + std::to_string(epoch) + "/" + std::to_string(epochs);
     const auto start = std::chrono::steady_clock::now();
     const double loss = train_one_epoch(network, adam, train, name);
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    schedule.step();
+    if (!options.text("--save").empty()) io::save_checkpoint(options.text("--save"), state, epoch);
     std::printf("%s: loss %.4f in %.2f s\n", name.c_str(), loss, time.count());
   }
   evaluate(network, test);
@@ -113,12 +90,9 @@ void run(const Settings& settings) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::vector<std::string> words(argv + 1, argv + argc);
-  if (std::count(words.begin(), words.end(), "--help") > 0) {
-    std::puts(kUsage);
-  } else {
-    run(parse(words));
-  }
+  const Options options(
+      argc, argv, {{"--epochs", "8"}, {"--seed", "0"}, {"--device", "cpu"}, {"--save", ""}, {"--resume", ""}}, kUsage);
+  options.wants_help ? void(std::puts(kUsage)) : run(options);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "fashion_mnist: %s\n", error.what());

@@ -1,5 +1,6 @@
 #include <spool/core/error.h>
 #include <spool/core/grad_mode.h>
+#include <spool/core/text.h>
 #include <spool/nn/module.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/in_place.h>
@@ -12,20 +13,25 @@ namespace spool {
 using namespace detail;
 
 void detail::check_state(const StateDict& given, const StateDict& expected, bool strict) {
-  constexpr const char* kName = "load_state_dict";
+  std::vector<std::string> missing, extra, misshapen;
   for (const auto& [name, values] : given) {
     const auto found = expected.find(name);
     if (found == expected.end()) {
-      if (strict) fail(kName, "there is no place for '", name, "'");
+      if (strict) extra.push_back(excerpt(name));
     } else if (!values.defined()) {
-      fail(kName, "'", name, "' is undefined");
+      misshapen.push_back(excerpt(name) + " is undefined");
     } else if (values.sizes() != found->second.sizes()) {
-      fail(kName, "'", name, "' has shape ", values.sizes(), ", not ", found->second.sizes());
+      misshapen.push_back(concat(excerpt(name), " has shape ", values.sizes(), ", not ", found->second.sizes()));
     }
   }
   for (const auto& [name, values] : expected) {
-    if (strict && !given.contains(name)) fail(kName, "'", name, "' is missing");
+    if (strict && !given.contains(name)) missing.push_back(excerpt(name));
   }
+  std::string faults;
+  for (const auto& [kind, names] : {std::pair{"missing", missing}, {"extra", extra}, {"misshapen", misshapen}}) {
+    if (!names.empty()) faults += concat(faults.empty() ? "" : "; ", kind, ": ", listed(names));
+  }
+  if (!faults.empty()) fail("load_state_dict", faults);
 }
 
 namespace nn {
@@ -65,11 +71,17 @@ void Members::load(const StateDict& state, bool strict) const {
   const OpScope scope("load_state_dict");
   const StateDict own = this->state();
   check_state(state, own, strict);
-  std::vector<std::pair<Tensor, Tensor>> copies;  // first, since the given tensors may be the model's own
+  std::unordered_set<const Storage*> written;
+  for (const auto& [name, target] : own) written.insert(target.impl().storage.get());
+  std::vector<std::pair<Tensor, Tensor>> copies;
   for (const auto& [name, target] : own) {
     if (!state.contains(name)) continue;
     check_writable("load_state_dict", target, {});
-    copies.emplace_back(target, clone(to(state.at(name), target.options())));
+    const Tensor& given = state.at(name);
+    if (category(given.dtype()) > category(target.dtype())) {
+      fail("load_state_dict", excerpt(name), " is ", given.dtype(), ", which does not fit ", target.dtype());
+    }
+    copies.emplace_back(target, written.contains(given.impl().storage.get()) ? clone(given) : given);
   }
   for (const auto& [target, values] : copies) target.copy_(values);
 }

@@ -9,16 +9,11 @@
 // nothing.
 #pragma once
 
-#include <spool/core/tensor.h>
-
-#include <map>
-#include <string>
+#include <spool/core/state_dict.h>
 
 namespace spool {
 
-/// Tensors by name.
-using StateDict = std::map<std::string, Tensor>;
-/// The same, in the order of their declaration.
+/// Tensors by name, in the order of their declaration.
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
 namespace nn {
@@ -159,7 +154,7 @@ class Module : public ModuleBase {
 
 namespace detail {
 
-/// Refuses `given` unless it has the shapes of `expected`, and with `strict`, just its names.
+/// Refuses `given` unless it has the shapes of `expected`, and with `strict`, just its names. Lists all that is wrong.
 void check_state(const StateDict& given, const StateDict& expected, bool strict);
 
 }  // namespace detail

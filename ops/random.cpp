@@ -81,6 +81,20 @@ void manual_seed(uint64_t seed) {
   next_counter = 0;
 }
 
+Tensor get_rng_state() {
+  return tensor({static_cast<int64_t>(current_seed.load()), static_cast<int64_t>(next_counter.load())});
+}
+
+void set_rng_state(const Tensor& state) {
+  const OpScope scope("set_rng_state");
+  if (state.dtype() != kInt64 || state.sizes() != Shape{2}) {
+    fail("set_rng_state", "the state is ", state.dtype(), " ", state.sizes(), ", not int64 [2]");
+  }
+  if (RandomLog::is_replaying()) return;
+  current_seed = state[0].item<int64_t>();
+  next_counter = state[1].item<int64_t>();
+}
+
 const Tensor& Tensor::uniform_(double low, double high) const {
   const Dtype real = real_dtype(impl("uniform_").view.dtype);
   const auto is_finite_in = [](Dtype dtype, double value) {

@@ -8,6 +8,10 @@ namespace spool {
 /// Restarts the generator. Its seed at the start of a program is 0.
 void manual_seed(uint64_t seed);
 
+/// The generator's seed and its place in the sequence, as two int64 on the CPU. They serve every device.
+Tensor get_rng_state();
+void set_rng_state(const Tensor& state);
+
 /// Uniform in [0, 1).
 Tensor rand(IntArrayRef sizes, const TensorOptions& options = {});
 Tensor rand_like(const Tensor& x, const TensorOptions& options = {});

@@ -21,11 +21,21 @@ install_packages() {
 
 # Without apt, CMake fetches the libraries itself, and only the tools have to be there.
 install_build_tools() {
-  install_packages g++ cmake ninja-build ccache git zlib1g-dev libeigen3-dev libspdlog-dev "$@" && return
+  install_packages g++ cmake ninja-build ccache git zlib1g-dev libeigen3-dev libspdlog-dev nlohmann-json3-dev "$@" && return
   local tool
   for tool in "${CXX:-c++}" cmake ninja; do
     command -v "$tool" >/dev/null || { echo "$0: $tool is missing, and cannot be installed with apt here" >&2; exit 1; }
   done
+}
+
+# Installs those pinned Python packages into $python_tools, unless that was done before.
+python_tools=$root/build/python-tools
+install_python_tools() {
+  if [ ! -x "$python_tools/bin/pip" ]; then
+    python3 -m venv "$python_tools" >&2 || { install_packages python3-venv && python3 -m venv "$python_tools"; } || return 1
+  fi
+  grep -qsxF "$*" "$python_tools/installed" && return
+  "$python_tools/bin/pip" install --quiet --disable-pip-version-check "$@" >&2 && echo "$*" >>"$python_tools/installed"
 }
 
 # configure PRESET [CMAKE OPTION...]. SPOOL_CMAKE_FLAGS adds more options.

@@ -1,13 +1,13 @@
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp core/*.cpp ops/*.cpp autograd/*.cpp backends/*.cpp nn/*.cpp io/*.cpp)
 add_library(spool_test_objects OBJECT ${sources} cuda/kernels_test.cpp cuda/runtime_test.cpp)
 target_include_directories(spool_test_objects PUBLIC .)
-target_link_libraries(spool_test_objects PUBLIC spool::spool GTest::gtest ZLIB::ZLIB)
+target_link_libraries(spool_test_objects PUBLIC spool::spool GTest::gtest ZLIB::ZLIB PRIVATE Eigen3::Eigen)
 target_compile_definitions(spool_test_objects PRIVATE SPOOL_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_options(spool_test_objects PUBLIC $<$<CONFIG:Release>:-O1>)  # builds in half the time
 spool_add_warnings(spool_test_objects)
 
 add_executable(spool_tests)
-target_link_libraries(spool_tests PRIVATE spool_test_objects)
+target_link_libraries(spool_tests PRIVATE spool_test_objects Eigen3::Eigen)
 spool_add_warnings(spool_tests)
 
 include(GoogleTest)
@@ -18,6 +18,27 @@ spool_add_snippets(spool_tests)
 
 if(CMAKE_CROSSCOMPILING)
   return()
+endif()
+
+# scripts/fuzz links these. Here they are only kept compiling.
+file(GLOB fuzz_targets CONFIGURE_DEPENDS fuzz/*.cpp)
+add_library(spool_fuzz_objects OBJECT ${fuzz_targets})
+target_link_libraries(spool_fuzz_objects PRIVATE spool::spool)
+spool_add_warnings(spool_fuzz_objects)
+
+add_executable(spool_files clients/files.cpp)
+target_link_libraries(spool_files PRIVATE spool::spool)
+spool_add_warnings(spool_files)
+set(SPOOL_CLIENTS_PYTHON "" CACHE FILEPATH "A Python that has NumPy, safetensors and TensorBoard")
+if(SPOOL_CLIENTS_PYTHON)
+  add_test(NAME Clients.ReadAndWriteSpoolsFiles
+           COMMAND ${SPOOL_CLIENTS_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/clients/clients_test.py $<TARGET_FILE:spool_files>)
+endif()
+
+if(TARGET gpt2)
+  target_sources(spool_tests PRIVATE examples/gpt2_test.cpp)
+  target_compile_definitions(spool_tests PRIVATE SPOOL_GPT2="$<TARGET_FILE:gpt2>")
+  add_dependencies(spool_tests gpt2)
 endif()
 
 if(SPOOL_BUILD_EXAMPLES)

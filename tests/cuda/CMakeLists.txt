@@ -30,7 +30,8 @@ spool_add_warnings(spool_emulated_kernels)
 
 set_source_files_properties(user_kernel_test.cu PROPERTIES LANGUAGE CXX)
 add_executable(spool_emulated_tests emulator_test.cpp user_kernel_test.cu)
-target_link_libraries(spool_emulated_tests PRIVATE spool_emulated_kernels spool_test_objects spool_emulated_solver)
+# The emulator must come before the real runtime, which the library brings.
+target_link_libraries(spool_emulated_tests PRIVATE spool_emulated_solver spool_emulated_kernels spool_test_objects)
 target_link_options(spool_emulated_tests PRIVATE LINKER:--no-as-needed)
 spool_add_warnings(spool_emulated_tests)
 

@@ -1,59 +1,41 @@
 // Runs the demo as a user does, on a small data set that is easy to learn.
-#include "support/check.h"
-
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <cstdio>
-#include <filesystem>
-#include <fstream>
+#include "support/files.h"
 
 namespace spool::test {
 namespace {
 
 using ::testing::IsSubstring;
 
-class Demo : public ::testing::Test {
+class Demo : public FileTest {
  protected:
   static constexpr char kCount = 100;
 
   void SetUp() override {
-    std::filesystem::create_directory(folder_);
     std::string images{0, 0, 8, 3, 0, 0, 0, kCount, 0, 0, 0, 28, 0, 0, 0, 28};
     for (size_t i = 0; i < kCount; ++i) {
       images += std::string(size_t{28} * 28, 0).replace(i % 10 * 56, 56, 56, '\xff');  // a bar that shows the label
       labels_ += static_cast<char>(i % 10);
     }
     for (const std::string part : {"train", "t10k"}) {
-      write(part + "-images-idx3-ubyte", images);
-      write(part + "-labels-idx1-ubyte", labels_);
+      write(images, part + "-images-idx3-ubyte");
+      write(labels_, part + "-labels-idx1-ubyte");
     }
   }
-  void TearDown() override { std::filesystem::remove_all(folder_); }
 
-  void write(const std::string& name, const std::string& bytes) const { std::ofstream(folder_ / name) << bytes; }
-
-  /// Stdout and stderr together.
   std::string run(const std::string& options, int expected_status, const char* program = SPOOL_DEMO) const {
-    FILE* pipe = popen(detail::concat("'", program, "' ", folder_, " ", options, " 2>&1").c_str(), "r");
-    std::string output;
-    for (int c = std::fgetc(pipe); c != EOF; c = std::fgetc(pipe)) output += static_cast<char>(c);
-    const int status = pclose(pipe);
-    EXPECT_TRUE(WIFEXITED(status) && WEXITSTATUS(status) == expected_status) << output;
-    return output;
+    return output_of(detail::concat("'", program, "' ", folder, " ", options), expected_status);
   }
 
-  std::filesystem::path folder_ = detail::concat(::testing::TempDir(), "spool demo ", getpid());
   std::string labels_{0, 0, 8, 1, 0, 0, 0, kCount};
 };
 
 TEST_F(Demo, TheAutoencoderLearnsAndWritesAPicture) {
-  const std::string output = run(detail::concat(folder_ / "samples.png"), 0, SPOOL_AUTOENCODER);
+  const std::string output = run(detail::concat(folder / "samples.png"), 0, SPOOL_AUTOENCODER);
   const auto loss_in = [&](const std::string& epoch) {
     return std::stod(output.substr(output.find(epoch) + epoch.size()));
   };
   EXPECT_LT(loss_in("epoch 12:"), loss_in("epoch 1:") / 2) << output;
-  EXPECT_GT(std::filesystem::file_size(folder_ / "samples.png"), 1000);
+  EXPECT_GT(std::filesystem::file_size(folder / "samples.png"), 1000);
 }
 
 TEST_F(Demo, TheConvolutionalNetworkLearns) {
@@ -78,6 +60,20 @@ TEST_F(Demo, LearnsTheSameOnAGpu) {
   EXPECT_NEAR(last_loss(output), last_loss(run("--epochs 3", 0)), 2e-4);
 }
 
+TEST_F(Demo, GoesOnAfterAKillToTheSameBits) {
+  const std::filesystem::path whole = folder / "whole";
+  const std::filesystem::path cut = folder / "cut";
+  run(detail::concat("--epochs 40 --save ", whole), 0);
+  // The reader leaves after the line of the second epoch, and the next line kills the program.
+  const std::string killed =
+      output_of(detail::concat("'", SPOOL_DEMO, "' ", folder, " --epochs 40 --save ", cut, " | head -n 3"), 0);
+  EXPECT_PRED_FORMAT2(IsSubstring, "epoch 2/40", killed);
+  const std::string rest = run(detail::concat("--epochs 40 --seed 5 --resume ", cut, " --save ", cut), 0);
+  EXPECT_PRED_FORMAT2(::testing::IsNotSubstring, "epoch 2/40", rest);
+  EXPECT_TRUE(contents(cut) == contents(whole));
+  EXPECT_PRED_FORMAT2(IsSubstring, "absent cannot be opened", run("--resume absent", 1));
+}
+
 TEST_F(Demo, NamesABadArgument) {
   EXPECT_PRED_FORMAT2(IsSubstring, "'gpu' is not cpu, cuda or cuda:N", run("--device gpu", 1));
   EXPECT_PRED_FORMAT2(IsSubstring, "--epochs needs a whole number, not '3x'", run("--epochs 3x", 1));
@@ -86,11 +82,11 @@ TEST_F(Demo, NamesABadArgument) {
 
 TEST_F(Demo, NamesABadFile) {
   labels_.back() = 10;
-  write("t10k-labels-idx1-ubyte", labels_);
+  write(labels_, "t10k-labels-idx1-ubyte");
   EXPECT_PRED_FORMAT2(IsSubstring, "t10k-labels-idx1-ubyte has the label 10", run("", 1));
-  write("t10k-labels-idx1-ubyte", labels_.substr(0, 50));
+  write(labels_.substr(0, 50), "t10k-labels-idx1-ubyte");
   EXPECT_PRED_FORMAT2(IsSubstring, "t10k-labels-idx1-ubyte is cut short", run("", 1));
-  std::filesystem::remove(folder_ / "train-images-idx3-ubyte");
+  std::filesystem::remove(folder / "train-images-idx3-ubyte");
   EXPECT_PRED_FORMAT2(IsSubstring, "train-images-idx3-ubyte.gz cannot be opened", run("", 1));
 }
 

@@ -1,34 +1,19 @@
-#include "support/check.h"
-
-#include <unistd.h>
-#include <zlib.h>
-
-#include <filesystem>
-#include <fstream>
+#include "support/files.h"
 
 namespace spool::test {
 namespace {
 
 using Bytes = std::vector<uint8_t>;
 
-class Idx : public ::testing::Test {
+class Idx : public FileTest {
  protected:
-  void TearDown() override { std::filesystem::remove(path); }
-
-  Tensor load(const Bytes& bytes) const {
-    std::ofstream(path, std::ios::binary).write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
-    return io::load_idx(path);
-  }
+  Tensor load(const Bytes& bytes) const { return io::load_idx(write({bytes.begin(), bytes.end()})); }
 
   Bytes gzipped(const Bytes& bytes) const {
-    gzFile file = gzopen(path.c_str(), "wb");
-    gzwrite(file, bytes.data(), bytes.size());
-    gzclose(file);
-    std::ifstream in(path, std::ios::binary);
-    return {std::istreambuf_iterator<char>(in), {}};
+    const std::string packed = gzip({bytes.begin(), bytes.end()});
+    return {packed.begin(), packed.end()};
   }
 
-  const std::string path = detail::concat(::testing::TempDir(), "spool-", getpid(), ".idx");
   const Bytes matrix{0, 0, 8, 2, 0, 0, 0, 2, 0, 0, 0, 3, 1, 2, 3, 4, 5, 255};
 };
 
@@ -61,7 +46,10 @@ TEST_F(Idx, RefusesOtherBadFiles) {
   EXPECT_FAILS(load({'<', 'h', 't', 'm', 'l'}), "load_idx", "not an IDX file");
   EXPECT_FAILS(load({0, 0, 8, 11}), "load_idx", "rank 11");
   EXPECT_FAILS(load({0, 0, 8, 0, 1, 2}), "load_idx", "more data");
-  EXPECT_FAILS(load(gzipped({0, 0, 8, 2, 255, 255, 255, 255, 255, 255, 255, 255})), "load_idx", "too small");
+  EXPECT_FAILS(load(gzipped({0, 0, 8, 2, 255, 255, 255, 255, 255, 255, 255, 255})), "load_idx", "2^58");
+  Bytes bomb{0, 0, 8, 1, 2, 0, 0, 0};
+  bomb.resize(8 + (1 << 25));
+  EXPECT_FAILS(load(gzipped(bomb)), "load_idx", "past the limit of 100 times");
   Bytes damaged = gzipped(matrix);
   damaged[damaged.size() - 6] ^= 1;  // in the checksum
   EXPECT_FAILS(load(damaged), "load_idx", "damaged");

@@ -46,9 +46,9 @@ TEST(Module, LoadsAllOfAStateOrNone) {
   state["tied"] = ones({2});
   EXPECT_FAILS(net.load_state_dict(state), "load_state_dict", "'tied' has shape [2], not [5, 4]");
   state.erase("tied");
-  EXPECT_FAILS(net.load_state_dict(state), "load_state_dict", "'tied' is missing");
+  EXPECT_FAILS(net.load_state_dict(state), "load_state_dict", "missing: 'tied'");
   state["spare"] = before;
-  EXPECT_FAILS(net.load_state_dict(state), "load_state_dict", "no place for 'spare'");
+  EXPECT_FAILS(net.load_state_dict(state), "load_state_dict", "missing: 'tied'; extra: 'spare'");
   EXPECT_TRUE(equal(net.blocks[0].weight, before));
   net.load_state_dict(state, false);
   net.eval();

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <spool/core/tensor.h>
+
+#include <map>
+#include <string>
+
+namespace spool {
+
+/// Tensors by name.
+using StateDict = std::map<std::string, Tensor>;
+
+}  // namespace spool

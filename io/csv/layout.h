@@ -1,0 +1,22 @@
+// Finds where the table is in a file, from its first rows.
+#pragma once
+
+#include <spool/io/csv.h>
+#include <spool/io/csv/rows.h>
+#include <spool/io/input_file.h>
+
+namespace spool::detail {
+
+struct CsvLayout {
+  char delimiter;
+  int64_t lines_before;  // above the header, or above the first row if there is none
+  bool has_header;
+  size_t width;
+  size_t least_width;  // one less, where rows end in a delimiter
+
+  bool fits(const CsvRow& row) const { return row.cells.size() >= least_width && row.extent() <= width; }
+};
+
+CsvLayout find_layout(const InputFile& file, std::string_view text, const io::CsvOptions& options);
+
+}  // namespace spool::detail

@@ -1,0 +1,101 @@
+#include <spool/io/csv/number.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <optional>
+#include <string>
+
+namespace spool::detail {
+namespace {
+
+constexpr size_t kMostCharacters = 400;  // DBL_MAX in full has 309
+
+bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
+bool is_letter(char byte) { return (byte | 0x20) >= 'a' && (byte | 0x20) <= 'z'; }
+
+size_t leading_digits(std::string_view text) {
+  return std::find_if_not(text.begin(), text.end(), is_digit) - text.begin();
+}
+
+bool is_missing(std::string_view text) {
+  constexpr std::array<std::string_view, 7> kWords{"", "na", "n/a", "#n/a", "nan", "null", "<na>"};
+  return std::any_of(kWords.begin(), kWords.end(), [&](std::string_view word) {
+    return std::equal(word.begin(), word.end(), text.begin(), text.end(),
+                      [](char a, char b) { return a == (is_letter(b) ? b | 0x20 : b); });
+  });
+}
+
+/// Of the whole text, which has no sign.
+std::optional<double> parse(std::string_view text) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  return error == std::errc() && end == text.end() && text[0] != '-' ? std::optional(value) : std::nullopt;
+}
+
+/// Whether the mark after so many digits could group thousands.
+bool opens_group(std::string_view text, size_t digits) { return digits >= 1 && digits <= 3 && text[0] != '0'; }
+
+/// Thousands in groups of three, and perhaps a fraction.
+CellReading read_grouped(std::string_view text, size_t digits, bool spaces_group) {
+  constexpr std::array<std::string_view, 7> kMarks{",", ".", "'", "\u2019", "\u00a0", "\u202f", " "};
+  std::string plain(text.substr(0, digits));
+  text.remove_prefix(digits);
+  const auto* mark =
+      std::find_if(kMarks.begin(), kMarks.end(), [&](std::string_view m) { return text.starts_with(m); });
+  if (mark == kMarks.end() || (*mark == " " && !spaces_group)) return {CellKind::kWord, NAN};
+  while (text.starts_with(*mark) && leading_digits(text.substr(mark->size())) == 3) {
+    plain += text.substr(mark->size(), 3);
+    text.remove_prefix(mark->size() + 3);
+  }
+  CellKind kind = *mark == "," ? CellKind::kPoint : (*mark == "." ? CellKind::kComma : CellKind::kWhole);
+  if (!text.empty()) {
+    if (text.starts_with(*mark) || (text[0] != '.' && text[0] != ',')) return {CellKind::kWord, NAN};
+    kind = text[0] == '.' ? CellKind::kPoint : CellKind::kComma;
+    plain.append(".").append(text.substr(1));
+  }
+  const std::optional<double> value = parse(plain);
+  return {value ? kind : CellKind::kWord, value.value_or(NAN)};
+}
+
+CellReading read_unsigned(std::string_view text, bool spaces_group) {
+  const size_t digits = leading_digits(text);
+  const char mark = digits < text.size() ? text[digits] : '\0';
+  std::optional<double> value;
+  if (mark != ',') {
+    value = parse(text);
+  } else if (text.size() <= kMostCharacters) {
+    std::array<char, kMostCharacters> copy;
+    text.copy(copy.data(), text.size());
+    copy[digits] = '.';
+    value = parse({copy.data(), text.size()});
+  }
+  if (!value)
+    return opens_group(text, digits) ? read_grouped(text, digits, spaces_group) : CellReading{CellKind::kWord, NAN};
+  if (mark != '.' && mark != ',') return {std::isnan(*value) ? CellKind::kMissing : CellKind::kWhole, *value};
+  if (text.size() == digits + 4 && opens_group(text, digits) && leading_digits(text.substr(digits + 1)) == 3) {
+    return {mark == '.' ? CellKind::kMaybePoint : CellKind::kMaybeComma, *value};
+  }
+  return {mark == '.' ? CellKind::kPoint : CellKind::kComma, *value};
+}
+
+}  // namespace
+
+CellReading read_number(std::string_view text, bool spaces_group) {
+  constexpr std::string_view kMinus = "\u2212";
+  if (text.empty()) return {CellKind::kMissing, NAN};
+  const size_t sign = text[0] == '-' || text[0] == '+' ? 1 : (text.starts_with(kMinus) ? kMinus.size() : 0);
+  CellReading reading = read_unsigned(text.substr(sign), spaces_group);
+  if (reading.kind == CellKind::kWord && is_missing(text)) reading.kind = CellKind::kMissing;
+  if (sign > 0 && text[0] != '+') reading.value = -reading.value;
+  return reading;
+}
+
+bool resembles_number(std::string_view word) {
+  const size_t first = word.find_first_of("0123456789");
+  if (first == std::string_view::npos || std::any_of(word.begin(), word.end(), is_letter)) return false;
+  return read_number(word.substr(first, word.find_last_of("0123456789") + 1 - first)).is_number();
+}
+
+}  // namespace spool::detail

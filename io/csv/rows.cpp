@@ -1,0 +1,112 @@
+#include <spool/core/error.h>
+#include <spool/io/csv/rows.h>
+
+#include <algorithm>
+
+namespace spool::detail {
+namespace {
+
+bool is_line_end(char byte) { return byte == '\n' || byte == '\r'; }
+
+std::string_view trimmed(std::string_view text) {
+  if (!text.empty() && text.front() > ' ' && text.back() > ' ' && ((text.front() | text.back()) & 0x80) == 0)
+    return text;
+  for (size_t before = 0; before != text.size();) {
+    before = text.size();
+    for (const std::string_view space : {" ", "\t", "\u00a0"}) {
+      if (text.starts_with(space)) text.remove_prefix(space.size());
+      if (text.ends_with(space)) text.remove_suffix(space.size());
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string CsvCell::unescaped() const {
+  std::string result;
+  for (size_t at = 0; at < text.size(); ++at) {
+    result += text[at] == '\r' ? '\n' : text[at];
+    if (is_quoted && (text[at] == '"' || text.substr(at, 2) == "\r\n")) ++at;
+  }
+  return result;
+}
+
+size_t CsvRow::extent() const {
+  size_t count = cells.size();
+  while (count > 0 && cells[count - 1].text.empty()) --count;
+  return count;
+}
+
+CsvRows::CsvRows(std::string_view text, char delimiter) : at_(text.begin()), end_(text.end()), delimiter_(delimiter) {
+  for (const char byte : {'\n', '\r', delimiter, delimiter == ' ' ? '\t' : delimiter}) {
+    ends_cell_[static_cast<uint8_t>(byte)] = true;
+  }
+}
+
+void CsvRows::skip_lines(int64_t count) {
+  for (; count > 0 && at_ != end_; --count) {
+    at_ = std::find_if(at_, end_, is_line_end);
+    pass_line_end();
+  }
+}
+
+bool CsvRows::next(CsvRow& row) {
+  for (row.follows_gap = false; at_ != end_ && fault_.empty(); row.follows_gap = true) {
+    row.cells.clear();
+    row.line = line_;
+    for (bool has_more = true; has_more && fault_.empty();) {
+      row.cells.push_back(read_cell());
+      if (delimiter_ == ' ') at_ = past_spaces(at_);
+      has_more = at_ != end_ && !is_line_end(*at_);
+      if (has_more && delimiter_ != ' ') ++at_;
+      if (row.cells.size() > kMostCsvColumns) {
+        fault_ = concat("has more cells on line ", row.line, " than the limit of ", kMostCsvColumns);
+      }
+    }
+    pass_line_end();
+    if (fault_.empty() && row.extent() > 0) return true;
+  }
+  return false;
+}
+
+CsvCell CsvRows::read_cell() {
+  at_ = past_spaces(at_);
+  CsvCell cell;
+  if (at_ != end_ && *at_ == '"' && read_quoted(cell)) return cell;
+  const char* first = at_;
+  const char* last = first;
+  while (!ends_cell(last)) ++last;
+  at_ = last;
+  return {trimmed({first, last})};
+}
+
+/// False if the quotes are only a part of the cell, as in "Big" Jim.
+bool CsvRows::read_quoted(CsvCell& cell) {
+  const char* close = std::find(at_ + 1, end_, '"');
+  while (end_ - close > 1 && close[1] == '"') close = std::find(close + 2, end_, '"');
+  const std::string_view inside(at_ + 1, close);
+  if (close != end_ && (ends_cell(close + 1) || ends_cell(past_spaces(close + 1)))) {
+    for (size_t k = 0; k < inside.size(); ++k) line_ += is_line_end(inside[k]) && inside.substr(k, 2) != "\r\n" ? 1 : 0;
+    cell = {trimmed(inside), true};
+    at_ = past_spaces(close + 1);
+    return true;
+  }
+  if (close == end_ || std::any_of(inside.begin(), inside.end(), [&](const char& byte) { return ends_cell(&byte); })) {
+    fault_ = concat("has a quote on line ", line_, " that is not closed at the end of its cell");
+  }
+  return false;
+}
+
+void CsvRows::pass_line_end() {
+  if (at_ == end_) return;
+  at_ += end_ - at_ > 1 && at_[0] == '\r' && at_[1] == '\n' ? 2 : 1;
+  ++line_;
+}
+
+const char* CsvRows::past_spaces(const char* at) const {
+  while (at != end_ && (*at == ' ' || (*at == '\t' && delimiter_ != '\t'))) ++at;
+  return at;
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,58 @@
+// Cuts text into rows of cells: RFC 4180, with any delimiter and line end, and with spaces round cells.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace spool::detail {
+
+inline constexpr size_t kMostCsvColumns = 1 << 20;
+
+struct CsvCell {
+  std::string_view text;  // without the quotes and spaces round it
+  bool is_quoted = false;
+
+  /// With doubled quotes made single, and '\n' for each line end.
+  std::string unescaped() const;
+};
+
+struct CsvRow {
+  std::vector<CsvCell> cells;
+  int64_t line = 0;  // where it starts, from 1
+  bool follows_gap = false;
+
+  /// How many cells there are, without the empty ones at the end.
+  size_t extent() const;
+};
+
+class CsvRows {
+ public:
+  /// With a space as the delimiter, any run of spaces and tabs is one.
+  CsvRows(std::string_view text, char delimiter);
+
+  void skip_lines(int64_t count);
+
+  /// Passes over rows whose cells are all empty. False at the end of the text, or at a fault.
+  bool next(CsvRow& row);
+  /// What stopped `next`, or nothing.
+  const std::string& fault() const { return fault_; }
+
+ private:
+  CsvCell read_cell();
+  bool read_quoted(CsvCell& cell);
+  void pass_line_end();
+  const char* past_spaces(const char* at) const;
+  bool ends_cell(const char* at) const { return at == end_ || ends_cell_[static_cast<uint8_t>(*at)]; }
+
+  const char* at_;
+  const char* end_;
+  char delimiter_;
+  std::array<bool, 256> ends_cell_{};
+  int64_t line_ = 1;
+  std::string fault_;
+};
+
+}  // namespace spool::detail

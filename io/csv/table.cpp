@@ -1,0 +1,102 @@
+#include <spool/core/text.h>
+#include <spool/io/csv/data.h>
+#include <spool/io/csv/encoding.h>
+#include <spool/ops/creation.h>
+
+#include <algorithm>
+
+namespace spool::io {
+
+using namespace detail;
+
+namespace {
+
+const CsvColumn& column_at(const CsvData& data, int64_t position) {
+  if (position < 0 || position >= std::ssize(data.columns)) {
+    fail("load_csv", data.path, " has ", data.columns.size(), " columns, and none at ", position);
+  }
+  return data.columns[position];
+}
+
+const std::vector<double>& numbers_at(const CsvData& data, int64_t position) {
+  const CsvColumn& column = column_at(data, position);
+  if (column.fault.empty()) return column.values;
+  const std::string& name = data.names[position];
+  fail("load_csv", data.path, " has, in column ", name.empty() ? std::to_string(position) : excerpt(name), ", ",
+       column.fault);
+}
+
+std::vector<int64_t> positions_named(const std::vector<std::string>& names, const std::string& name) {
+  std::vector<int64_t> found;
+  for (int64_t k = 0; k < std::ssize(names); ++k) {
+    if (names[k] == name) found.push_back(k);
+  }
+  if (!found.empty() || !is_utf8(name)) return found;
+  const std::string folded = folded_case(name);
+  for (int64_t k = 0; k < std::ssize(names); ++k) {
+    if (folded_case(names[k]) == folded) found.push_back(k);
+  }
+  return found;
+}
+
+Tensor side_by_side(const CsvData& data, const std::vector<int64_t>& positions) {
+  std::vector<const double*> columns;
+  columns.reserve(positions.size());
+  for (const int64_t position : positions) columns.push_back(numbers_at(data, position).data());
+  Tensor matrix = empty({data.rows, std::ssize(columns)}, kFloat64);
+  auto* next = matrix.data_ptr<double>();
+  for (int64_t row = 0; row < data.rows; ++row) {
+    for (const double* column : columns) *next++ = column[row];
+  }
+  return matrix;
+}
+
+}  // namespace
+
+int64_t Table::rows() const { return data_->rows; }
+const std::vector<std::string>& Table::names() const { return data_->names; }
+bool Table::contains(const std::string& name) const { return !positions_named(names(), name).empty(); }
+
+int64_t Table::position(const std::string& name) const {
+  if (!data_->layout.has_header) {
+    fail("load_csv", data_->path, " has no header, and so no column ", excerpt(name), "; pick it by its position");
+  }
+  const std::vector<int64_t> found = positions_named(names(), name);
+  if (found.size() == 1) return found[0];
+  if (!found.empty())
+    fail("load_csv", data_->path, " has the column ", excerpt(name), " at each of ", IntArrayRef(found));
+  std::vector<std::string> known(names().size());
+  std::transform(names().begin(), names().end(), known.begin(), excerpt);
+  fail("load_csv", data_->path, " has no column ", excerpt(name), "; its header, on line ",
+       data_->layout.lines_before + 1, ", has ", listed(known));
+}
+
+Tensor Table::column(int64_t position) const { return tensor(numbers_at(*data_, position), kFloat64); }
+
+std::vector<std::string> Table::text(int64_t position) const {
+  const size_t cell = column_at(*data_, position).cell;
+  CsvRows reader = data_->reader();
+  CsvRow row;
+  if (data_->layout.has_header) reader.next(row);
+  std::vector<std::string> cells;
+  while (reader.next(row)) cells.push_back(cell < row.cells.size() ? row.cells[cell].unescaped() : "");
+  return cells;
+}
+
+Tensor Table::matrix(const std::vector<std::string>& names) const {
+  std::vector<int64_t> positions(names.size());
+  std::transform(names.begin(), names.end(), positions.begin(),
+                 [&](const std::string& name) { return position(name); });
+  return side_by_side(*data_, positions);
+}
+
+Tensor Table::matrix() const {
+  std::vector<int64_t> positions;
+  for (int64_t k = 0; k < std::ssize(data_->columns); ++k) {
+    if (!data_->columns[k].is_text) positions.push_back(k);
+  }
+  if (positions.empty()) positions.push_back(0);  // whose error says what it holds instead
+  return side_by_side(*data_, positions);
+}
+
+}  // namespace spool::io

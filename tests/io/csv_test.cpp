@@ -1,0 +1,132 @@
+#include "support/files.h"
+
+namespace spool::test {
+namespace {
+
+using Names = std::vector<std::string>;
+
+class Csv : public FileTest {
+ protected:
+  io::Table load(const std::string& text, const io::CsvOptions& options = {}) const {
+    return io::load_csv(write(text), options);
+  }
+};
+
+/// Of Latin-1 text.
+std::string utf16(const std::string& text, bool is_big) {
+  std::string wide;
+  for (const char letter : text) wide += is_big ? std::string{'\0', letter} : std::string{letter, '\0'};
+  return wide;
+}
+
+TEST_F(Csv, EachWayOfSavingATableGivesTheSame) {
+  const std::string clean = "name,größe,n\nZoë,1.5,1200\nBo,,-3\n";
+  const std::string latin =
+      "name,gr\xf6\xdf"
+      "e,n\nZo\xeb,1.5,1200\nBo,,-3\n";
+  for (const std::string& text : Names{clean,
+                                       "\xef\xbb\xbf" + clean,
+                                       gzip(clean),
+                                       latin,
+                                       "\xff\xfe" + utf16(latin, false),
+                                       "\xfe\xff" + utf16(latin, true),
+                                       utf16(latin, false),
+                                       "name,größe,n\r\nZoë,1.5,1200\r\nBo,NA,-3\x1a",
+                                       "name,größe,n\rZoë,+15e-1,1200.0\rBo,#N/A,−3\r",
+                                       "name\tgröße\tn\nZoë\t1.5\t1200\nBo\t\t-3\n",
+                                       "name|größe|n\nZoë|1.5|1'200\nBo|null|-3\n",
+                                       "name;größe;n\nZoë;1,5;1200\nBo;;-3\n",
+                                       "name;größe;n\nZoë;1,5;1.200\nBo;;-3\n",
+                                       "sep=;\nname;größe;n\nZoë;1,50;1 200,0\nBo;;-3\n",
+                                       "name,größe,n\nZoë,1.5,\"1,200\"\nBo,,-3\n",
+                                       "\"name\",\"größe\",\"n\"\n\"Zoë\",\"1,5\",\"1200\"\n\"Bo\",\"\",\"-3\"\n",
+                                       " NAME , GRÖßE,N\u00a0\n \"Zoë\" ,\t1.5 , 1200\nBo, ,-3\n",
+                                       "Pupils, 2024\nSource: \"the\" school\n\n" + clean,
+                                       "Pupils,,\n,,\nExported,today,\n,,\n" + clean,
+                                       "# a, b, c\n" + clean,
+                                       "\n\nname,größe,n\n\n,,\nZoë,1.5,1200\n \n\"\",,\nBo,,-3\n\n,,\n",
+                                       "name,größe,n,\nZoë,1.5,1200,\nBo,,-3,\n",
+                                       "name,größe,n\nZoë,1.5,1200,\nBo,,-3,\n",
+                                       ",Pupils,,,\n,name,größe,n,\n,Zoë,1.5,1200,\n,Bo,,-3,\n"}) {
+    SCOPED_TRACE(text);
+    const io::Table table = load(text);
+    EXPECT_EQ(table.names().size(), 3);
+    EXPECT_EQ(table.text("name"), (Names{"Zoë", "Bo"}));
+    EXPECT_TRUE(has_values(table.column("größe"), {1.5, kNan}));
+    EXPECT_TRUE(has_values(table.matrix(), {1.5, 1200, kNan, -3}));
+  }
+}
+
+TEST_F(Csv, ReadsTablesWithNoHeaderOrNoRowsOrOneColumn) {
+  for (const char* text : {"1.5,2\n3,4", "1,5;2\n3;4", "Title\n1.5\t2\n3\t4", "a,1.5,2\nb,3,4", "# x,y\n1.5,2\n3,4"}) {
+    EXPECT_TRUE(has_values(load(text).matrix(), {1.5, 2, 3, 4})) << text;
+  }
+  EXPECT_TRUE(has_values(load("NA,2\n3,4").column(0), {kNan, 3}));
+  EXPECT_TRUE(has_values(load("x\n1\n\nNA\n-inf").column("x"), {1, kNan, -kInf}));
+  EXPECT_TRUE(has_values(load("Title\n\nx\n1\n2").column("x"), {1, 2}));
+  EXPECT_TRUE(has_values(load(",x\n0,5\n1,6").column("x"), {5, 6}));
+  EXPECT_TRUE(has_values(load("  1   2\n3\t4 \n", {.delimiter = ' '}).matrix(), {1, 2, 3, 4}));
+  EXPECT_EQ(load("x,y\n").matrix().sizes(), (Shape{0, 2}));
+  EXPECT_EQ(load("Title,\na,b\nc,d\n").text("b"), Names{"d"});
+}
+
+TEST_F(Csv, KeepsTextAndPicksColumns) {
+  const io::Table table = load("a,A,note,day\n1,2,\"x, \"\"y\"\"\r\nz\",01.02.2024\n3,4,5\" nail,02.02.2024\n");
+  EXPECT_EQ(table.text("NOTE"), (Names{"x, \"y\"\nz", "5\" nail"}));
+  EXPECT_TRUE(has_values(table.matrix({"A", "a"}), {2, 1, 4, 3}));
+  EXPECT_TRUE(has_values(table.matrix(), {1, 2, 3, 4}));
+  EXPECT_TRUE(table.contains("Day") && !table.contains("week"));
+  EXPECT_FAILS(table.column("b"), "load_csv", "no column 'b'; its header, on line 1, has 'a', 'A', 'note', 'day'");
+  EXPECT_FAILS(table.column(4), "load_csv", "4 columns, and none at 4");
+  EXPECT_FAILS(load("a,a\n1,2").column("a"), "load_csv", "at each of [0, 1]");
+  EXPECT_FAILS(load("1,2").column("a"), "load_csv", "no header");
+}
+
+TEST_F(Csv, AWordAmongNumbersIsAnErrorWithItsLine) {
+  const io::Table table = load("t,x,y\n\"a\nb\",1,2\n\nc,oops,3\n");
+  EXPECT_TRUE(has_values(table.column("y"), {2, 3}));
+  EXPECT_FAILS(table.column("x"), "load_csv", path + " has, in column 'x', 'oops' on line 5");
+  EXPECT_FAILS(table.matrix(), "load_csv", "'oops' on line 5");
+  EXPECT_FAILS(load("x\noops\n1\n2").matrix(), "load_csv", "'oops' on line 2");
+  for (const std::string word : {"$5", "5%", "(5)"}) {
+    EXPECT_FAILS(load("x,y\n1," + word).matrix(), "load_csv", word + "' on line 2");
+  }
+  for (const std::string word : {"1e999", "0x10", "1.2.3", "--1", "+-1", "1 2", "1e", "-"}) {
+    EXPECT_FAILS(load("x,y\n1,2\n1," + word).matrix(), "load_csv", word + "' on line 3");
+  }
+}
+
+TEST_F(Csv, ADoubtIsAnErrorThatNamesTheOption) {
+  EXPECT_FAILS(load("a;b\n1.234;5").matrix(), "load_csv", "'1.234' on line 2, whose mark may");
+  EXPECT_TRUE(has_values(load("a;b\n1.234;5", {.decimal = ','}).matrix(), {1234, 5}));
+  EXPECT_TRUE(has_values(load("a;b\n1.234;5", {.decimal = '.'}).matrix(), {1.234, 5}));
+  EXPECT_FAILS(load("a,b\n\"1,234\",5").matrix(), "load_csv", "`decimal`");
+  EXPECT_FAILS(load("a,b\n1.234,\"1,2\"").column("a"), "load_csv", "`decimal`");
+  EXPECT_FAILS(load("a;b\n1.5;1\n2,5;1").matrix(), "load_csv", "'1.5' on line 2 and '2,5' on line 3");
+  EXPECT_FAILS(load("x\n1,5\n2,5"), "load_csv", "one column 'x' with decimal commas");
+  EXPECT_TRUE(has_values(load("x\n1,5\n2,5", {.decimal = ','}).column("x"), {1.5, 2.5}));
+  EXPECT_TRUE(has_values(load("x\n1,5\n2,5", {.skip_lines = 1}).matrix(), {1, 5, 2, 5}));
+  for (const char* text : {"1,oops\n2,3\n4,5", "land,2019,2020\nPeru,4,5", ",0,1\n0,7,8"}) {
+    EXPECT_FAILS(load(text), "load_csv", "line 1 that may be a header or a row of data");
+  }
+  EXPECT_TRUE(has_values(load("land,2019,2020\nPeru,4,5", {.header = true}).column("2020"), {5}));
+  EXPECT_FAILS(load("a,b\n1,2,3\n4,5,6"), "load_csv", "2 cells on line 1, and 3 in the rows below");
+}
+
+TEST_F(Csv, RefusesBadFiles) {
+  EXPECT_FAILS(load(" \n,\n"), "load_csv", path + " has no rows");
+  EXPECT_FAILS(load("a,b\n1,2\n3,4\n5"), "load_csv", "1 cells on line 4");
+  EXPECT_FAILS(load("a,b\n1,2\n3,4,5\n6,7"), "load_csv", "3 cells on line 3");
+  EXPECT_FAILS(load("a,b\n1,\"2\n3,4"), "load_csv", "quote on line 2");
+  EXPECT_FAILS(load(std::string("a,b\n1,\0", 7)), "load_csv", "not text");
+  EXPECT_FAILS(load("\xff\xfe"
+                    "a"),
+               "load_csv", "UTF-16LE");
+  EXPECT_FAILS(load("PK\3\4"), "load_csv", "Excel");
+  EXPECT_FAILS(load("1" + std::string(1 << 20, ',')), "load_csv", "limit");
+  EXPECT_FAILS(load(gzip(std::string(1 << 25, '\n'))), "load_csv", "limit of 100 times");
+  EXPECT_FAILS(load("1", {.decimal = ';'}), "load_csv", "';'");
+}
+
+}  // namespace
+}  // namespace spool::test
