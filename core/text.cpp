@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <iomanip>
 #include <mutex>
 #include <set>
@@ -41,7 +42,9 @@ bool is_control(char byte) { return static_cast<uint8_t>(byte) < ' '; }
 
 bool is_utf8(std::string_view text) {
   for (size_t length = 0; !text.empty(); text.remove_prefix(length)) {
-    length = character_length(text);
+    uint64_t eight = ~uint64_t{0};
+    if (text.size() >= 8) std::memcpy(&eight, text.data(), 8);
+    length = (eight & 0x8080808080808080) == 0 ? 8 : character_length(text);  // ASCII goes quickly
     if (length == 0) return false;
   }
   return true;

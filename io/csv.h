@@ -19,6 +19,8 @@ struct CsvOptions {
   std::optional<bool> header{};
   /// How many lines come before the header, or before the first row if there is none.
   std::optional<int64_t> skip_lines{};
+  /// How many rows at the end are totals or notes.
+  std::optional<int64_t> skip_footer{};
 };
 
 /// A column is picked by its position or its name. If no column has exactly that name, letter case is ignored.

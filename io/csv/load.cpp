@@ -26,6 +26,11 @@ class ColumnReader {
     is_blank_ = is_blank_ && text.empty();
   }
 
+  void reserve(size_t rows) {
+    values_.reserve(rows);
+    kinds_.reserve(rows);
+  }
+
   bool is_blank() const { return is_blank_; }
   bool has(CellKind kind) const { return firsts_[static_cast<size_t>(kind)].line != 0; }
 
@@ -91,16 +96,38 @@ void check(const CsvOptions& options) {
     fail("load_csv", "the byte ", static_cast<int>(static_cast<uint8_t>(c)), " cannot be a delimiter");
   }
   if (options.skip_lines.value_or(0) < 0) fail("load_csv", "skip_lines is ", *options.skip_lines);
+  if (options.skip_footer.value_or(0) < 0) fail("load_csv", "skip_footer is ", *options.skip_footer);
+}
+
+int64_t count_rows(CsvRows reader) {
+  int64_t count = 0;
+  for (CsvRow row; reader.next(row);) ++count;
+  return count;
+}
+
+void refuse_totals(const InputFile& file, const CsvRow& last) {
+  const auto label =
+      std::find_if(last.cells.begin(), last.cells.end(), [](const CsvCell& c) { return !c.text.empty(); });
+  for (const char* word : {"total", "totals", "total:", "grand total", "sum"}) {
+    if (folded_case(label->text) != folded_case(word)) continue;
+    file.refuse("ends in ", excerpt(label->text), " on line ", last.line,
+                ", which may not be data; set the option `skip_footer` to 1, or to 0 to keep it");
+  }
 }
 
 /// Fills in the names and the count of rows.
-std::vector<ColumnReader> read_columns(const InputFile& file, CsvData& data) {
+std::vector<ColumnReader> read_columns(const InputFile& file, CsvData& data, std::optional<int64_t> footer) {
   const CsvLayout& layout = data.layout;
   std::vector<ColumnReader> columns(layout.width);
   data.names.resize(layout.width);
   CsvRows reader = data.reader();
   bool is_header = layout.has_header;
-  for (CsvRow row; reader.next(row); is_header = false) {
+  const int64_t most = footer > 0 ? count_rows(reader) - (is_header ? 1 : 0) - *footer : INT64_MAX;
+  const size_t lines = std::count(data.text.begin(), data.text.end(), '\n');
+  for (ColumnReader& column : columns) column.reserve(std::min(lines + 1, data.text.size() / layout.width));
+  CsvRow row;
+  CsvRow last;
+  for (; (is_header || data.rows < most) && reader.next(row); is_header = false) {
     if (!layout.fits(row)) {
       file.refuse("has ", row.cells.size(), " cells on line ", row.line, ", where its table has ", layout.width,
                   "; the line opens with ", excerpt(row.cells[0].text), ", and the delimiter is ",
@@ -115,8 +142,10 @@ std::vector<ColumnReader> read_columns(const InputFile& file, CsvData& data) {
     }
     for (size_t k = 0; k < layout.width; ++k) columns[k].add(row.cells[k].text, row.line, layout.width > 1);
     ++data.rows;
+    std::swap(row, last);
   }
   if (!reader.fault().empty()) file.refuse(reader.fault());
+  if (!footer && data.rows > 1) refuse_totals(file, last);
   return columns;
 }
 
@@ -129,7 +158,7 @@ Table load_csv(const std::string& path, const CsvOptions& options) try {
   data->path = path;
   data->text = read_as_utf8(file);
   data->layout = find_layout(file, data->text, options);
-  std::vector<ColumnReader> columns = read_columns(file, *data);
+  std::vector<ColumnReader> columns = read_columns(file, *data, options.skip_footer);
 
   // Spreadsheets leave blank columns beside a table.
   size_t first = 0;

@@ -8,9 +8,7 @@ namespace {
 
 bool is_line_end(char byte) { return byte == '\n' || byte == '\r'; }
 
-std::string_view trimmed(std::string_view text) {
-  if (!text.empty() && text.front() > ' ' && text.back() > ' ' && ((text.front() | text.back()) & 0x80) == 0)
-    return text;
+std::string_view without_spaces(std::string_view text) {
   for (size_t before = 0; before != text.size();) {
     before = text.size();
     for (const std::string_view space : {" ", "\t", "\u00a0"}) {
@@ -19,6 +17,11 @@ std::string_view trimmed(std::string_view text) {
     }
   }
   return text;
+}
+
+inline std::string_view trimmed(std::string_view text) {
+  const auto is_visible = [](char byte) { return static_cast<signed char>(byte) > ' '; };
+  return !text.empty() && is_visible(text.front()) && is_visible(text.back()) ? text : without_spaces(text);
 }
 
 }  // namespace
@@ -56,7 +59,7 @@ bool CsvRows::next(CsvRow& row) {
     row.cells.clear();
     row.line = line_;
     for (bool has_more = true; has_more && fault_.empty();) {
-      row.cells.push_back(read_cell());
+      read_cell(row.cells.emplace_back());
       if (delimiter_ == ' ') at_ = past_spaces(at_);
       has_more = at_ != end_ && !is_line_end(*at_);
       if (has_more && delimiter_ != ' ') ++at_;
@@ -70,15 +73,14 @@ bool CsvRows::next(CsvRow& row) {
   return false;
 }
 
-CsvCell CsvRows::read_cell() {
+inline void CsvRows::read_cell(CsvCell& cell) {
   at_ = past_spaces(at_);
-  CsvCell cell;
-  if (at_ != end_ && *at_ == '"' && read_quoted(cell)) return cell;
+  if (at_ != end_ && *at_ == '"' && read_quoted(cell)) return;
   const char* first = at_;
   const char* last = first;
   while (!ends_cell(last)) ++last;
   at_ = last;
-  return {trimmed({first, last})};
+  cell.text = trimmed({first, last});
 }
 
 /// False if the quotes are only a part of the cell, as in "Big" Jim.

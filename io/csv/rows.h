@@ -41,7 +41,7 @@ class CsvRows {
   const std::string& fault() const { return fault_; }
 
  private:
-  CsvCell read_cell();
+  void read_cell(CsvCell& cell);
   bool read_quoted(CsvCell& cell);
   void pass_line_end();
   const char* past_spaces(const char* at) const;

@@ -79,7 +79,8 @@ std::vector<std::string> Table::text(int64_t position) const {
   CsvRow row;
   if (data_->layout.has_header) reader.next(row);
   std::vector<std::string> cells;
-  while (reader.next(row)) cells.push_back(cell < row.cells.size() ? row.cells[cell].unescaped() : "");
+  while (std::ssize(cells) < rows() && reader.next(row))
+    cells.push_back(cell < row.cells.size() ? row.cells[cell].unescaped() : "");
   return cells;
 }
 

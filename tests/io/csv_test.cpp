@@ -110,6 +110,10 @@ TEST_F(Csv, ADoubtIsAnErrorThatNamesTheOption) {
     EXPECT_FAILS(load(text), "load_csv", "line 1 that may be a header or a row of data");
   }
   EXPECT_TRUE(has_values(load("land,2019,2020\nPeru,4,5", {.header = true}).column("2020"), {5}));
+  const std::string totalled = "k,v\na,1\nb,2\nTOTAL,3\n";
+  EXPECT_FAILS(load(totalled), "load_csv", "'TOTAL' on line 4, which may not be data; set the option `skip_footer`");
+  EXPECT_EQ(load(totalled, {.skip_footer = 0}).rows(), 3);
+  EXPECT_EQ(load(totalled + "\nA note", {.skip_footer = 2}).text(0), (Names{"a", "b"}));
   EXPECT_FAILS(load("a,b\n1,2,3\n4,5,6"), "load_csv", "2 cells on line 1, and 3 in the rows below");
 }
 
