@@ -39,7 +39,7 @@ function(spool_configure_library target)
                                            $<$<CONFIG:>:-O3 -DNDEBUG>)
 endfunction()
 
-file(GLOB sources CONFIGURE_DEPENDS core/*.cpp ops/*.cpp autograd/*.cpp nn/*.cpp nn/*/*.cpp io/*.cpp io/*/*.cpp
+file(GLOB sources CONFIGURE_DEPENDS core/*.cpp ops/*.cpp autograd/*.cpp autograd/*/*.cpp nn/*.cpp nn/*/*.cpp io/*.cpp io/*/*.cpp
      backends/backend.cpp backends/cpu/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/(log_sink|factorisations).cpp$")
 add_library(spool STATIC ${sources})

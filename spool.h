@@ -2,6 +2,7 @@
 #pragma once
 
 #include <spool/autograd/anomaly.h>
+#include <spool/autograd/capture.h>
 #include <spool/autograd/checkpoint.h>
 #include <spool/autograd/dot.h>
 #include <spool/autograd/functional.h>

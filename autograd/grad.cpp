@@ -1,6 +1,7 @@
 #include <spool/autograd/grad.h>
 #include <spool/autograd/sweep.h>
 #include <spool/core/grad_mode.h>
+#include <spool/core/recorder.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 
@@ -18,6 +19,7 @@ Tensors checked_seeds(const char* caller, const Tensors& outputs, const Tensors&
   for (size_t k = 0; k < outputs.size(); ++k) {
     const Tensor& output = outputs[k];
     const View& view = output.impl(caller).view;
+    tell_recorder(&Recorder::on_used, output);
     if (!output.requires_grad()) {
       fail(caller, "output ", k,
            " is not on the tape: nothing that it depends on has requires_grad, or it was computed under NoGradGuard");
@@ -93,6 +95,7 @@ void autograd::backward(const Tensors& outputs, const Tensors& grad_outputs, std
   const std::vector<Sweep::WantedLeaf> leaves = sweep.want_leaves();
   for (const auto& [leaf, place] : leaves) {
     const std::lock_guard lock(leaf->mutex);
+    tell_recorder(&Recorder::on_gradient, *leaf, false);
     const Tensor& old = leaf->grad;
     const Tensor& x = leaf->alias;
     if (old.defined() && (old.sizes() != x.sizes() || old.dtype() != x.dtype() || old.device() != x.device())) {

@@ -9,7 +9,7 @@
 
 namespace spool::detail {
 
-inline constexpr int kMaxOperands = 9;
+inline constexpr int kMaxOperands = 10;
 
 /// A byte stride or offset for each operand.
 using Strides = std::array<int64_t, kMaxOperands>;

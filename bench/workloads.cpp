@@ -290,6 +290,15 @@ Step transformer(int64_t width, int64_t tokens) {
   });
 }
 
+/// LibTorch has nothing like it, and takes the plain step.
+Step captured(const Step& step) {
+#ifdef SPOOL_BENCH_LIBTORCH
+  return step;
+#else
+  return lib::capture([step](const Tensors& /*none*/) { return step(); });
+#endif
+}
+
 double status_megabytes(const std::string& field) {
   std::ifstream status("/proc/self/status");
   double kibibytes = 0;
@@ -351,16 +360,24 @@ WORKLOAD(softmax, softmax());
 WORKLOAD(matmul, matmul());
 WORKLOAD(tape, tape());
 WORKLOAD(jacobian, tall_jacobian());
-WORKLOAD(step_classifier, classifier());
-WORKLOAD(step_evidential, evidential());
-WORKLOAD(step_counts, counts());
-WORKLOAD(step_rendering, rendering());
-WORKLOAD(step_physics, physics());
-WORKLOAD(step_convolutional, convolutional());
-WORKLOAD(step_transformer_32x50, transformer(32, 50));
-WORKLOAD(step_transformer_32x128, transformer(32, 128));
-WORKLOAD(step_transformer_128x64, transformer(128, 64));
-WORKLOAD(step_transformer_256x128, transformer(256, 128));
+#define TRAINING(name, ...)           \
+  WORKLOAD(step_##name, __VA_ARGS__); \
+  WORKLOAD(replay_##name, captured(__VA_ARGS__))
+
+TRAINING(classifier, classifier());
+TRAINING(evidential, evidential());
+TRAINING(counts, counts());
+TRAINING(rendering, rendering());
+TRAINING(physics, physics());
+TRAINING(convolutional, convolutional());
+TRAINING(transformer_32x50, transformer(32, 50));
+TRAINING(transformer_32x128, transformer(32, 128));
+TRAINING(transformer_128x64, transformer(128, 64));
+TRAINING(transformer_256x128, transformer(256, 128));
+
+// A first call: the step itself, its recording and its planning.
+WORKLOAD(record_physics, Step([step = physics()] { return captured(step)(); }));
+WORKLOAD(record_evidential, Step([step = evidential()] { return captured(step)(); }));
 
 }  // namespace
 

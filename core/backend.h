@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <memory>
 #include <span>
+#include <vector>
 
 struct CUstream_st;
 
@@ -58,10 +60,44 @@ class KernelTable {
   std::array<std::array<Kernel, kDtypes.size()>, static_cast<size_t>(KernelId::kCount)> kernels_{};
 };
 
+/// How a call may be cut along the first axis of some operands, with the same bits as a result.
+struct RowSplit {
+  int64_t rows = 0;       // none if it may not
+  int64_t granule = 1;    // a part starts at a multiple of this, and is at least as long
+  unsigned operands = 0;  // a bit for each that is cut, from the first output on
+};
+
+/// Elementwise kernels that run as one. Values are numbered: first the call's inputs, and then the result of each link.
+struct KernelChain {
+  static constexpr size_t kMostLinks = 32;
+  static constexpr size_t kMostOperands = 10;
+
+  struct Link {
+    KernelId id;
+    uint8_t inputs[3] = {};
+  };
+
+  Dtype dtype;
+  std::vector<Link> links{};
+  std::vector<uint8_t> outputs{};  // the value that each gets
+};
+
+/// Kernels that a GPU launches all at once, with the same addresses each time.
+class Graph {
+ public:
+  virtual ~Graph() = default;
+  virtual void launch(std::span<const void* const> touched) = 0;
+};
+
 struct Backend {
   void* (*allocate)(Device device, size_t bytes) = nullptr;  // null when out of memory
   void (*free)(Device device, void* data, size_t bytes) = nullptr;
   KernelTable kernels{};
+
+  // For the CPU alone.
+  RowSplit (*split_rows)(KernelId id, const KernelCall& call) = nullptr;
+  /// Calls `run(context, piece)` for each piece, on any threads. A kernel that it calls stays on that thread.
+  void (*run_pieces)(int64_t pieces, void (*run)(const void* context, int64_t piece), const void* context) = nullptr;
 
   // The CPU has none of the rest.
   /// The device with its index filled in. Refuses one that does not exist.
@@ -74,6 +110,10 @@ struct Backend {
   bool (*owns)(Device device, const void* data) = nullptr;
   /// Calls `launch(stream)` with the call's device current, and checks what it launched.
   void (*run_foreign)(const KernelCall& call, const std::function<void(CUstream_st*)>& launch) = nullptr;
+  bool (*can_chain)(KernelId id, Dtype dtype) = nullptr;
+  void (*run_chain)(const KernelChain& chain, const KernelCall& call) = nullptr;
+  /// Of the kernels that the function launches, which do not run now. Null if that failed.
+  std::unique_ptr<Graph> (*make_graph)(Device device, const std::function<void()>& launch_kernels) = nullptr;
 };
 
 /// Set up on first use. Declared here and defined in backends/.

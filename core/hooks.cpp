@@ -1,4 +1,5 @@
 // Tensor's ways to reach a gradient in the middle of a backward pass.
+#include <spool/core/recorder.h>
 #include <spool/core/tape.h>
 
 namespace spool {
@@ -9,6 +10,7 @@ namespace {
 
 Port& port_of(const char* op, const Tensor& tensor) {
   const Edge& edge = tensor.impl(op).edge;
+  tell_recorder(&Recorder::on_used, tensor);
   if (!edge.entry) fail(op, "the tensor does not require a gradient");
   return edge.entry->port(edge.output);
 }

@@ -104,7 +104,7 @@ enum class KernelId : uint8_t {
   kBinomialDraw,
   kLerp,
   kLerpGrad,  // an output that is not wanted is null
-  kAdam,      // reals: beta1, beta2, eps, weight decay; ints: whether that is decoupled
+  kAdam,      // reals: beta1, beta2, eps, weight decay
   kSgd,       // reals: momentum, dampening, weight decay; ints: nesterov
 
   // Reductions. ints: the axis mask. The output is dense, in the order of the axes that are kept.
@@ -162,5 +162,15 @@ enum class KernelId : uint8_t {
 
 /// Whether the kernel broadcasts its inputs. On a GPU, such a kernel also takes an input that is one number on the CPU.
 constexpr bool broadcasts(KernelId id) { return id < KernelId::kSum || id == KernelId::kCopy; }
+
+/// Whether its first two ints are a seed and a counter.
+constexpr bool is_random(KernelId id) {
+  return id >= KernelId::kUniform || (id >= KernelId::kLogGammaDraw && id <= KernelId::kBinomialDraw);
+}
+
+constexpr bool is_solver(KernelId id) { return id >= KernelId::kCholesky && id <= KernelId::kSvd; }
+
+/// Whether what an output held before matters, though it is not among the inputs.
+constexpr bool reads_outputs(KernelId id) { return id == KernelId::kScatterAdd || is_solver(id); }
 
 }  // namespace spool::detail

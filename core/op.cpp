@@ -2,6 +2,7 @@
 #include <spool/core/log.h>
 #include <spool/core/observer.h>
 #include <spool/core/op.h>
+#include <spool/core/recorder.h>
 #include <spool/core/tape.h>
 
 namespace spool::detail {
@@ -65,6 +66,7 @@ bool check_inputs(const Call& call) {
   bool on_gpu = false;
   for (const Input& input : call.inputs) {
     const View& view = input->impl(call.op.name).view;
+    tell_recorder(&Recorder::on_used, *input);
     on_gpu = on_gpu || !view.device.is_cpu();
     needs_gradient = needs_gradient || input->requires_grad();
   }
@@ -80,8 +82,10 @@ void launch(KernelId id, Dtype dtype, const KernelCall& call) {
   if (kernel == nullptr) fail(call.op, "dtype ", dtype, " is not supported");
   if (log_enabled(LogLevel::kDebug)) log_dispatch(dtype, output->device, call);
   if (output->numel == 0 && call.outputs.size() == 1) return;
-  if (Observer::any()) [[unlikely]]
-    return Observer::run_kernel(call, [&] { kernel(call); });
+  Recorder* recorder = Recorder::current();
+  if (Observer::any() || recorder != nullptr) [[unlikely]]
+    return Observer::run_kernel(
+        call, [&] { recorder != nullptr ? recorder->run_kernel(id, dtype, kernel, call) : kernel(call); });
   kernel(call);
 }
 

@@ -1,4 +1,5 @@
 #include <spool/core/error.h>
+#include <spool/core/recorder.h>
 #include <spool/core/tensor.h>
 
 #include <algorithm>
@@ -75,6 +76,7 @@ class Printer {
 
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
   if (!tensor.defined()) return out << "undefined tensor";
+  tell_recorder(&Recorder::on_host_access, "printing", tensor);
   out << (tensor.numel() == 0 ? "[]" : Printer(tensor.detach().cpu().impl().view, out).text())
       << (tensor.dim() > 1 ? "\n(" : " (");
   out << tensor.dtype() << ' ' << concat(tensor.sizes());

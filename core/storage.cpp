@@ -1,5 +1,6 @@
 #include <spool/core/backend.h>
 #include <spool/core/memory.h>
+#include <spool/core/recorder.h>
 #include <spool/core/storage.h>
 
 #include <new>
@@ -13,26 +14,33 @@ static_assert(sizeof(Storage) <= kHeaderBytes);
 
 std::byte* behind(void* header) { return static_cast<std::byte*>(header) + kHeaderBytes; }
 
+Ref<Storage> announced(Ref<Storage> storage) {
+  tell_recorder(&Recorder::on_allocated, *storage);
+  return storage;
+}
+
 }  // namespace
 
 Ref<Storage> Storage::allocate(Device device, size_t bytes) {
   if (device.is_cpu() && kHeaderBytes + bytes <= kSmallBlockBytes) {
     void* block = allocate_block(kHeaderBytes + bytes);
-    return Ref(new (block) Storage(behind(block), bytes, device, Origin::kInline));
+    return announced(Ref(new (block) Storage(behind(block), bytes, device, Origin::kInline)));
   }
   const Backend& owner = backend(device);
   Ref storage(new (allocate_block(kHeaderBytes)) Storage(nullptr, bytes, device, Origin::kBackend));
   storage->data_ = static_cast<std::byte*>(owner.allocate(device, bytes));
-  return storage->data_ != nullptr ? storage : Ref<Storage>();
+  return storage->data_ != nullptr ? announced(std::move(storage)) : Ref<Storage>();
 }
 
 Ref<Storage> Storage::wrap(void* data, Deleter deleter) {
   void* block = allocate_block(kHeaderBytes + sizeof(Deleter));
   new (behind(block)) Deleter(std::move(deleter));
-  return Ref(new (block) Storage(static_cast<std::byte*>(data), 0, kCPU, Origin::kUser));
+  return announced(Ref(new (block) Storage(static_cast<std::byte*>(data), 0, kCPU, Origin::kUser)));
 }
 
 void destroy(Storage* storage) noexcept {
+  if (Recorder* recorder = Recorder::installed()) recorder->on_freed(*storage);
+  storage->lifeline_.cut();
   size_t trailing = 0;
   if (storage->origin_ == Storage::Origin::kInline) {
     trailing = storage->bytes_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <spool/core/device.h>
+#include <spool/core/lifeline.h>
 #include <spool/core/ref.h>
 
 #include <atomic>
@@ -22,6 +23,8 @@ class Storage : public Counted {
 
   std::byte* data() const { return data_; }
   size_t bytes() const { return bytes_; }
+  Device device() const { return device_; }
+  const Lifeline& lifeline() const { return lifeline_; }
   bool is_users() const { return origin_ == Origin::kUser; }
 
   /// Counts the writes in place, so that the tape can tell that a saved value changed.
@@ -41,6 +44,7 @@ class Storage : public Counted {
   size_t bytes_;
   Device device_;
   Origin origin_;
+  Lifeline lifeline_;
 };
 
 void destroy(Storage* storage) noexcept;

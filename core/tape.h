@@ -12,7 +12,7 @@
 namespace spool::detail {
 
 /// A user's tensor that gradients end in. Its entry holds it weakly, since a gradient can hold the graph.
-struct Leaf {
+struct Leaf : std::enable_shared_from_this<Leaf> {
   std::mutex mutex;  // for `grad`: threads may share parameters
   Tensor grad;
   Tensor alias;  // the same elements and edge, without the ownership of this Leaf: what entries save

@@ -2,6 +2,7 @@
 #include <spool/core/grad_mode.h>
 #include <spool/core/memory.h>
 #include <spool/core/observer.h>
+#include <spool/core/recorder.h>
 #include <spool/core/tape.h>
 #include <spool/core/tensor.h>
 
@@ -10,7 +11,10 @@
 namespace spool {
 namespace detail {
 
-TensorImpl::TensorImpl(const View& layout, Ref<Storage> memory) : view(layout), storage(std::move(memory)) {}
+TensorImpl::TensorImpl(const View& layout, Ref<Storage> memory) : view(layout), storage(std::move(memory)) {
+  view.storage = storage.get();
+  tell_recorder(&Recorder::on_made, *this);
+}
 TensorImpl::~TensorImpl() = default;
 
 void destroy(TensorImpl* impl) noexcept {
@@ -28,7 +32,7 @@ Tensor allocate_tensor(const char* op, const Shape& shape, Dtype dtype, Device d
   if (device.is_cuda() && !device.has_index()) device = resolved(device);
   Ref<Storage> storage = Storage::allocate(device, bytes);
   if (!storage) fail(op, "out of memory on ", device, " for ", bytes, " bytes (", dtype, " ", shape, ")");
-  const View view{storage->data(), numel, dtype, device, true, shape, dense_strides(shape)};
+  const View view{storage->data(), numel, dtype, device, true, 0, shape, dense_strides(shape)};
   return make_tensor(view, std::move(storage));
 }
 
@@ -56,16 +60,23 @@ void Tensor::check_accessor(int64_t rank) const {
   if (rank != dim()) fail("accessor", "shape ", sizes(), " does not have ", rank, " axes");
 }
 
+void* Tensor::data_ptr() const {
+  void* data = impl("data_ptr").view.data;
+  tell_recorder(&Recorder::on_host_access, "data_ptr", *this);
+  return data;
+}
+
 void* Tensor::data_as(Dtype dtype) const {
   const View& view = impl("data_ptr").view;
   if (view.dtype != dtype) fail("data_ptr", "asked for ", dtype, " elements of a ", view.dtype, " tensor");
-  return view.data;
+  return data_ptr();
 }
 
 Scalar Tensor::item() const {
   const View& view = impl("item").view;
   if (view.numel != 1) fail("item", "shape ", view.sizes, " has ", view.numel, " elements, not one");
   Observer::tell(&Observer::on_touch, *this);
+  tell_recorder(&Recorder::on_host_access, "item", *this);
   if (!view.device.is_cpu()) {
     const NoGradGuard off_the_tape;
     return cpu().item();
@@ -75,6 +86,7 @@ Scalar Tensor::item() const {
 
 Tensor Tensor::detach() const {
   const TensorImpl& self = impl("detach");
+  tell_recorder(&Recorder::on_used, *this);
   return make_tensor(self.view, self.storage);
 }
 
@@ -84,6 +96,7 @@ bool Tensor::is_leaf() const {
 
 const Tensor& Tensor::requires_grad_(bool wanted) const {
   TensorImpl& self = impl("requires_grad_");
+  tell_recorder(&Recorder::on_used, *this);
   if (wanted == requires_grad()) return *this;
   if (!is_leaf()) fail("requires_grad_", "the result of ", self.edge.entry->op().name, " is not a leaf; use detach()");
   if (is_integral(dtype())) fail("requires_grad_", "a tensor of dtype ", dtype(), " cannot have a gradient");
@@ -95,14 +108,27 @@ const Tensor& Tensor::requires_grad_(bool wanted) const {
 
 Tensor Tensor::grad() const {
   Leaf* leaf = impl("grad").leaf.get();
+  tell_recorder(&Recorder::on_used, *this);
   if (leaf == nullptr) return {};
   const std::lock_guard lock(leaf->mutex);
+  tell_recorder(&Recorder::on_gradient, *leaf, false);
   return leaf->grad;
 }
 
 Tensor& Tensor::mutable_grad() const {
   if (!is_leaf()) fail("mutable_grad", "the result of ", impl_->edge.entry->op().name, " is not a leaf");
+  tell_recorder(&Recorder::on_used, *this);
+  tell_recorder(&Recorder::on_gradient, leaf_of(*this), false);
   return leaf_of(*this).grad;
+}
+
+void detail::clear_gradient(const Tensor& parameter, bool drops) {
+  Leaf* leaf = parameter.impl("zero_grad").leaf.get();
+  tell_recorder(&Recorder::on_used, parameter);
+  if (leaf == nullptr) return;
+  const std::lock_guard lock(leaf->mutex);
+  tell_recorder(&Recorder::on_gradient, *leaf, drops);
+  leaf->grad = drops || !leaf->grad.defined() ? Tensor() : leaf->grad.detach().zero_();
 }
 
 }  // namespace spool

@@ -54,7 +54,7 @@ class Tensor {
   bool is_same(const Tensor& other) const { return impl_.get() == other.impl_.get(); }
 
   // Elements. The pointers are to the memory of the tensor's device, and the tape cannot see writes through them.
-  void* data_ptr() const { return impl("data_ptr").view.data; }
+  void* data_ptr() const;
   template <class T>
   T* data_ptr() const {
     return static_cast<T*>(data_as(detail::dtype_of<std::remove_const_t<T>>()));
@@ -377,6 +377,9 @@ Tensor allocate_tensor(const char* op, const Shape& shape, Dtype dtype, Device d
 
 /// A tensor off the tape that lays `view` over `storage`.
 Tensor make_tensor(const View& view, Ref<Storage> storage);
+
+/// Drops the gradient of a leaf, or fills it with zeros.
+void clear_gradient(const Tensor& parameter, bool drops);
 
 /// Whether no other handle or view, and no user, can see the elements.
 inline bool is_sole_owner(const Tensor& tensor) {

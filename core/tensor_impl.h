@@ -25,6 +25,7 @@ struct TensorImpl : Counted {
   ~TensorImpl();
 
   bool is_number = false;  // stands for a C++ scalar, which has the least say in type promotion
+  Lifeline lifeline;
   View view;
   Ref<Storage> storage;
   Edge edge;                   // set if the tensor needs a gradient

@@ -9,15 +9,19 @@
 
 namespace spool::detail {
 
+class Storage;
+
 /// Where a tensor's elements lie: all that a kernel sees of it. It owns nothing.
 struct View {
   std::byte* data = nullptr;  // the first element
   int64_t numel = 0;
   Dtype dtype = kFloat32;
-  Device device;
+  Device device{};
   bool contiguous = true;
-  Shape sizes;
-  Shape strides;  // in elements
+  uint32_t tag = 0;  // for a recording: which of its arguments this is a view of
+  Shape sizes{};
+  Shape strides{};             // in elements
+  Storage* storage = nullptr;  // for a recording too
 
   /// Derives `numel` and `contiguous` after the sizes or strides changed.
   void refresh() {

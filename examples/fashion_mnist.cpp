@@ -21,15 +21,14 @@ namespace {
 constexpr double kLearningRate = 2e-3;
 
 /// Returns the mean loss.
-double train_one_epoch(const Network& network, optim::Adam& adam, const Data& data, const std::string& name) {
+double train_one_epoch(const CapturedFunction& step, const Data& data, const std::string& name) {
   const int64_t count = data.labels.size(0);
   const Tensor order = randperm(count, data.labels.device());
   ProgressBar bar(name, count);
   Tensor total = zeros({}, data.images.options().dtype(kFloat64));  // reading it makes the host wait for a GPU
   for (int64_t done = 0; done < count;) {
     const Tensor batch = slice(order, 0, done, done + kBatch);
-    const Tensor loss =
-        train_step(network, adam, index_select(data.images, 0, batch), index_select(data.labels, 0, batch));
+    const Tensor loss = step({batch})[0];
     done += batch.size(0);
     total += loss * batch.size(0);
     if (bar.is_due()) bar.show(done, total.item<double>() / static_cast<double>(done));
@@ -72,13 +71,17 @@ void run(const Options& options) {
     std::cout << train.images.device() << '\n';
   }
 
+  const auto step = capture([&](const Tensors& batch) {
+    return Tensors{
+        train_step(network, adam, index_select(train.images, 0, batch[0]), index_select(train.labels, 0, batch[0]))};
+  });
   const std::vector<io::CheckpointPart> state{{"model", network}, {"optimizer", adam}, {"schedule", schedule}};
   const int64_t done = options.text("--resume").empty() ? 0 : io::load_checkpoint(options.text("--resume"), state);
   for (int64_t epoch = done + 1; epoch <= epochs; ++epoch) {
     std::fflush(stdout);
     const std::string name = "epoch " + std::to_string(epoch) + "/" + std::to_string(epochs);
     const auto start = std::chrono::steady_clock::now();
-    const double loss = train_one_epoch(network, adam, train, name);
+    const double loss = train_one_epoch(step, train, name);
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
     schedule.step();
     if (!options.text("--save").empty()) io::save_checkpoint(options.text("--save"), state, epoch);

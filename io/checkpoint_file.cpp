@@ -10,7 +10,20 @@
 
 #include <zlib.h>
 
+#include <algorithm>
 #include <set>
+
+void spool::detail::adopt_state(StateDict& tensors, const StateDict& state) {
+  StateDict adopted;
+  for (const auto& [name, values] : state) {
+    const Tensor old = tensors.contains(name) ? tensors.at(name) : Tensor();
+    const bool fits =
+        old.defined() && old.is_contiguous() && old.sizes() == values.sizes() && old.dtype() == values.dtype();
+    if (fits) old.detach().copy_(values);
+    adopted[name] = fits ? old : values.clone();
+  }
+  tensors = std::move(adopted);
+}
 
 namespace spool::io {
 
@@ -59,7 +72,8 @@ StateDict state_of(const CheckpointPart& part, const StateDict& stored) {
 }
 
 /// Each part refuses a state as a whole, so only those before it need to be put back.
-void load_parts(const std::string& path, const std::vector<CheckpointPart>& parts, const StateDict& stored) {
+void load_parts(const std::string& path, std::vector<CheckpointPart> parts, const StateDict& stored) {
+  std::stable_partition(parts.begin(), parts.end(), [](const CheckpointPart& part) { return !part.takes_any_state(); });
   std::vector<StateDict> before;
   for (const CheckpointPart& part : parts) {
     try {

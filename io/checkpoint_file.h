@@ -6,10 +6,14 @@
 
 #include <spool/core/state_dict.h>
 
+namespace spool::detail {
+void adopt_state(StateDict& tensors, const StateDict& state);
+}
+
 namespace spool::io {
 
-/// Refers to anything with `state_dict` and `load_state_dict`, or to a StateDict of your own tensors, which a load
-/// replaces. The name has no '/'.
+/// Refers to anything with `state_dict` and `load_state_dict`, or to a StateDict of your own tensors. A load gives that
+/// the file's entries: in place where the shape and dtype are the same, and else anew, on the CPU. The name has no '/'.
 class CheckpointPart {
  public:
   template <class Owner>
@@ -20,11 +24,12 @@ class CheckpointPart {
         set_([&owner](const StateDict& state) { owner.load_state_dict(state); }) {}
 
   CheckpointPart(std::string name, StateDict& tensors)
-      : name_(std::move(name)), get_([&tensors] { return tensors; }), set_([&tensors](const StateDict& state) {
-          tensors = state;
-          for (auto& [key, values] : tensors) values = values.clone();
-        }) {}
+      : name_(std::move(name)),
+        get_([&tensors] { return tensors; }),
+        set_([&tensors](const StateDict& state) { detail::adopt_state(tensors, state); }),
+        takes_any_state_(true) {}
 
+  bool takes_any_state() const { return takes_any_state_; }
   const std::string& name() const { return name_; }
   StateDict state() const { return get_(); }
   void load(const StateDict& state) const { set_(state); }
@@ -33,6 +38,7 @@ class CheckpointPart {
   std::string name_;
   std::function<StateDict()> get_;
   std::function<void(const StateDict&)> set_;
+  bool takes_any_state_ = false;
 };
 
 /// Saves the parts, the step and the random generator. After a failure or a kill, the earlier file is whole.

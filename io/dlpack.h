@@ -87,9 +87,12 @@ Tensor from_dlpack(Managed* managed) {
   };
   const std::function<void(void*)> deleter = is_read_only ? std::function<void(void*)>() : release;
   const TensorOptions options = detail::dlpack_options(x);
-  Tensor result = x.strides == nullptr
-                      ? from_blob(data, sizes, deleter, options)
-                      : from_blob(data, sizes, std::vector<int64_t>(x.strides, x.strides + x.ndim), deleter, options);
+  std::vector<int64_t> strides(x.strides, x.strides + (x.strides != nullptr ? x.ndim : 0));
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    if (sizes[axis] <= 1) strides[axis] = std::max<int64_t>(strides[axis], 0);  // it is never taken
+  }
+  Tensor result =
+      strides.empty() ? from_blob(data, sizes, deleter, options) : from_blob(data, sizes, strides, deleter, options);
   if (!is_read_only) return result;
   result = result.clone();
   if (result.is_cuda()) cuda::synchronize(result.device().index());

@@ -53,6 +53,8 @@ class EigenView : public detail::EigenMap<T> {
     return *this;
   }
 
+  const Tensor& tensor() const { return owner_; }
+
  private:
   Tensor owner_;
 };
@@ -81,11 +83,17 @@ requires((Dense::Flags & Eigen::DirectAccessBit) != 0) Tensor from_eigen(const E
   return detail::tensor_over(matrix.derived(), nullptr);
 }
 
-/// Takes over a temporary.
+/// Takes over a temporary, or copies one that is const, as `eval()` gives.
 template <class Dense>
-requires std::same_as<Dense, typename Dense::PlainObject> Tensor from_eigen(Dense&& matrix) {
-  const auto owner = std::make_shared<Dense>(std::forward<Dense>(matrix));
+requires std::same_as < std::remove_const_t<Dense>,
+typename Dense::PlainObject > Tensor from_eigen(Dense&& matrix) {
+  const auto owner = std::make_shared<typename Dense::PlainObject>(std::forward<Dense>(matrix));
   return detail::tensor_over(*owner, [owner](void* /*data*/) {});
+}
+
+template <class T>
+Tensor from_eigen(const EigenView<T>& view) {
+  return view.tensor();
 }
 
 }  // namespace spool::io

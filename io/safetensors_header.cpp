@@ -114,6 +114,7 @@ class Reader final : public Json::json_sax_t {
 }  // namespace
 
 SafetensorsHeader parse_safetensors_header(const InputFile& file, std::string_view json) {
+  if (json.find('\0') != std::string_view::npos) file.refuse("has a header that is not JSON: a byte of it is zero");
   Reader reader(file);
   Json::sax_parse(json.begin(), json.end(), &reader);
   return std::move(reader.header);

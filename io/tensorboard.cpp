@@ -64,7 +64,8 @@ SummaryWriter::SummaryWriter(const std::string& folder, std::optional<int64_t> p
   constexpr int64_t kSessionStart = 1;
   try {
     append(record(0, field(3, std::string("brain.Event:2"))));
-    if (purge_step) append(record(*purge_step, field(7, field(1, kSessionStart))));
+    // Twice, since one of TensorBoard's readers takes the first start that it meets for that of the first run.
+    for (int copy = 0; purge_step && copy < 2; ++copy) append(record(*purge_step, field(7, field(1, kSessionStart))));
   } catch (...) {
     close(descriptor_);
     throw;

@@ -121,7 +121,7 @@ void LBFGSOptions::check() const {
 }
 
 void LBFGS::update(const Tensor& /*parameter*/, const Tensor& /*gradient*/, StateDict& /*state*/,
-                   const OptimizerOptions& /*options*/) {
+                   const OptimizerOptions& /*options*/, std::span<const View> /*rates*/) {
   fail("LBFGS", "it does not step one parameter at a time");
 }
 

@@ -30,8 +30,8 @@ class LBFGS : public Optimizer {
   Tensor step(const LossClosure& closure) override;
 
  private:
-  void update(const Tensor& parameter, const Tensor& gradient, StateDict& state,
-              const OptimizerOptions& options) override;
+  void update(const Tensor& parameter, const Tensor& gradient, StateDict& state, const OptimizerOptions& options,
+              std::span<const detail::View> rates) override;
   StateDict blank_state(const Shape& shape, const StateDict& given) const override;
 };
 

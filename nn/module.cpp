@@ -1,5 +1,6 @@
 #include <spool/core/error.h>
 #include <spool/core/grad_mode.h>
+#include <spool/core/recorder.h>
 #include <spool/core/text.h>
 #include <spool/nn/module.h>
 #include <spool/ops/copy.h>
@@ -35,6 +36,33 @@ void detail::check_state(const StateDict& given, const StateDict& expected, bool
 }
 
 namespace nn {
+
+ModuleBase& ModuleBase::operator=(const ModuleBase& other) {
+  const bool is_on = other.is_training();
+  lifeline_.cut();
+  set_training(is_on);
+  return *this;
+}
+
+bool ModuleBase::is_training() const {
+  if (Recorder* recorder = Recorder::current()) {
+    recorder->guard(
+        lifeline_, Recorder::Owner::kMayBeTemporary, [this, was = is_training_] { return is_training_ == was; },
+        "a layer or its mode changed");
+  }
+  return is_training_;
+}
+
+void ModuleBase::set_training(bool is_on) {
+  is_training_ = is_on;
+  if (Recorder* recorder = Recorder::current()) {
+    recorder->guard(lifeline_, Recorder::Owner::kMayBeTemporary, nullptr,
+                    "a layer changed");  // from here on, its mode is known
+    change_on_host("train", [this, is_on, alive = lifeline_.watch()] {
+      if (!alive.expired()) is_training_ = is_on;
+    });
+  }
+}
 
 Members& Members::add(const std::string& name, Tensor& tensor, bool is_parameter) {
   if (tensor.defined()) parts_.push_back({prefix_ + name, &tensor, is_parameter});
@@ -106,7 +134,7 @@ void Members::unshare() const {
 }
 
 void Members::set_training(bool is_on) const {
-  for (bool* mode : modes_) *mode = is_on;
+  for (ModuleBase* layer : layers_) layer->set_training(is_on);
 }
 
 }  // namespace nn

@@ -22,11 +22,18 @@ class Members;
 
 class ModuleBase {
  public:
-  bool is_training() const { return is_training_; }
+  ModuleBase() = default;
+  ModuleBase(const ModuleBase& other) : is_training_(other.is_training()) {}
+  ModuleBase& operator=(const ModuleBase& other);
+
+  bool is_training() const;
 
  private:
   friend class Members;
+  void set_training(bool is_on);
+
   bool is_training_ = true;
+  detail::Lifeline lifeline_;
 };
 
 /// Collects the parts of a model, under names such as "blocks.0.weight". An undefined tensor is left out.
@@ -64,7 +71,7 @@ class Members {
   /// The parts of a layer, as if they were those of the one that is being listed.
   template <class Layer>
   void descend(Layer& layer) {
-    modes_.push_back(&static_cast<ModuleBase&>(layer).is_training_);
+    layers_.push_back(&layer);
     layer.members(*this);
   }
 
@@ -89,7 +96,7 @@ class Members {
 
   std::string prefix_;
   std::vector<Part> parts_;
-  std::vector<bool*> modes_;
+  std::vector<ModuleBase*> layers_;
 };
 
 template <class Model>
@@ -125,7 +132,7 @@ class Module : public ModuleBase {
   void eval() { train(false); }
 
   void zero_grad() const {
-    for (const Tensor& parameter : parameters()) parameter.mutable_grad() = Tensor();
+    for (const Tensor& parameter : parameters()) detail::clear_gradient(parameter, true);
   }
 
   template <class... Arguments>

@@ -1,4 +1,5 @@
 #include <spool/core/grad_mode.h>
+#include <spool/core/recorder.h>
 #include <spool/nn/optimizers.h>
 #include <spool/ops/ops.h>
 #include <spool/ops/rules.h>
@@ -21,13 +22,17 @@ Tensor placeholder(const Shape& shape) { return expand(zeros({}), shape); }
 
 /// Zeros at first. The state follows a parameter that has moved.
 const View* state_for(const Tensor& parameter, Tensor& state) {
+  const Recorder::Pause once;
   state = state.defined() ? to(state, parameter.options()) : zeros_like(parameter);
   return view_of(state);
 }
 
 /// Where the parameter is no longer the master's rounding, somebody has changed it, and the master follows.
 const Tensor& master_of(const Tensor& parameter, Tensor& master) {
-  master = to(master.defined() ? master : parameter, parameter.options().dtype(kFloat32));
+  if (const Recorder::Pause once;
+      !master.defined() || master.device() != parameter.device() || master.dtype() != kFloat32) {
+    master = to(master.defined() ? master : parameter, parameter.options().dtype(kFloat32));
+  }
   return master.copy_(where(to(master, parameter.dtype()) == parameter, master, parameter));
 }
 
@@ -64,20 +69,33 @@ void Optimizer::add_param_group(const OptimizerParamGroup& group) {
   groups_.emplace_back(group.params(), options);
   parameters_ = std::move(all);
   states_.resize(parameters_.size());
+  lifeline_.cut();
 }
 
 void Optimizer::set_lr(double lr) {
   check_option(name_, "the learning rate", lr);
-  for (const OptimizerParamGroup& group : groups_) group.options().set_lr(lr);
+  guard_recording();
+  change_on_host(name_, [this, lr] {
+    for (const OptimizerParamGroup& group : groups_) group.options().set_lr(lr);
+  });
+}
+
+void Optimizer::guard_recording() const {
+  Recorder* recorder = Recorder::current();
+  if (recorder == nullptr) return;
+  std::vector<std::array<double, 4>> recorded(groups_.size());
+  for (size_t k = 0; k < groups_.size(); ++k) recorded[k] = groups_[k].options().others();
+  const auto holds = [this, recorded] {
+    return std::equal(
+        groups_.begin(), groups_.end(), recorded.begin(),
+        [](const OptimizerParamGroup& group, const auto& others) { return group.options().others() == others; });
+  };
+  recorder->guard(lifeline_, Recorder::Owner::kMustLast, holds, "an optimizer or its options changed");
 }
 
 void Optimizer::zero_grad(bool set_to_none) {
-  for (const Tensor& parameter : parameters_) {
-    Leaf* leaf = parameter.impl().leaf.get();
-    if (leaf == nullptr) continue;
-    const std::lock_guard lock(leaf->mutex);
-    leaf->grad = set_to_none || !leaf->grad.defined() ? Tensor() : leaf->grad.detach().zero_();
-  }
+  guard_recording();
+  for (const Tensor& parameter : parameters_) clear_gradient(parameter, set_to_none);
 }
 
 Tensor Optimizer::step(const LossClosure& closure) {
@@ -89,10 +107,7 @@ Tensor Optimizer::step(const LossClosure& closure) {
   const NoGradGuard off_the_tape;
   const OpScope scope(name_);
   // All is checked before anything is changed.
-  for (const OptimizerParamGroup& group : groups_) {
-    check_option(name_, "the learning rate", group.options().get_lr());
-    group.options().check();
-  }
+  for (const OptimizerParamGroup& group : groups_) group.options().check();
   Tensors gradients;
   for (const Tensor& parameter : parameters_) {
     const Tensor& g = gradients.emplace_back(parameter.grad());
@@ -103,17 +118,40 @@ Tensor Optimizer::step(const LossClosure& closure) {
            parameter.device(), ", but its gradient is ", g.dtype(), " ", g.sizes(), " on ", g.device());
     }
   }
+  std::vector<std::pair<size_t, const OptimizerOptions*>> active;
   size_t next = 0;
   for (const OptimizerParamGroup& group : groups_) {
-    for (const Tensor& parameter : group.params()) {
-      StateDict& state = states_[next];
-      const Tensor& g = gradients[next++];
-      if (!g.defined()) continue;
-      const Tensor values = is_half(parameter.dtype()) ? master_of(parameter, state["master"]) : reals(parameter);
-      update(values, reals(g), state, group.options());
-      if (is_half(parameter.dtype())) parameter.copy_(values);
-      parameter.impl().storage->mark_written();
+    for (const size_t end = next + group.params().size(); next < end; ++next) {
+      if (gradients[next].defined()) active.emplace_back(next, &group.options());
     }
+  }
+
+  guard_recording();
+  const Tensor rates = allocate_tensor(name_, {std::ssize(active), kRates}, kFloat64, kCPU);
+  run_on_host({name_, std::array{view_of(rates)}, {}, {}}, [this, active](const KernelCall& call) {
+    for (const OptimizerParamGroup& group : groups_) check_option(name_, "the learning rate", group.options().get_lr());
+    auto* row = reinterpret_cast<Rates*>(call.output().data);
+    for (const auto& [index, options] : active) *row++ = advance(states_[index], *options);
+  });
+  Tensor near = rates;  // a graph on a GPU would freeze a number from the host
+  for (size_t row = 0; row < active.size(); ++row) {
+    const auto [index, options] = active[row];
+    const Tensor& parameter = parameters_[index];
+    if (Recorder::current() != nullptr && near.device() != parameter.device()) near = to(rates, parameter.device());
+    std::array<View, kRates> numbers;
+    for (int k = 0; k < kRates; ++k) {
+      numbers[k] = {.data = view_of(near)->data,
+                    .numel = 1,
+                    .dtype = kFloat64,
+                    .device = near.device(),
+                    .storage = view_of(near)->storage};
+      numbers[k].advance(static_cast<int64_t>(row) * kRates + k);
+    }
+    StateDict& state = states_[index];
+    const Tensor values = is_half(parameter.dtype()) ? master_of(parameter, state["master"]) : reals(parameter);
+    update(values, reals(gradients[index]), state, *options, numbers);
+    if (is_half(parameter.dtype())) parameter.copy_(values);
+    parameter.impl().storage->mark_written();
   }
   return loss;
 }
@@ -149,6 +187,7 @@ void Optimizer::load_state_dict(const StateDict& state) {
     check_option(name_, "the learning rate", rates.emplace_back(state.at(concat("lr.", k)).item<double>()));
   for (size_t k = 0; k < groups_.size(); ++k) groups_[k].options().set_lr(rates[k]);
   states_ = std::move(loaded);
+  lifeline_.cut();
 }
 
 void SGDOptions::check() const {
@@ -163,14 +202,16 @@ StateDict SGD::blank_state(const Shape& shape, const StateDict& /*given*/) const
   return {{"momentum_buffer", placeholder(shape)}};
 }
 
-void SGD::update(const Tensor& parameter, const Tensor& gradient, StateDict& state, const OptimizerOptions& options) {
+void SGD::update(const Tensor& parameter, const Tensor& gradient, StateDict& state, const OptimizerOptions& options,
+                 std::span<const View> rates) {
   const auto& sgd = static_cast<const SGDOptions&>(options);
   const double dampening =
       state.contains("momentum_buffer") ? sgd.dampening() : 0;  // the first velocity is the gradient itself
+  if (dampening != sgd.dampening() && sgd.momentum() != 0)
+    tell_recorder(&Recorder::refuse, "the first step of SGD has no dampening");
   const View* velocity = sgd.momentum() != 0 ? state_for(parameter, state["momentum_buffer"]) : nullptr;
   launch("SGD", KernelId::kSgd, parameter.dtype(), {view_of(parameter), velocity},
-         {view_of(parameter), velocity != nullptr ? velocity : view_of(gradient), view_of(gradient),
-          view_of(number("SGD", sgd.lr(), parameter))},
+         {view_of(parameter), velocity != nullptr ? velocity : view_of(gradient), view_of(gradient), rates.data()},
          {{sgd.nesterov() ? 1 : 0}, {sgd.momentum(), dampening, sgd.weight_decay()}});
 }
 
@@ -189,20 +230,25 @@ StateDict BasicAdam<IsDecoupled>::blank_state(const Shape& shape, const StateDic
 }
 
 template <bool IsDecoupled>
-void BasicAdam<IsDecoupled>::update(const Tensor& parameter, const Tensor& gradient, StateDict& state,
-                                    const OptimizerOptions& options) {
+auto BasicAdam<IsDecoupled>::advance(StateDict& state, const OptimizerOptions& options) -> Rates {
   const auto& adam = static_cast<const BasicAdamOptions<IsDecoupled>&>(options);
-  const View* mean = state_for(parameter, state["exp_avg"]);
-  const View* square = state_for(parameter, state["exp_avg_sq"]);
   Tensor& count = state["step"];  // on the host, which need not wait to read it
   count = count.defined() ? count.to(kCPU, kInt64) : zeros({}, kInt64);
   const auto steps = static_cast<double>(++*count.data_ptr<int64_t>());
   const auto [beta1, beta2] = adam.betas();
-  const Tensor step_size = number("Adam", adam.lr() / (1 - std::pow(beta1, steps)), parameter);
-  const Tensor root_scale = number("Adam", 1 / std::sqrt(1 - std::pow(beta2, steps)), parameter);
+  return {adam.lr() / (1 - std::pow(beta1, steps)), 1 / std::sqrt(1 - std::pow(beta2, steps)),
+          IsDecoupled ? 1 - adam.weight_decay() * adam.lr() : 1};
+}
+
+template <bool IsDecoupled>
+void BasicAdam<IsDecoupled>::update(const Tensor& parameter, const Tensor& gradient, StateDict& state,
+                                    const OptimizerOptions& options, std::span<const View> rates) {
+  const View* mean = state_for(parameter, state["exp_avg"]);
+  const View* square = state_for(parameter, state["exp_avg_sq"]);
+  const auto [beta1, beta2, eps, weight_decay] = options.others();
   launch("Adam", KernelId::kAdam, parameter.dtype(), {view_of(parameter), mean, square},
-         {view_of(parameter), mean, square, view_of(gradient), view_of(step_size), view_of(root_scale)},
-         {{IsDecoupled ? 1 : 0}, {beta1, beta2, adam.eps(), adam.weight_decay() * (IsDecoupled ? adam.lr() : 1)}});
+         {view_of(parameter), mean, square, view_of(gradient), rates.data(), &rates[1], &rates[2]},
+         {{}, {beta1, beta2, eps, IsDecoupled ? 0 : weight_decay}});
 }
 
 template class BasicAdamOptions<false>;

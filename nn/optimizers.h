@@ -8,6 +8,7 @@
 #include <spool/nn/option.h>
 
 #include <memory>
+#include <span>
 
 namespace spool::optim {
 
@@ -17,6 +18,8 @@ class OptimizerOptions {
   virtual std::unique_ptr<OptimizerOptions> clone() const = 0;
   /// Refuses options that are out of range.
   virtual void check() const = 0;
+  /// Those beside the learning rate, for a captured step to tell when they change.
+  virtual std::array<double, 4> others() const { return {}; }
 
   double get_lr() const { return lr_; }
   void set_lr(double lr) { lr_ = lr; }
@@ -111,12 +114,19 @@ class Optimizer {
   Optimizer(Optimizer&&) = default;
   Optimizer& operator=(Optimizer&&) = default;
 
+  /// The numbers that change from step to step. An update has them as operands, so that a replay can give it new ones.
+  static constexpr int kRates = 3;
+  using Rates = std::array<double, kRates>;
+
   StateDict& state_of(size_t parameter) { return states_[parameter]; }
 
  private:
+  /// The host's part of a step.
+  virtual Rates advance(StateDict& /*state*/, const OptimizerOptions& options) { return {options.get_lr()}; }
   /// A complex parameter and its gradient come as pairs of reals, and a 16-bit parameter as its master.
   virtual void update(const Tensor& parameter, const Tensor& gradient, StateDict& state,
-                      const OptimizerOptions& options) = 0;
+                      const OptimizerOptions& options, std::span<const detail::View> rates) = 0;
+  void guard_recording() const;
   /// Tensors of the shapes that a parameter's state has, if it has any. `shape` is that of what `update` is given.
   virtual StateDict blank_state(const Shape& shape, const StateDict& given) const = 0;
 
@@ -125,12 +135,16 @@ class Optimizer {
   std::vector<OptimizerParamGroup> groups_;
   Tensors parameters_;
   std::vector<StateDict> states_;
+  detail::Lifeline lifeline_;
 };
 
 class SGDOptions : public OptionsOf<SGDOptions> {
  public:
   SGDOptions(double lr) : OptionsOf(lr) {}
   void check() const override;
+  std::array<double, 4> others() const override {
+    return {momentum(), dampening(), weight_decay(), nesterov() ? 1.0 : 0.0};
+  }
 
   SPOOL_OPTION(double, momentum, 0);
   SPOOL_OPTION(double, dampening, 0);
@@ -143,8 +157,8 @@ class SGD : public Optimizer {
   SGD(const ParamGroups& parameters, const SGDOptions& options) : Optimizer("SGD", parameters, options) {}
 
  private:
-  void update(const Tensor& parameter, const Tensor& gradient, StateDict& state,
-              const OptimizerOptions& options) override;
+  void update(const Tensor& parameter, const Tensor& gradient, StateDict& state, const OptimizerOptions& options,
+              std::span<const detail::View> rates) override;
   StateDict blank_state(const Shape& shape, const StateDict& given) const override;
 };
 
@@ -156,6 +170,9 @@ class BasicAdamOptions : public OptionsOf<BasicAdamOptions<IsDecoupled>> {
  public:
   BasicAdamOptions(double lr = 1e-3) : OptionsOf<BasicAdamOptions>(lr) {}
   void check() const override;
+  std::array<double, 4> others() const override {
+    return {std::get<0>(betas()), std::get<1>(betas()), eps(), weight_decay()};
+  }
 
   SPOOL_OPTION(Betas, betas, 0.9, 0.999);
   SPOOL_OPTION(double, eps, 1e-8);
@@ -169,8 +186,9 @@ class BasicAdam : public Optimizer {
       : Optimizer(IsDecoupled ? "AdamW" : "Adam", parameters, options) {}
 
  private:
-  void update(const Tensor& parameter, const Tensor& gradient, StateDict& state,
-              const OptimizerOptions& options) override;
+  Rates advance(StateDict& state, const OptimizerOptions& options) override;
+  void update(const Tensor& parameter, const Tensor& gradient, StateDict& state, const OptimizerOptions& options,
+              std::span<const detail::View> rates) override;
   StateDict blank_state(const Shape& shape, const StateDict& given) const override;
 };
 

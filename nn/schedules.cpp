@@ -1,4 +1,5 @@
 #include <spool/core/error.h>
+#include <spool/core/recorder.h>
 #include <spool/nn/schedules.h>
 #include <spool/ops/creation.h>
 
@@ -42,6 +43,11 @@ Schedule warmup_cosine(int64_t warmup_steps, int64_t total_steps, double least) 
 Scheduler::Scheduler(Optimizer& optimizer, Schedule schedule) : optimizer_(&optimizer), schedule_(std::move(schedule)) {
   if (!schedule_) fail("Scheduler", "the schedule is empty");
   go_to(0);
+}
+
+void Scheduler::step() {
+  tell_recorder(&Recorder::guard, lifeline_, Recorder::Owner::kMustLast, nullptr, "a schedule was replaced");
+  change_on_host("Scheduler", [this] { go_to(step_ + 1); });
 }
 
 void Scheduler::go_to(int64_t step) {

@@ -20,7 +20,7 @@ class Scheduler {
   Scheduler(Optimizer& optimizer, Schedule schedule);
 
   /// Call it after the optimizer's step.
-  void step() { go_to(step_ + 1); }
+  void step();
 
   StateDict state_dict() const;
   void load_state_dict(const StateDict& state);
@@ -32,6 +32,7 @@ class Scheduler {
   Schedule schedule_;
   std::vector<double> first_rates_;
   int64_t step_ = 0;
+  detail::Lifeline lifeline_;
 };
 
 }  // namespace spool::optim

@@ -20,20 +20,37 @@ Tensors gradients_of(const Tensors& parameters) {
   return found;
 }
 
+constexpr double kLeastNorm = 1e-6;  // as in LibTorch
+
+Tensor joint_norm(const Tensors& gradients, double max_norm, double norm_type) {
+  if (!(max_norm >= 0 && norm_type > 0))
+    fail("clip_grad_norm_", "the limit ", max_norm, " or the order ", norm_type, " is out of range");
+  if (gradients.empty()) return zeros({}, kFloat64);
+  Tensors norms;
+  for (const Tensor& g : gradients) norms.push_back(norm(widened(g), norm_type).to(gradients[0].device(), kFloat64));
+  return norm(stack(norms), norm_type);
+}
+
 }  // namespace
+
+Tensor clip_gradients_(const Tensors& parameters, double max_norm, double norm_type) {
+  const NoGradGuard off_the_tape;
+  const OpScope scope("clip_gradients_");
+  const Tensors gradients = gradients_of(parameters);
+  Tensor total = joint_norm(gradients, max_norm, norm_type);
+  const Tensor factor = max_norm / (total + kLeastNorm);
+  const Tensor scale = where(factor < 1, factor, 1);
+  for (const Tensor& g : gradients) g.mul_(to(scale, g.device()));
+  return total;
+}
 
 double clip_grad_norm_(const Tensors& parameters, double max_norm, double norm_type, bool error_if_nonfinite) {
   const NoGradGuard off_the_tape;
   const OpScope scope("clip_grad_norm_");
-  if (!(max_norm >= 0 && norm_type > 0))
-    fail("clip_grad_norm_", "the limit ", max_norm, " or the order ", norm_type, " is out of range");
   const Tensors gradients = gradients_of(parameters);
-  if (gradients.empty()) return 0;
-  Tensors norms;
-  for (const Tensor& g : gradients) norms.push_back(norm(widened(g), norm_type).to(gradients[0].device(), kFloat64));
-  const auto total = norm(stack(norms), norm_type).item<double>();
+  const auto total = joint_norm(gradients, max_norm, norm_type).item<double>();
   if (error_if_nonfinite && !std::isfinite(total)) fail("clip_grad_norm_", "the norm of the gradients is ", total);
-  const double factor = max_norm / (total + 1e-6);  // as in LibTorch
+  const double factor = max_norm / (total + kLeastNorm);
   for (const Tensor& g : factor < 1 ? gradients : Tensors()) g.mul_(factor);
   return total;
 }

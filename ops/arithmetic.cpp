@@ -1,3 +1,4 @@
+#include <spool/core/recorder.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/chain.h>
 #include <spool/ops/compare.h>
@@ -135,7 +136,11 @@ Tensor divide_whole(const Op& op, const Tensor& a, const Tensor& b) {
   const OpScope scope(op.name);
   const Dtype dtype = result_dtype(std::array<Input, 2>{a, b});
   if (dtype == kBool) fail(op.name, "dtype bool is not supported");
-  if (is_integral(dtype) && sum(b == 0).item<int64_t>() > 0) fail(op.name, "an integer is divided by 0");
+  if (is_integral(dtype)) {
+    check_on_host(op.name, {b}, [](const Tensors& in) {
+      if (sum(in[0] == 0).item<int64_t>() > 0) fail("floor_divide", "an integer is divided by 0");
+    });
+  }
   return call_op(op, {a, b});
 }
 

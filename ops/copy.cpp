@@ -1,4 +1,5 @@
 #include <spool/core/grad_mode.h>
+#include <spool/core/recorder.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/registry.h>
@@ -71,7 +72,9 @@ void copy_across(const char* op, const View& to, const View& from) {
     copy_across(op, *view_of(arrived), from);
     copy_elements(op, to, *view_of(arrived));
   } else if (to.numel > 0) {
-    backend(to.device.is_cpu() ? from.device : to.device).transfer(to, from);
+    const auto transfer = backend(to.device.is_cpu() ? from.device : to.device).transfer;
+    run_on_host({op, std::array{&to}, std::array{&from}, {}},
+                [transfer](const KernelCall& call) { transfer(call.output(), *call.inputs[0]); });
   }
 }
 
@@ -98,12 +101,14 @@ void detail::move_leaves(const Tensors& leaves, const TensorOptions& options) {
   for (size_t k = 0; k < leaves.size(); ++k) {
     const auto& [values, gradient] = moved[k];
     if (values.is_same(leaves[k])) continue;
+    tell_recorder(&Recorder::refuse, "it moves a model");
     const bool wanted = leaves[k].requires_grad();
     TensorImpl& impl = leaves[k].impl();
     impl.view = values.impl().view;
     impl.storage = values.impl().storage;
     impl.edge = {};
     impl.leaf = nullptr;
+    impl.lifeline.cut();
     leaves[k].requires_grad_(wanted).mutable_grad() = gradient;
   }
 }

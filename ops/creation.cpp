@@ -1,5 +1,6 @@
 #include <spool/core/observer.h>
 #include <spool/core/op.h>
+#include <spool/core/recorder.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/compare.h>
 #include <spool/ops/complex.h>
@@ -46,6 +47,7 @@ Tensor from_values(const Tensor& values, const TensorOptions& options) {
   const OpScope scope("tensor");
   const Tensor result = allocate("tensor", values.sizes(), options.or_else(default_for(values.dtype())));
   if (is_integral(result.dtype()) && result.dtype() != values.dtype() && values.numel() > 0) {
+    const Recorder::Pause pause;  // the values are the host's
     for (const Tensor& end : {min(real(values)), max(real(values))}) check_fits("tensor", end.item(), result.dtype());
   }
   return finish(result.copy_(values), options);
@@ -78,7 +80,12 @@ Literal::Literal(std::initializer_list<Literal> rows) {
 }
 
 Tensor tensor_from_array(const void* data, size_t count, Dtype stored, const TensorOptions& options) {
-  return from_values(from_blob(const_cast<void*>(data), static_cast<int64_t>(count), stored), options);
+  const auto length = static_cast<int64_t>(count);
+  if (Recorder::current() == nullptr) return from_values(from_blob(const_cast<void*>(data), length, stored), options);
+  const Tensor copy = allocate("tensor", length, stored);  // which the recording keeps
+  std::copy_n(static_cast<const std::byte*>(data), length * element_size(stored),
+              static_cast<std::byte*>(copy.data_ptr()));
+  return from_values(copy, options);
 }
 
 Tensor finish(Tensor tensor, const TensorOptions& options) {

@@ -44,6 +44,18 @@ Tensor over_gaps(const Tensor& x, const Tensor& values) {
   return chain_div(where(eye(x.size(-1), x.options().dtype(kBool)), 0, x), values - mT(values));
 }
 
+/// Of A, its factor, and where that failed.
+void refuse_indefinite(const Tensors& in) {
+  const Tensor& a = in[0];
+  const Tensor has_failed = view(in[2], batch_and(a, {1})) == arange(1, a.size(-1) + 1, a.device());
+  const Tensor kept = square(diagonal(in[1], 0, -2, -1)) / diagonal(a, 0, -2, -1);
+  if (all((kept > kSuspectPivot) & ~has_failed).item<bool>()) return;
+  refuse_flagged(~(kept > 0x1p-51) | has_failed, "is not positive definite, at its leading minor of order ");
+  refuse_singular_to_rounding(
+      a, [&](const Tensor& b) { return cholesky_solve(b, in[1]); },
+      "is not positive definite: it is singular, to rounding");
+}
+
 constexpr Op kCholesky{
     .name = "linalg_cholesky",
     .forward =
@@ -53,13 +65,7 @@ constexpr Op kCholesky{
           const Tensor info = info_for(columns);
           run_solver(KernelId::kCholesky, {view_of(columns), view_of(info)});
           Tensor lower = tril(from_columns(columns, a));
-          const Tensor has_failed = view(info, batch_and(a, {1})) == arange(1, a.size(-1) + 1, a.device());
-          const Tensor kept = square(diagonal(lower, 0, -2, -1)) / diagonal(a, 0, -2, -1);
-          if (all((kept > kSuspectPivot) & ~has_failed).item<bool>()) return lower;
-          refuse_flagged(~(kept > 0x1p-51) | has_failed, "is not positive definite, at its leading minor of order ");
-          refuse_singular_to_rounding(
-              a, [&](const Tensor& b) { return cholesky_solve(b, lower); },
-              "is not positive definite: it is singular, to rounding");
+          check_on_host("linalg", {a, lower, info}, refuse_indefinite);
           return lower;
         },
     .saves = Saves::kOutput,

@@ -1,5 +1,6 @@
 #include <spool/core/grad_mode.h>
 #include <spool/core/observer.h>
+#include <spool/core/recorder.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/in_place.h>
@@ -101,6 +102,8 @@ void check_writable(const char* op, const Tensor& target, const Tensor& source, 
   }
   Observer::tell(&Observer::on_touch, target);
   Observer::tell(&Observer::on_touch, source);
+  tell_recorder(&Recorder::on_used, target);
+  tell_recorder(&Recorder::on_used, source);
   if (overlaps_itself(view)) {
     fail(op, "a target of shape ", view.sizes, " with strides ", view.strides, " overlaps itself; write to a clone()");
   }

@@ -1,6 +1,7 @@
 // What the linear algebra shares. Its ops take float64 alone.
 #pragma once
 
+#include <spool/core/recorder.h>
 #include <spool/ops/in_double.h>
 #include <spool/ops/ops.h>
 
@@ -39,10 +40,12 @@ inline void run_solver(KernelId kernel, std::initializer_list<const View*> outpu
 /// Refuses the first matrix of a batch that has a flag set among its `flags`, whose last axis is the matrix's own.
 /// The message ends in that flag's position, counted from 1.
 inline void refuse_flagged(const Tensor& flags, const char* complaint, bool with_position = true) {
-  if (!any(flags).item<bool>()) return;
-  const auto [matrix, position] = std::div(argmax(flags).item<int64_t>(), flags.size(-1));
-  fail("linalg", flags.dim() > 1 ? concat("matrix ", matrix, " of the batch ") : "the matrix ", complaint,
-       with_position ? concat(position + 1) : "");
+  check_on_host("linalg", {flags}, [=, rank = flags.dim()](const Tensors& in) {
+    if (!any(in[0]).item<bool>()) return;
+    const auto [matrix, position] = std::div(argmax(in[0]).item<int64_t>(), in[0].size(-1));
+    fail("linalg", rank > 1 ? concat("matrix ", matrix, " of the batch ") : "the matrix ", complaint,
+         with_position ? concat(position + 1) : "");
+  });
 }
 
 /// Where a pivot is less than this part of the terms that it came from, the matrix is looked at more closely.

@@ -1,4 +1,5 @@
 #include <spool/core/op.h>
+#include <spool/core/recorder.h>
 #include <spool/ops/complex.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
@@ -63,7 +64,11 @@ RandomLog::~RandomLog() { innermost_log = outer_; }
 RandomLog::Draw RandomLog::next(int64_t count) { return next(innermost_log, count); }
 
 RandomLog::Draw RandomLog::next(RandomLog* log, int64_t count) {
-  if (log == nullptr) return {current_seed.load(), next_counter.fetch_add(count)};
+  if (log == nullptr) {
+    const Draw drawn{current_seed.load(), next_counter.fetch_add(count)};
+    tell_recorder(&Recorder::on_draw, drawn.seed, drawn.counter, count);
+    return drawn;
+  }
   if (!log->replays_) return log->draws_.emplace_back(next(log->outer_, count));
   if (log->position_ == log->draws_.size()) fail("checkpoint", "the function draws more random numbers than at first");
   return log->draws_[log->position_++];
@@ -77,11 +82,14 @@ bool RandomLog::is_replaying() {
 
 void manual_seed(uint64_t seed) {
   if (RandomLog::is_replaying()) return;
-  current_seed = seed;
-  next_counter = 0;
+  change_on_host("manual_seed", [seed] {
+    current_seed = seed;
+    next_counter = 0;
+  });
 }
 
 Tensor get_rng_state() {
+  tell_recorder(&Recorder::refuse, "it reads the state of the generator");
   return tensor({static_cast<int64_t>(current_seed.load()), static_cast<int64_t>(next_counter.load())});
 }
 

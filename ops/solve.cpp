@@ -36,6 +36,16 @@ struct Lu {
   }
 };
 
+/// Of A, and its factors and pivots.
+void refuse_singular(const Tensors& in) {
+  Lu lu(in[1]);
+  lu.pivots = in[2];
+  if (!any(lu.lost_pivots(kSuspectPivot)).item<bool>()) return;
+  refuse_flagged(view(lu.lost_pivots(), batch_and(in[0], {in[0].size(-1)})), "is singular: nothing is left of pivot ");
+  refuse_singular_to_rounding(
+      in[0], [&](const Tensor& b) { return lu.solve(b); }, "is singular, to rounding");
+}
+
 /// Of (A, B) with one batch shape.
 extern const Op kSolve;
 constexpr Op kSolve{
@@ -44,12 +54,7 @@ constexpr Op kSolve{
         [](const Call& call) {
           const Tensor& a = call.input(0);
           const Lu lu = Lu::of(a);
-          if (any(lu.lost_pivots(kSuspectPivot)).item<bool>()) {
-            refuse_flagged(view(lu.lost_pivots(), batch_and(a, {a.size(-1)})),
-                           "is singular: nothing is left of pivot ");
-            refuse_singular_to_rounding(
-                a, [&](const Tensor& b) { return lu.solve(b); }, "is singular, to rounding");
-          }
+          check_on_host("linalg", {a, lu.factors, lu.pivots}, refuse_singular);
           return lu.solve(call.input(1));
         },
     .saves = Saves::kInputsAndOutput,

@@ -1,4 +1,6 @@
 #include <spool/backends/cpu/backend.h>
+#include <spool/backends/cpu/row_split.h>
+#include <spool/backends/cpu/thread_pool.h>
 #include <spool/core/cpu.h>
 #include <spool/core/log.h>
 #include <spool/core/memory.h>
@@ -60,7 +62,9 @@ const InstructionSet& chosen_set() {
 
 Backend make_backend() {
   Backend backend{.allocate = [](Device, size_t bytes) { return try_allocate_block(bytes); },
-                  .free = [](Device, void* data, size_t bytes) { free_block(data, bytes); }};
+                  .free = [](Device, void* data, size_t bytes) { free_block(data, bytes); },
+                  .split_rows = split_rows,
+                  .run_pieces = run_pieces};
   chosen_set().add_kernels(backend.kernels);
   add_sort_kernels(backend.kernels);
   add_solver_kernels(backend.kernels);

@@ -66,7 +66,7 @@ class Pool {
 
   /// False if another job has the pool.
   bool try_run(int threads, int64_t pieces, Function function, const void* context) {
-    if (taken_.exchange(true, std::memory_order_acquire)) return false;
+    if (taken_.load(std::memory_order_relaxed) || taken_.exchange(true, std::memory_order_acquire)) return false;
     threads = std::min(threads, hire(threads - 1) + 1);
     function_ = function;
     context_ = context;

@@ -148,6 +148,11 @@ void release(Device /*device*/, void* data, size_t /*bytes*/) noexcept {
   }
 }
 
+void note_use(Queue& queue, std::span<const void* const> addresses) {
+  if (!Queue::has_side_streams()) return;
+  for (const void* address : addresses) Cache::instance().note_use(queue, const_cast<void*>(address));
+}
+
 void note_use(Queue& queue, Views views) {
   if (!Queue::has_side_streams()) return;
   for (const View* view : views) {

@@ -13,5 +13,6 @@ void release(Device device, void* data, size_t bytes) noexcept;
 
 /// Tells that `queue` has work on these views, so that their memory is not used again before that is done.
 void note_use(Queue& queue, Views views);
+void note_use(Queue& queue, std::span<const void* const> addresses);
 
 }  // namespace spool::detail::gpu

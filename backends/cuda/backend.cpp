@@ -37,7 +37,10 @@ Backend make_backend() {
                .transfer = transfer,
                .drain = drain,
                .owns = owns,
-               .run_foreign = run_foreign};
+               .run_foreign = run_foreign,
+               .can_chain = can_chain,
+               .run_chain = run_chain,
+               .make_graph = make_graph};
   add_arithmetic_kernels(made.kernels);
   add_elementary_kernels(made.kernels);
   add_gamma_kernels(made.kernels);

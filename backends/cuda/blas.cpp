@@ -32,6 +32,11 @@ struct Library : SharedLibrary {
   }
 };
 
+const Library& library() {
+  static const Library loaded;
+  return loaded;
+}
+
 /// A handle for each stream, which is one of cuBLAS's conditions for the same bits on every run.
 cublasHandle_t handle_for(const Library& blas, Queue& queue) {
   if (queue.blas != nullptr) return queue.blas;
@@ -94,13 +99,15 @@ struct Sizes {
 
 }  // namespace
 
+void start_blas(Queue& queue) { handle_for(library(), queue); }
+
 bool blas_takes(const View& out, const View& a) {
   const auto [m, n, k, batch] = Sizes(out, a);
   return is_floating(out.dtype) && k > 0 && std::max({m, n, k, batch}) <= INT_MAX;
 }
 
 void blas_product(Work& work, const View& out, const View& a, const View& b, bool accumulate) {
-  static const Library blas;
+  const Library& blas = library();
   const auto [m, n, k, batch] = Sizes(out, a);
   const Stack left = stack_of(work, a);
   const Stack right = stack_of(work, b);

@@ -46,11 +46,11 @@ void transfer(const View& to, const View& from) {
     check(cudaMemcpyAsync(to.data, from.data, bytes, cudaMemcpyDeviceToHost, queue.stream), "a copy from the GPU");
     return queue.synchronize();
   }
-  note_use(queue, std::array{&to});
+  note_use(queue, Views(std::array{&to}));
   if (from.device.is_cpu()) return upload(queue, to.data, from.data, bytes);
 
   Queue& source = Queue::current(from.device);
-  note_use(source, std::array{&from});
+  note_use(source, Views(std::array{&from}));
   queue.wait(source);
   check(cudaMemcpyPeerAsync(to.data, to.device.index(), from.data, from.device.index(), bytes, queue.stream),
         "a copy between GPUs");

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <spool/backends/cuda/allocator.h>
-#include <spool/core/tensor.h>
+#include <spool/backends/cuda/graph.h>
 
 namespace spool::detail::gpu {
 
@@ -9,7 +9,10 @@ namespace spool::detail::gpu {
 class Work {
  public:
   explicit Work(const KernelCall& call)
-      : op_(call.op), queue_(Queue::current(call.output().device)), scope_(queue_.device) {
+      : op_(call.op),
+        queue_(graph_ != nullptr ? graph_->queue : Queue::current(call.output().device)),
+        scope_(queue_.device) {
+    if (graph_ != nullptr) return;  // which notes its uses at each launch
     note_use(queue_, call.outputs);
     note_use(queue_, call.inputs);
   }
@@ -21,7 +24,8 @@ class Work {
   template <class T>
   T* scratch(int64_t count) {
     const Shape bytes{count, static_cast<int64_t>(sizeof(T))};
-    return static_cast<T*>(held_.emplace_back(allocate_tensor(op_, bytes, kUInt8, queue_.device)).data_ptr());
+    Tensors& held = graph_ != nullptr ? graph_->memory : held_;
+    return static_cast<T*>(held.emplace_back(allocate_tensor(op_, bytes, kUInt8, queue_.device)).data_ptr());
   }
 
   void zero(void* data, int64_t bytes) const {
@@ -31,6 +35,7 @@ class Work {
 
  private:
   const char* op_;
+  GraphInMaking* graph_ = GraphInMaking::current();
   Queue& queue_;
   DeviceScope scope_;
   Tensors held_;

@@ -12,14 +12,14 @@ SPOOL_INLINE L flush_denormal(L x) {
 }
 
 /// Kingma and Ba, 2015. `step_size` and `root_scale` hold the two bias corrections.
-/// A decay that is decoupled (Loshchilov and Hutter, 2019) is the share that the parameter loses.
-struct Adam : Formula<KernelId::kAdam, 6, kReals, kModerate, 3> {
+/// `kept` is the share of the parameter that a decoupled decay leaves (Loshchilov and Hutter, 2019).
+struct Adam : Formula<KernelId::kAdam, 7, kReals, kModerate, 3> {
   template <class T>
   struct Prepared {
-    T mean_rate, beta2, square_rate, eps, weight_decay, kept;
+    T mean_rate, beta2, square_rate, eps, weight_decay;
 
     template <class L>
-    SPOOL_INLINE Several<L, 3> operator()(L parameter, L mean, L square, L g, L step_size, L root_scale) const {
+    SPOOL_INLINE Several<L, 3> operator()(L parameter, L mean, L square, L g, L step_size, L root_scale, L kept) const {
       if (weight_decay != 0) g = fma(parameter, splat<L>(weight_decay), g);
       mean = flush_denormal(fma(g - mean, splat<L>(mean_rate), mean));
       square = flush_denormal(fma(g * square_rate, g, square * beta2));
@@ -30,13 +30,7 @@ struct Adam : Formula<KernelId::kAdam, 6, kReals, kModerate, 3> {
   template <class Self, class T>
   static Prepared<T> prepare(const Attributes& attributes) {
     const auto [beta1, beta2, eps, weight_decay] = attributes.reals;
-    const bool is_decoupled = attributes.ints[0] != 0;
-    return {T(1 - beta1),
-            T(beta2),
-            T(1 - beta2),
-            T(eps),
-            T(is_decoupled ? 0 : weight_decay),
-            T(is_decoupled ? 1 - weight_decay : 1)};
+    return {T(1 - beta1), T(beta2), T(1 - beta2), T(eps), T(weight_decay)};
   }
 };
 

@@ -76,6 +76,7 @@ def workloads(bits: int, device: str) -> Iterator[tuple[str, Work]]:
     for name, weight in (("lerp_grad", rows), ("lerp_grad_broadcast", (1024,))):
         yield name, backward(torch.lerp, uniform(rows, 0, 1), uniform(rows, 1, 2), uniform(weight, 0, 1))
     yield "demo_step", demo_step(device)
+    yield "demo_step_captured", demo_step(device)  # PyTorch's is still the eager one
 
 
 def main() -> None:

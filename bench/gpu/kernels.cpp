@@ -67,6 +67,9 @@ void run(int bits) {
   const Tensor images = uniform({kBatch, kPixels}, 0, 1);
   const Tensor labels = randint(kClasses, {kBatch}, kCUDA);
   report("demo_step", [&] { train_step(network, adam, images, labels); });
+  const auto step =
+      capture([&](const Tensors& batch) { return Tensors{train_step(network, adam, batch[0], batch[1])}; });
+  report("demo_step_captured", [&] { step({images, labels}); });
 }
 
 }  // namespace

@@ -109,8 +109,9 @@ void run(const Options& options) {
   if (!options.text("--trace").empty()) io::save_safetensors(options.text("--trace"), trace);
   if (!out.empty()) {
     model.save(out / "model.safetensors");
-    for (const char* name : {"config.json", "vocab.json", "merges.txt"}) {
-      if (!fs::equivalent(folder, out)) fs::copy_file(folder / name, out / name, fs::copy_options::overwrite_existing);
+    for (const char* name : {"config.json", "vocab.json", "merges.txt", "tokenizer.json"}) {
+      if (fs::exists(folder / name) && !fs::equivalent(folder, out))
+        fs::copy_file(folder / name, out / name, fs::copy_options::overwrite_existing);
     }
   }
   generate(model, tokenizer, options.text("--prompt"), count);

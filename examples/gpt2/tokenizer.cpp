@@ -42,16 +42,28 @@ std::string read_file(const std::filesystem::path& path) {
   return bytes.str();
 }
 
-Tokenizer::Tokenizer(const std::filesystem::path& folder) {
-  const auto vocabulary = nlohmann::json::parse(read_file(folder / "vocab.json"), nullptr, false);
-  if (!vocabulary.is_object()) throw std::runtime_error((folder / "vocab.json").string() + " is not a JSON object");
+Tokenizer::Tokenizer(const std::filesystem::path& folder) try {
+  nlohmann::json vocabulary;
+  std::string pairs;
+  if (std::filesystem::exists(folder / "vocab.json")) {
+    vocabulary = nlohmann::json::parse(read_file(folder / "vocab.json"));
+    pairs = read_file(folder / "merges.txt");
+  } else {
+    const nlohmann::json model = nlohmann::json::parse(read_file(folder / "tokenizer.json")).at("model");
+    vocabulary = model.at("vocab");
+    for (const nlohmann::json& merge : model.at("merges")) {
+      for (const nlohmann::json& part : merge) pairs.append(part.get<std::string>()).append(" ");  // one text, or two
+    }
+  }
   for (const auto& [spelling, id] : vocabulary.items()) {
     ids_[spellings_[id.get<int64_t>()] = bytes_of(spelling)] = id.get<int64_t>();
   }
-  std::istringstream merges(read_file(folder / "merges.txt"));
+  std::istringstream merges(pairs);
   for (std::string left, right; merges >> left >> right;) {
     if (left != "#version:") ranks_.emplace(std::pair(bytes_of(left), bytes_of(right)), ranks_.size());
   }
+} catch (const nlohmann::json::exception& error) {
+  throw std::runtime_error("the tokenizer in " + folder.string() + " is damaged: " + error.what());
 }
 
 std::vector<int64_t> Tokenizer::encode(const std::string& text) const {
@@ -97,7 +109,7 @@ void Tokenizer::encode_word(std::string_view word, std::vector<int64_t>& tokens)
     parts.erase(parts.begin() + static_cast<ptrdiff_t>(best.second));
   }
   for (const std::string& part : parts) {
-    if (!ids_.contains(part)) throw std::runtime_error("vocab.json has no token for '" + part + "'");
+    if (!ids_.contains(part)) throw std::runtime_error("the vocabulary has no token for '" + part + "'");
     tokens.push_back(ids_.at(part));
   }
 }

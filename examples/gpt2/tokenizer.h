@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-/// GPT-2's byte-pair encoding, from the vocab.json and merges.txt in a folder.
+/// GPT-2's byte-pair encoding, from the vocab.json and merges.txt in a folder, or else its tokenizer.json.
 class Tokenizer {
  public:
   explicit Tokenizer(const std::filesystem::path& folder);

@@ -3,6 +3,7 @@
 #include <spool/io/csv/number.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <map>
 #include <span>
@@ -47,16 +48,27 @@ struct Sample {
     }
   }
 
-  /// More is better: rows of one width, and then few words in them.
-  std::pair<size_t, double> score() const {
+  /// More is better: rows of one width with a number in them, then few words in those, or else any rows of one width.
+  std::tuple<size_t, double, size_t> score() const {
     size_t regular = 0;
+    size_t with_numbers = 0;
     size_t words = 0;
     for (const CsvRow& row : rows) {
       if (width < 2 || row.cells.size() != width) continue;
+      const Counts counts = counts_of(row);
       ++regular;
-      words += counts_of(row).words;
+      with_numbers += counts.numbers > 0 ? 1 : 0;
+      words += counts.numbers > 0 ? counts.words : 0;
     }
-    return {regular, regular == 0 ? 0 : -static_cast<double>(words) / static_cast<double>(regular * width)};
+    if (with_numbers == 0) return {0, 0, regular};
+    return {with_numbers, -static_cast<double>(words) / static_cast<double>(with_numbers * width), 0};
+  }
+
+  bool has_quotes() const {
+    return std::any_of(rows.begin(), rows.end(), [](const CsvRow& row) {
+      return row.cells.size() > 1 &&
+             std::any_of(row.cells.begin(), row.cells.end(), [](const CsvCell& cell) { return cell.is_quoted; });
+    });
   }
 
   char delimiter;
@@ -77,7 +89,8 @@ Sample best_sample(std::string_view text, const io::CsvOptions& options) {
   for (const char other : {',', '|', ';', '\t'}) {  // a tie goes to the later, which is rarer within cells
     if (other == best.delimiter) continue;
     Sample sample(text, other, skipped);
-    if (sample.score().first > 0 && sample.score() >= best.score()) best = std::move(sample);
+    if (other == options.decimal && !sample.has_quotes()) continue;
+    if (sample.width > 1 && sample.score() >= best.score()) best = std::move(sample);
   }
   return best;
 }
@@ -97,13 +110,16 @@ class Finder {
     for (const Counts& column : columns)
       is_numeric_.push_back(column.numbers > 0 && column.numbers + 2 >= column.words);
     has_numbers_ = std::count(is_numeric_.begin(), is_numeric_.end(), true) > 0;
+    while (first_column_ + 1 < columns.size() && columns[first_column_].numbers + columns[first_column_].words == 0)
+      ++first_column_;
   }
 
   CsvLayout find(const io::CsvOptions& options) {
-    const size_t first = options.skip_lines ? 0 : first_row();
+    const size_t first = options.skip_lines ? 0 : first_row(options.header == true);
     layout_.lines_before = rows_[first].line - 1;
+    if (!options.skip_lines && !options.delimiter && !options.decimal) check_for_one_column(first);
+    if (first > 0 && counts_of(rows_[first]).numbers > 0) check_title(rows_[first - 1]);
     layout_.has_header = options.header ? *options.header : is_header(first);
-    if (first > 0 && !layout_.has_header) check_title(first);
     return layout_;
   }
 
@@ -117,38 +133,63 @@ class Finder {
     return counts;
   }
 
-  /// As a title is, which a spreadsheet pads to the table's width.
-  bool is_lone(const CsvRow& row) const {
-    return layout_.width > 1 && std::count_if(row.cells.begin(), row.cells.end(),
-                                              [](const CsvCell& cell) { return !cell.text.empty(); }) == 1;
+  static size_t filled(const CsvRow& row) {
+    return std::count_if(row.cells.begin(), row.cells.end(), [](const CsvCell& cell) { return !cell.text.empty(); });
+  }
+  static bool is_comment(const CsvRow& row) { return row.cells[0].text.starts_with("# "); }
+
+  /// Names have letters, as a spreadsheet's marks for a gap or an error do not, or have '#' in front.
+  bool names_columns(const CsvRow& row) const {
+    const auto is_name = [](const CsvCell& cell) {
+      const auto is_letter = [](char byte) { return (byte & 0x80) != 0 || std::isalpha(byte) != 0; };
+      return cell.text.empty() || (cell.text[0] != '#' && std::any_of(cell.text.begin(), cell.text.end(), is_letter));
+    };
+    if (!layout_.fits(row) || counts_of(row).numbers > 0) return false;
+    for (size_t k = 0; k < row.extent(); ++k) {
+      if (is_numeric_[k] && !is_name(row.cells[k])) return false;
+    }
+    return !has_numbers_ || over_numbers(row).words > 0;
   }
 
-  /// A title has words, and is of another width, or else stands apart from a header below it.
-  size_t first_row() const {
+  /// A title is of another width, or starts in the first column and is shorter than the header below it. Above a single
+  /// column it must stand apart.
+  size_t first_row(bool has_header) const {
     size_t first = 0;
     while (!layout_.fits(rows_[first]) && counts_of(rows_[first]).words > 0) ++first;
-    for (size_t k = first; k + 1 < rows_.size() && counts_of(rows_[k]).words > 0; ++k) {
+    for (size_t k = first; k + 1 < rows_.size(); ++k) {
+      const CsvRow& row = rows_[k];
       const CsvRow& next = rows_[k + 1];
-      const bool is_comment = rows_[k].cells[0].text.starts_with("# ");
-      if (layout_.fits(rows_[k]) && !is_lone(rows_[k]) && !is_comment && !(next.follows_gap && has_numbers_)) break;
-      const bool names_columns = has_numbers_ ? over_numbers(next).words > 0 : !is_lone(next);
-      if (layout_.fits(next) && names_columns && counts_of(next).numbers == 0) first = k + 1;
+      const bool is_short = filled(row) < layout_.least_width - first_column_ && row.cells.size() > first_column_ &&
+                            !row.cells[first_column_].text.empty() && (has_numbers_ || filled(row) == 1);
+      const bool stands_apart =
+          layout_.width == 1 && has_numbers_ && next.follows_gap && k + 2 < rows_.size() && !rows_[k + 2].follows_gap;
+      const bool is_data =
+          counts_of(row).numbers > 0 && (counts_of(row).words == 0 ? layout_.fits(row) || filled(row) > 1 : !is_short);
+      if (is_data || (layout_.fits(row) && !is_short && !stands_apart && !is_comment(row))) break;
+      if (filled(row) < filled(next) || !is_short) {
+        if (names_columns(next) || (has_header && filled(row) == 1 && k == first)) first = k + 1;
+      }
+      if (first == k + 1 && filled(next) + first_column_ >= layout_.least_width && !is_comment(next) &&
+          layout_.width > 1)
+        break;
     }
     return first;
   }
 
   bool is_header(size_t index) const {
     const CsvRow& row = rows_[index];
-    if (!has_numbers_) return true;
+    const Counts all = counts_of(row);
+    if (!has_numbers_) return all.words == filled(row);
     const Counts counts = over_numbers(row);
     if (counts.words > 0 && counts.numbers == 0) return true;
-    if (counts.words > 0 || counts_up(index) || (counts.numbers == 0 && is_lone(row) && counts_of(row).words > 0)) {
-      file_.refuse("has a line ", row.line, " that may be a header or a row of data; set the option `header`");
+    if (counts.words > 0 || counts_up(index) || (counts.numbers == 0 && all.words == filled(row))) {
+      file_.refuse("has a line ", row.line,
+                   " that may be a header or a row of data; set the option `header`, or `skip_lines` if it is a title");
     }
     return false;
   }
 
-  /// Whether the numbers in a row are years, or 0, 1, 2..., and those in the next are not.
+  /// Whether the numbers in a row are years, or number the columns, and those in the next are not like them.
   bool counts_up(size_t index) const {
     const auto numbers = [](const CsvRow& row) {
       std::vector<double> found;
@@ -159,30 +200,42 @@ class Finder {
     };
     const auto is_whole = [](double x) { return x == std::floor(x); };
     const auto is_year = [&](double x) { return is_whole(x) && x >= 1900 && x <= 2100; };
-    const std::vector<double> own = numbers(rows_[index]);
-    if (own.size() < 2 || index + 1 == rows_.size()) return false;
+    const CsvRow& row = rows_[index];
+    const std::vector<double> own = numbers(row);
+    if (own.empty() || index + 1 == rows_.size() || layout_.width == 1) return false;
     const std::vector<double> next = numbers(rows_[index + 1]);
-    if (std::all_of(own.begin(), own.end(), is_year)) return std::none_of(next.begin(), next.end(), is_year);
+    if (std::all_of(own.begin(), own.end(), is_year)) return !std::all_of(next.begin(), next.end(), is_year);
     for (size_t k = 0; k < own.size(); ++k) {
-      if (own[k] != static_cast<double>(k)) return false;
+      if (own[k] != own[0] + static_cast<double>(k)) return false;
     }
-    return rows_[index].cells[0].text.empty() || !std::all_of(next.begin(), next.end(), is_whole);
+    if (own[0] == 0 && row.cells[first_column_].text.empty()) return true;  // above pandas' index
+    const bool starts_a_count =
+        own[0] == 0 ? own.size() > 1 : own[0] == 1 && own.size() > 2 && counts_of(row).words > 0;
+    return starts_a_count && !std::all_of(next.begin(), next.end(), is_whole);
   }
 
   /// What looks like a title above bare rows may be a header, or a row, of the wrong width.
-  void check_title(size_t first) const {
-    const CsvRow& title = rows_[first - 1];
-    if (title.cells[0].text.starts_with("# ")) return;
-    if (title.extent() > 1) {
-      file_.refuse("has ", title.cells.size(), " cells on line ", title.line, ", and ", layout_.width,
-                   " in the rows below; if that line is a title, set the option `skip_lines`");
+  void check_title(const CsvRow& title) const {
+    if (is_comment(title) || filled(title) == 1) return;
+    file_.refuse("has ", title.cells.size(), " cells on line ", title.line, ", and ", layout_.width,
+                 " in the rows below; if that line is a title, set the option `skip_lines`");
+  }
+
+  /// Pairs such as 1,5 may be single numbers, if they stand under a single cell, or if one is like 2,05.
+  void check_for_one_column(size_t first) const {
+    if (layout_.delimiter != ',' || layout_.width != 2) return;
+    bool is_likely = rows_[0].cells.size() == 1 && !is_comment(rows_[0]);
+    for (const CsvRow& row : std::span(rows_).subspan(first)) {
+      const std::string_view fraction = row.cells.size() == 2 ? row.cells[1].text : "1";
+      const bool is_spaced = row.cells.size() == 2 && row.cells[0].text.end() + 1 != fraction.begin();
+      if (row.cells.size() > 2 || is_spaced || !read_number(concat(row.cells[0].text, ",", fraction)).is_number() ||
+          fraction.find('.') != std::string_view::npos)
+        return;
+      is_likely = is_likely || (fraction.size() > 1 && fraction[0] == '0');
     }
-    const std::span<const CsvCell> cells = rows_[first].cells;
-    if (layout_.delimiter == ',' && layout_.width == 2 && cells.size() == 2 &&
-        read_number(concat(cells[0].text, ",", cells[1].text)).is_number()) {
-      file_.refuse("may be one column ", excerpt(title.cells[0].text), " with decimal commas, or two under a title; ",
-                   "set the option `decimal` to ',', or `skip_lines`");
-    }
+    if (!is_likely) return;
+    file_.refuse(
+        "may be one column with decimal commas, or two columns; set the option `decimal` to ',', or `delimiter`");
   }
 
   const InputFile& file_;
@@ -190,16 +243,13 @@ class Finder {
   CsvLayout layout_;
   std::vector<bool> is_numeric_;
   bool has_numbers_;
+  size_t first_column_ = 0;  // that has anything in it
 };
 
 }  // namespace
 
 CsvLayout find_layout(const InputFile& file, std::string_view text, const io::CsvOptions& options) {
-  Sample sample = best_sample(text, options);
-  if (sample.delimiter == options.decimal && !options.delimiter && sample.width == 2 &&
-      sample.rows[0].cells.size() == 1) {
-    sample = Sample(text, ';', options.skip_lines.value_or(0));  // one column with decimal commas
-  }
+  const Sample sample = best_sample(text, options);
   if (sample.rows.empty()) file.refuse(sample.fault.empty() ? "has no rows" : sample.fault);
   return Finder(file, sample).find(options);
 }

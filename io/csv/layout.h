@@ -14,7 +14,9 @@ struct CsvLayout {
   size_t width;
   size_t least_width;  // one less, where rows end in a delimiter
 
-  bool fits(const CsvRow& row) const { return row.cells.size() >= least_width && row.extent() <= width; }
+  bool fits(const CsvRow& row) const {
+    return row.cells.size() >= width ? row.extent() <= width : row.extent() == least_width;
+  }
 };
 
 CsvLayout find_layout(const InputFile& file, std::string_view text, const io::CsvOptions& options);

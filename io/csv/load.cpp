@@ -61,7 +61,10 @@ class ColumnReader {
   }
 
   std::string fault(std::optional<char> given, char mark) const {
-    if (has(kWord)) return example(kWord) + ", which is not a number";
+    if (has(kWord)) {
+      return concat(example(kWord), ", which is not a number",
+                    kinds_[0] == kWord ? "; if that line is the header, set the option `skip_lines`" : "");
+    }
     if (const CellKind other = given == '.' ? kComma : kPoint; given && has(other)) {
       return concat(example(other), ", though the decimal mark is '", *given, "'");
     }
@@ -78,11 +81,11 @@ class ColumnReader {
 };
 
 /// For a column with only the likes of 1.234 or 1,234: what the other columns show, or else what goes with the
-/// delimiter. Commas elsewhere do not make 1.234 a thousand, unless the file has semicolons too.
+/// delimiter. Between semicolons, points elsewhere prove little: they may be dates.
 char likely_mark(const ColumnReader& column, bool others_show_point, bool others_show_comma, char delimiter) {
   const bool has_points = column.has(kMaybePoint);
   const bool has_commas = column.has(kMaybeComma);
-  if (others_show_point && !others_show_comma) return has_commas && delimiter == ';' ? '\0' : '.';
+  if (others_show_point && !others_show_comma) return delimiter == ';' ? '\0' : '.';
   if (others_show_comma && !others_show_point) return has_points && delimiter != ';' ? '\0' : ',';
   if (delimiter == ';') return has_points || others_show_point ? '\0' : ',';
   return has_commas || others_show_comma ? '\0' : '.';
@@ -105,14 +108,17 @@ int64_t count_rows(CsvRows reader) {
   return count;
 }
 
-void refuse_totals(const InputFile& file, const CsvRow& last) {
-  const auto label =
-      std::find_if(last.cells.begin(), last.cells.end(), [](const CsvCell& c) { return !c.text.empty(); });
-  for (const char* word : {"total", "totals", "total:", "grand total", "sum"}) {
-    if (folded_case(label->text) != folded_case(word)) continue;
-    file.refuse("ends in ", excerpt(label->text), " on line ", last.line,
-                ", which may not be data; set the option `skip_footer` to 1, or to 0 to keep it");
-  }
+/// For one of the last rows. A note that a spreadsheet has padded is as wide as the table.
+void refuse_footer(const InputFile& file, const CsvRow& row, size_t from_end) {
+  const auto is_filled = [](const CsvCell& cell) { return !cell.text.empty(); };
+  const std::string_view label = std::find_if(row.cells.begin(), row.cells.end(), is_filled)->text;
+  bool is_footer = row.cells.size() > 1 && std::count_if(row.cells.begin(), row.cells.end(), is_filled) == 1 &&
+                   (label.find(": ") != std::string_view::npos || label.starts_with('*'));
+  for (const char* word : {"total", "totals", "total:", "grand total", "sum"})
+    is_footer = is_footer || folded_case(label) == folded_case(word);
+  if (!is_footer) return;
+  file.refuse("has ", excerpt(label), " on line ", row.line,
+              ", which may not be data; set the option `skip_footer` to ", from_end, ", or to 0 to keep it");
 }
 
 /// Fills in the names and the count of rows.
@@ -126,7 +132,7 @@ std::vector<ColumnReader> read_columns(const InputFile& file, CsvData& data, std
   const size_t lines = std::count(data.text.begin(), data.text.end(), '\n');
   for (ColumnReader& column : columns) column.reserve(std::min(lines + 1, data.text.size() / layout.width));
   CsvRow row;
-  CsvRow last;
+  std::array<CsvRow, 4> last;
   for (; (is_header || data.rows < most) && reader.next(row); is_header = false) {
     if (!layout.fits(row)) {
       file.refuse("has ", row.cells.size(), " cells on line ", row.line, ", where its table has ", layout.width,
@@ -135,17 +141,17 @@ std::vector<ColumnReader> read_columns(const InputFile& file, CsvData& data, std
     }
     row.cells.resize(layout.width);
     if (is_header) {
-      if (row.cells[0].text.starts_with("# ") && !row.cells[0].is_quoted)
-        row.cells[0].text.remove_prefix(2);  // NumPy's
       for (size_t k = 0; k < layout.width; ++k) data.names[k] = row.cells[k].unescaped();
       continue;
     }
     for (size_t k = 0; k < layout.width; ++k) columns[k].add(row.cells[k].text, row.line, layout.width > 1);
-    ++data.rows;
-    std::swap(row, last);
+    std::swap(row, last[data.rows++ % last.size()]);
   }
   if (!reader.fault().empty()) file.refuse(reader.fault());
-  if (!footer && data.rows > 1) refuse_totals(file, last);
+  for (int64_t back = footer ? 0 : std::min(std::ssize(last), data.rows - 1); back > 0; --back) {
+    const CsvRow& each = last[(data.rows - back) % last.size()];
+    if (back == 1 || last[(data.rows - 1) % last.size()].extent() == 1) refuse_footer(file, each, back);
+  }
   return columns;
 }
 

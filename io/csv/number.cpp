@@ -31,7 +31,9 @@ bool is_missing(std::string_view text) {
 std::optional<double> parse(std::string_view text) {
   double value = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  return error == std::errc() && end == text.end() && text[0] != '-' ? std::optional(value) : std::nullopt;
+  if (end != text.end() || text.empty() || text[0] == '-') return std::nullopt;
+  const bool underflows = error == std::errc::result_out_of_range && text.find('-') != std::string_view::npos;
+  return error == std::errc() || underflows ? std::optional(value) : std::nullopt;
 }
 
 /// Whether the mark after so many digits could group thousands.
@@ -94,8 +96,13 @@ CellReading read_number(std::string_view text, bool spaces_group) {
 
 bool resembles_number(std::string_view word) {
   const size_t first = word.find_first_of("0123456789");
-  if (first == std::string_view::npos || std::any_of(word.begin(), word.end(), is_letter)) return false;
-  return read_number(word.substr(first, word.find_last_of("0123456789") + 1 - first)).is_number();
+  if (first == std::string_view::npos || std::any_of(word.begin(), word.begin() + first, is_letter)) return false;
+  const std::string_view unit = word.substr(word.find_last_of("0123456789") + 1);
+  const std::string_view digits = word.substr(first, word.size() - unit.size() - first);
+  if (std::any_of(unit.begin(), unit.end(), is_letter) && (unit.size() > 4 || unit[0] != ' ')) return false;
+  const size_t exponent = digits.find_first_of("eEdD");
+  return read_number(digits.substr(0, exponent)).is_number() &&
+         (exponent == std::string_view::npos || read_number(digits.substr(exponent + 1)).kind == CellKind::kWhole);
 }
 
 }  // namespace spool::detail

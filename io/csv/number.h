@@ -27,7 +27,7 @@ struct CellReading {
 /// `spaces_group` allows 1 234 with a plain space.
 CellReading read_number(std::string_view text, bool spaces_group = true);
 
-/// Whether a word is a number in all but its unit or form, such as $12, 5% or (3), and not a date or a time.
+/// Whether a word is a number in all but its unit or form, such as $12, 5 kg or (3), and not a date or a time.
 bool resembles_number(std::string_view word);
 
 }  // namespace spool::detail

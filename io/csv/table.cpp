@@ -34,7 +34,8 @@ std::vector<int64_t> positions_named(const std::vector<std::string>& names, cons
   if (!found.empty() || !is_utf8(name)) return found;
   const std::string folded = folded_case(name);
   for (int64_t k = 0; k < std::ssize(names); ++k) {
-    if (folded_case(names[k]) == folded) found.push_back(k);
+    // NumPy puts "# " before a header.
+    if (folded_case(names[k]) == folded || (k == 0 && names[k] == concat("# ", name))) found.push_back(k);
   }
   return found;
 }

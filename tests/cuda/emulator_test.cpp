@@ -91,6 +91,27 @@ TEST(Emulator, TheCacheIsEmptiedBeforeMemoryRunsOut) {
   emulator::set_memory_size(size_t{2} << 30);
 }
 
+TEST(Emulator, AReplayIsAGraphOfFusedKernels) {
+  const nn::Linear layer(6, 3, kCUDA);
+  optim::Adam adam(layer.parameters());
+  const CapturedFunction step = capture([&](const Tensors& in) {
+    const Tensor loss = mean(log1p(exp(-tanh(layer(in[0])) * 2 + 1)));
+    adam.zero_grad();
+    loss.backward();
+    adam.step();
+    return Tensors{loss};
+  });
+  const Tensors batches = randn({16, 8, 6}, kCUDA).unbind();
+  Tensors losses;
+  for (int k = 0; k < 12; ++k) losses.push_back(step({batches[k]})[0]);
+  cuda::synchronize();
+  const int64_t before = emulator::launches();
+  losses.push_back(step({batches[12]})[0]);
+  // The argument, a graph, the optimizer's rates, a graph, and the result.
+  EXPECT_EQ(emulator::launches() - before, 5) << step;
+  EXPECT_PRED_FORMAT2(::testing::IsSubstring, "fused into one kernel", detail::concat(step));
+}
+
 TEST(Emulator, ATrainingStepNeverWaitsForTheGpu) {
   const nn::Linear layer(6, 3, kCUDA);
   optim::Adam adam(layer.parameters());

@@ -35,6 +35,14 @@ TEST_F(Gpt2, GivesTheTokensAndLogitsOfTransformers) {
                       1e-5));  // from version 5.27.1
 }
 
+TEST_F(Gpt2, ReadsATokenizerInOneFile) {
+  write(R"({"model": {"vocab": )" + contents(folder / "vocab.json") + R"(, "merges": [["a", "b"], "Ġ ab"]}})",
+        "tokenizer.json");
+  std::filesystem::remove(folder / "vocab.json");
+  run("ab ab", detail::concat("--steps 0 --trace ", folder / "trace"));
+  EXPECT_TRUE(has_values(io::load_safetensors(folder / "trace").at("tokens"), {3, 4}));
+}
+
 TEST_F(Gpt2, LearnsATextAndSavesTheModel) {
   std::string text;
   for (int k = 0; k < 20; ++k) text += "ab ba\n";

@@ -48,9 +48,14 @@ TEST_F(CheckpointFile, HoldsTensorsOfOnesOwn) {
   StateDict saved{{"z", randn({2}, kComplex128)}, {"a/b", tensor(3)}};
   StateDict none;
   io::save_checkpoint(path, {{"mine", saved}, {"none", none}}, -1);
-  StateDict loaded{{"old", ones({})}};
+  const Tensor mine = leaf(zeros({2}, kComplex128));
+  StateDict loaded{{"old", ones({})}, {"z", mine}};
+  nn::Linear misfit(1, 1);
+  EXPECT_FAILS(io::load_checkpoint(path, {{"mine", loaded}, {"none", misfit}}), "load_checkpoint", "missing");
+  EXPECT_TRUE(loaded.contains("old") && has_values(mine, {0, 0, 0, 0}));
   EXPECT_EQ(io::load_checkpoint(path, {{"mine", loaded}, {"none", none}}), -1);
   ASSERT_EQ(loaded.size(), 2);
+  EXPECT_TRUE(loaded.at("z").is_same(mine));
   for (const auto& [name, values] : saved) EXPECT_TRUE(has_same_bits(loaded.at(name), values));
   EXPECT_FAILS(io::save_checkpoint(path, {{"a", none}, {"a", none}}, 0), "save_checkpoint", "'a' is empty, repeated");
 }

@@ -88,7 +88,7 @@ TEST_F(Csv, AWordAmongNumbersIsAnErrorWithItsLine) {
   EXPECT_FAILS(table.column("x"), "load_csv", path + " has, in column 'x', 'oops' on line 5");
   EXPECT_FAILS(table.matrix(), "load_csv", "'oops' on line 5");
   EXPECT_FAILS(load("x\noops\n1\n2").matrix(), "load_csv", "'oops' on line 2");
-  for (const std::string word : {"$5", "5%", "(5)"}) {
+  for (const std::string word : {"$5", "5%", "(5)", "5 kr", "1e999", "1.0D+00"}) {
     EXPECT_FAILS(load("x,y\n1," + word).matrix(), "load_csv", word + "' on line 2");
   }
   for (const std::string word : {"1e999", "0x10", "1.2.3", "--1", "+-1", "1 2", "1e", "-"}) {
@@ -103,18 +103,42 @@ TEST_F(Csv, ADoubtIsAnErrorThatNamesTheOption) {
   EXPECT_FAILS(load("a,b\n\"1,234\",5").matrix(), "load_csv", "`decimal`");
   EXPECT_FAILS(load("a,b\n1.234,\"1,2\"").column("a"), "load_csv", "`decimal`");
   EXPECT_FAILS(load("a;b\n1.5;1\n2,5;1").matrix(), "load_csv", "'1.5' on line 2 and '2,5' on line 3");
-  EXPECT_FAILS(load("x\n1,5\n2,5"), "load_csv", "one column 'x' with decimal commas");
+  EXPECT_FAILS(load("x\n1,5\n2,5"), "load_csv", "one column with decimal commas");
   EXPECT_TRUE(has_values(load("x\n1,5\n2,5", {.decimal = ','}).column("x"), {1.5, 2.5}));
   EXPECT_TRUE(has_values(load("x\n1,5\n2,5", {.skip_lines = 1}).matrix(), {1, 5, 2, 5}));
-  for (const char* text : {"1,oops\n2,3\n4,5", "land,2019,2020\nPeru,4,5", ",0,1\n0,7,8"}) {
+  for (const char* text : {"1,oops\n2,3\n4,5", "land,2019,2020\nPeru,4,5", ",0,1\n0,7,8", ",0\n0,1.5",
+                           "land,2020\nPeru,4", "id,1,2,3\nA,1.5,2,3", "a,b,\nA,x,1"}) {
     EXPECT_FAILS(load(text), "load_csv", "line 1 that may be a header or a row of data");
   }
   EXPECT_TRUE(has_values(load("land,2019,2020\nPeru,4,5", {.header = true}).column("2020"), {5}));
   const std::string totalled = "k,v\na,1\nb,2\nTOTAL,3\n";
   EXPECT_FAILS(load(totalled), "load_csv", "'TOTAL' on line 4, which may not be data; set the option `skip_footer`");
+  EXPECT_FAILS(load(totalled + "Source: us,"), "load_csv", "`skip_footer` to 2");
   EXPECT_EQ(load(totalled, {.skip_footer = 0}).rows(), 3);
   EXPECT_EQ(load(totalled + "\nA note", {.skip_footer = 2}).text(0), (Names{"a", "b"}));
   EXPECT_FAILS(load("a,b\n1,2,3\n4,5,6"), "load_csv", "2 cells on line 1, and 3 in the rows below");
+}
+
+TEST_F(Csv, TellsATitleFromAHeader) {
+  for (const char* text : {",v\nAnn,-\nBo,2\nCy,3", "id,v\n\nAnn,oops\nBo,2\nCy,3", "# id,v\nAnn,#DIV/0!\nBo,2\nCy,3",
+                           "v\r\r\noops\r\r\n2\r\r\n3"}) {
+    EXPECT_FAILS(load(text).column("v"), "load_csv", "which is not a number") << text;
+  }
+  for (const char* text :
+       {"Report, May\nA;2,5\nB;4", "Report, May\nk;mass, kg\nA;2,5\nB;4,0", "Report,2024-05-01,\nk,l,v\nA,a,2.5\nB,b,4",
+        "2024\nk,v\nA,2.5\nB,4", "Report,2024,\n\nk,l,v\nA,a,2.5\nB,b,4"}) {
+    EXPECT_TRUE(has_values(load(text).matrix(), {2.5, 4})) << text;
+  }
+  EXPECT_TRUE(has_values(load("GDP,,\nland,2019,2020\nPeru,4,5", {.header = true}).matrix(), {4, 5}));
+  EXPECT_FAILS(load("a\tb\n1\t1.5\t2\n2\t3\t4", {.header = true}), "load_csv", "2 cells on line 1");
+  EXPECT_FAILS(load("Report\nw\n1.5\n2.5").matrix(), "load_csv", "`skip_lines`");
+  EXPECT_TRUE(has_values(load("Weight, kg\n1,5\n2,25", {.decimal = ','}).matrix(), {1.5, 2.25}));
+  EXPECT_FAILS(load("0,05\n2,50"), "load_csv", "`decimal`");
+  EXPECT_FAILS(load("w\n2\n1,5\n2,25\n3,75"), "load_csv", "`decimal`");
+  EXPECT_FAILS(load("month;sales\n01.2024;1.234").column(1), "load_csv", "`decimal`");
+  EXPECT_EQ(load("Ann,NA").rows(), 1);
+  EXPECT_EQ(load("# of rooms\n1e-400").names()[0], "# of rooms");
+  EXPECT_FAILS(load("a,b,c,\n1,2,3,\n4,6,\n7,8,9,"), "load_csv", "3 cells on line 3");
 }
 
 TEST_F(Csv, RefusesBadFiles) {

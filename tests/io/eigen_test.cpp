@@ -23,6 +23,10 @@ TEST(EigenViews, ShareAMatrixsElements) {
   EXPECT_TRUE(has_values(io::from_eigen(m.transpose()), {1, 4, 2, 5, 3, 6}));
   io::from_eigen(m.row(1)).mul_(tensor({1, 10, 100}));
   EXPECT_TRUE(has_values(io::from_eigen(m.rightCols(2)), {2, 3, 50, 600}));
+  const Tensor doubled = io::from_eigen((m + m).eval());
+  const Tensor through = io::from_eigen(io::as_eigen<float>(full({1}, 3.0)));
+  const Tensor other = io::from_eigen((-m).eval()) + zeros({1});
+  EXPECT_TRUE(has_values(doubled[0], {2, 4, 6}) && has_values(through, {3}));
   const float* data = m.data();
   const Tensor taken = io::from_eigen(std::move(m));
   EXPECT_EQ(taken.data_ptr(), data);

@@ -127,6 +127,28 @@ class OpTable : public ::testing::TestWithParam<OpRecord> {
   }
 };
 
+TEST_P(OpTable, ReplaysToTheSameBits) {
+  for (const Dtype dtype : {kInt64, kBFloat16, kFloat32, kComplex128}) {
+    if (!result_dtype(dtype)) continue;
+    const auto function = [&](const Tensors& in) {
+      return has_gradient(dtype) && !is_integral(dtype) ? differentiate({in.begin(), in.end() - 1}, in.back())
+                                                        : Tensors{op().call({in.begin(), in.end() - 1})};
+    };
+    const CapturedFunction captured = capture(function);
+    for (int round = 0; round < 2; ++round) {  // on other values the second time
+      int count = 0;
+      for_each_case(dtype, [&](Tensors inputs, const Case& /*shapes*/) {
+        if (++count > 6) return;
+        inputs.push_back(seed_for(inputs));
+        const Tensors results = captured(inputs);
+        const Tensors expected = function(inputs);
+        for (size_t k = 0; k < expected.size(); ++k) EXPECT_TRUE(has_same_bits(results.at(k), expected[k])) << k;
+      });
+    }
+    EXPECT_GT(captured.statistics().replays, 0) << captured.statistics().reason;
+  }
+}
+
 TEST_P(OpTable, GivesTheReferenceValuesInEveryDtypeAndLayout) {
   for (const Dtype dtype : detail::kDtypes) {
     for_each_case(dtype, [&](const Tensors& inputs, const Case& shapes) {

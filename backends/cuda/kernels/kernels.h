@@ -19,4 +19,7 @@ void add_scan_kernels(KernelTable& table);
 void add_matmul_kernels(KernelTable& table);
 void add_generate_kernels(KernelTable& table);
 
+bool can_chain(KernelId id, Dtype dtype);
+void run_chain(const KernelChain& chain, const KernelCall& call);
+
 }  // namespace spool::detail::gpu

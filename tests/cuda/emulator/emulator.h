@@ -17,6 +17,8 @@ namespace emulator {
 
 /// How many calls so far could have made the host wait for a GPU.
 int64_t host_waits();
+/// How often the host has put work on a stream. A graph counts once.
+int64_t launches();
 void set_memory_size(size_t bytes);
 
 // For the emulator's own parts.

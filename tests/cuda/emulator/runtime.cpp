@@ -10,11 +10,19 @@
 #include <map>
 #include <mutex>
 #include <string_view>
+#include <utility>
+#include <vector>
+
+struct CUgraph_st {
+  std::vector<std::function<void()>> nodes;
+};
+struct CUgraphExec_st : CUgraph_st {};
 
 struct CUstream_st {
   int device;
   std::deque<std::function<void()>> pending;
   size_t done = 0;
+  CUgraph_st* capturing = nullptr;
 
   size_t queued() const { return done + pending.size(); }
 
@@ -54,6 +62,7 @@ struct Machine {
   std::array<size_t, kDevices> used{};
   size_t memory_size = size_t{2} << 30;
   int64_t host_waits = 0;
+  int64_t launches = 0;
 };
 
 Machine& machine = *new Machine;
@@ -94,13 +103,19 @@ cudaError_t copy(void* to, const void* from, size_t bytes, cudaStream_t stream, 
 
 bool has_context() { return is_bound; }
 int64_t host_waits() { return machine.host_waits; }
+int64_t launches() { return machine.launches; }
 void set_memory_size(size_t bytes) { machine.memory_size = bytes; }
 bool is_device_memory(const void* data, size_t bytes) { return lies_on(current, data, bytes); }
 
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
   const Lock lock(machine.mutex);
   if (stream_of(stream).device != current) return cudaErrorInvalidResourceHandle;
-  stream_of(stream).pending.push_back(std::move(work));
+  if (CUgraph_st* graph = stream_of(stream).capturing) {
+    graph->nodes.push_back(std::move(work));
+  } else {
+    ++machine.launches;
+    stream_of(stream).pending.push_back(std::move(work));
+  }
   return cudaSuccess;
 }
 
@@ -212,6 +227,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) 
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const Lock lock(machine.mutex);
+  if (stream_of(stream).capturing != nullptr) return cudaErrorStreamCaptureUnsupported;
   ++machine.host_waits;
   stream_of(stream).run_until(stream_of(stream).queued());
   return cudaSuccess;
@@ -257,5 +273,39 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
   return enqueue(stream, [recorded = *event] { recorded.wait(); });
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+  const Lock lock(machine.mutex);
+  if (stream == nullptr || stream->capturing != nullptr) return cudaErrorStreamCaptureUnsupported;
+  stream->capturing = new CUgraph_st;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  const Lock lock(machine.mutex);
+  *graph = std::exchange(stream->capturing, nullptr);
+  return *graph != nullptr ? cudaSuccess : cudaErrorIllegalState;
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* ready, cudaGraph_t graph, unsigned long long /*flags*/) {
+  *ready = new CUgraphExec_st{*graph};
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
+  return enqueue(stream, [nodes = graph->nodes] {
+    for (const auto& node : nodes) node();
+  });
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  delete graph;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) {
+  delete graph;
+  return cudaSuccess;
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
