@@ -22,8 +22,10 @@ class Best:
     megabytes: float = math.nan
 
 
-def run(program: list[str], pattern: str, environment: dict[str, str], results: dict[str, Best]) -> None:
-    command = [*program, f"--benchmark_filter={pattern}", "--benchmark_format=json", "--benchmark_min_time=0.15"]
+def run(
+    program: list[str], pattern: str, environment: dict[str, str], results: dict[str, Best], seconds: float = 0.15
+) -> None:
+    command = [*program, f"--benchmark_filter={pattern}", "--benchmark_format=json", f"--benchmark_min_time={seconds}"]
     report = subprocess.run(command, env=os.environ | environment, check=True, stdout=subprocess.PIPE).stdout
     if not report:
         sys.exit(f"no workload matches '{pattern}'")
@@ -65,9 +67,11 @@ def main() -> int:
         print(f"| `{name}` | {own:,.0f} | {best.microseconds:,.0f} | {best.microseconds / own:.1f} |")
     print("\n| workload | Spool, MB | LibTorch, MB |\n|---|--:|--:|")
     for name in (name for name in ours if name.startswith(("step_", "replay_"))):
-        run([options.spool], f"^{name}/", threads, ours)
-        run([options.libtorch], f"^{name}/", threads, theirs)
-        print(f"| `{name}` | {ours[name].megabytes:.0f} | {theirs[name].megabytes:.0f} |")
+        # In a process of its own, and so briefly that the workload is set up only once.
+        peaks: list[dict[str, Best]] = [{}, {}]
+        for program, results in zip((options.spool, options.libtorch), peaks, strict=True):
+            run([program], f"^{name}/", threads, results, seconds=1e-9)
+        print(f"| `{name}` | {peaks[0][name].megabytes:.1f} | {peaks[1][name].megabytes:.1f} |")
     wrong = [name for name, best in ours.items() if not abs(best.checksum - theirs[name].checksum) < CHECKSUM_TOLERANCE]
     if wrong:
         print("the results differ in:", *wrong, file=sys.stderr)

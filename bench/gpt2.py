@@ -28,7 +28,9 @@ def fine_tune(model: GPT2LMHeadModel, batches: torch.Tensor) -> tuple[torch.Tens
     losses, seconds = [], []
     for batch in batches:
         start = time.perf_counter()
-        loss = torch.nn.functional.cross_entropy(model(batch[:, :-1], use_cache=False).logits.flatten(0, 1), batch[:, 1:].flatten())
+        loss = torch.nn.functional.cross_entropy(
+            model(batch[:, :-1], use_cache=False).logits.flatten(0, 1), batch[:, 1:].flatten()
+        )
         loss.backward()
         adam.step()
         adam.zero_grad()
@@ -62,7 +64,9 @@ def main() -> int:
         saved, report = GPT2LMHeadModel.from_pretrained(out, output_loading_info=True)
         with torch.no_grad():
             gaps["loss of the saved model"] = (saved(first, labels=first).loss - model(first, labels=first).loss).abs()
-        same_tokens = AutoTokenizer.from_pretrained(out).encode(options.text.read_bytes().decode()) == trace["tokens"].tolist()
+        same_tokens = (
+            AutoTokenizer.from_pretrained(out).encode(options.text.read_bytes().decode()) == trace["tokens"].tolist()
+        )
 
     ours = statistics.median(float(figure) for figure in re.findall(r"in (\S+) s", log))
     print(f"a step: Spool {ours:.2f} s, PyTorch {statistics.median(seconds):.2f} s")

@@ -89,7 +89,9 @@ def adam_step(loss: Callable[..., Any], state: Any, data: Arrays) -> Any:
     means = [0.9 * m + 0.1 * g for m, g in zip(means, gradients, strict=True)]
     squares = [0.999 * s + 0.001 * g * g for s, g in zip(squares, gradients, strict=True)]
     size, scale = 1e-3 / (1 - 0.9**count), (1 - 0.999**count) ** -0.5
-    parameters = [p - size * m / (jnp.sqrt(s) * scale + 1e-8) for p, m, s in zip(parameters, means, squares, strict=True)]
+    parameters = [
+        p - size * m / (jnp.sqrt(s) * scale + 1e-8) for p, m, s in zip(parameters, means, squares, strict=True)
+    ]
     return (parameters, means, squares, count + 1), value
 
 

@@ -22,7 +22,9 @@ def sample(code, shape):
     if code[0] in "iu":
         limits = np.iinfo(code)
         return np.random.default_rng(1).integers(limits.min, min(limits.max, 2**63 - 1), shape, code, endpoint=True)
-    return np.asarray(values[0] + 1j * values[1] if code[0] == "c" else values[0] > 0 if code == "b1" else values[0], code)
+    return np.asarray(
+        values[0] + 1j * values[1] if code[0] == "c" else values[0] > 0 if code == "b1" else values[0], code
+    )
 
 
 class Clients(unittest.TestCase):
@@ -35,7 +37,9 @@ class Clients(unittest.TestCase):
         subprocess.run([PROGRAM, kind, self.theirs, self.ours], check=True)
 
     def test_npy(self):
-        forms = zip(itertools.cycle([(1, 0), (2, 0), (3, 0)]), itertools.product("<>", "CF", [(), (0, 2), (3,), (2, 3, 4)]))
+        forms = zip(
+            itertools.cycle([(1, 0), (2, 0), (3, 0)]), itertools.product("<>", "CF", [(), (0, 2), (3,), (2, 3, 4)])
+        )
         for code, (version, (byte_order, order, shape)) in itertools.product([*TYPES, "c16"], forms):
             array = sample(code, shape)
             with self.theirs.open("wb") as file:
@@ -45,7 +49,9 @@ class Clients(unittest.TestCase):
 
     def test_safetensors(self):
         for large in [(3,), (1 << 19,)]:  # read, and mapped
-            arrays = {f'{code} {shape} é"\n': sample(code, shape) for code in TYPES for shape in [(), (0, 2), (2, 3), large]}
+            arrays = {
+                f'{code} {shape} é"\n': sample(code, shape) for code in TYPES for shape in [(), (0, 2), (2, 3), large]
+            }
             notes = {"format": "np", "😀": "\\"}
             safetensors.numpy.save_file(arrays, self.theirs, notes)
             self.through_spool("safetensors")
@@ -54,10 +60,14 @@ class Clients(unittest.TestCase):
                 self.assertEqual(set(file.keys()), set(arrays))
                 for name, array in arrays.items():
                     code = name.split()[0]
-                    np.testing.assert_array_equal(file.get_tensor(name), array.astype(WIDENED.get(code, code)), strict=True)
+                    np.testing.assert_array_equal(
+                        file.get_tensor(name), array.astype(WIDENED.get(code, code)), strict=True
+                    )
 
     def test_bfloat16_which_numpy_lacks(self):
-        self.theirs.write_bytes(safetensors.numpy.save({"ab": sample("f2", (4,))}).replace(b'"ab":{"dtype":"F16"', b'"a":{"dtype":"BF16"'))
+        self.theirs.write_bytes(
+            safetensors.numpy.save({"ab": sample("f2", (4,))}).replace(b'"ab":{"dtype":"F16"', b'"a":{"dtype":"BF16"')
+        )
         self.through_spool("safetensors")
         read = safetensors.deserialize(self.ours.read_bytes())
         self.assertEqual(read, safetensors.deserialize(self.theirs.read_bytes()))
