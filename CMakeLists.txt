@@ -22,7 +22,7 @@ include(cmake/Seal.cmake)
 # Headers lie beside their sources, and are included as <spool/folder/file.h>.
 set(spool_include_dir ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${spool_include_dir}/spool)
-foreach(name IN ITEMS core ops autograd backends nn io spool.h)
+foreach(name IN ITEMS core ops autograd backends nn io distributed spool.h)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${spool_include_dir}/spool/${name} SYMBOLIC)
 endforeach()
 
@@ -46,6 +46,7 @@ add_library(spool STATIC ${sources})
 add_library(spool::spool ALIAS spool)
 spool_configure_library(spool)
 target_compile_features(spool PUBLIC cxx_std_20)
+target_precompile_headers(spool PRIVATE <spool/core/op.h>)
 target_link_libraries(spool PRIVATE Threads::Threads ZLIB::ZLIB)
 target_include_directories(spool SYSTEM PRIVATE
                            $<BUILD_INTERFACE:$<TARGET_PROPERTY:spool_json_headers,INTERFACE_INCLUDE_DIRECTORIES>>)
@@ -67,6 +68,7 @@ spool_add_sealed(spool spool_factorisations spool_factorisations)
 
 include(cmake/CpuKernels.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Distributed.cmake)
 
 if(SPOOL_INSTALL)
   include(cmake/Package.cmake)

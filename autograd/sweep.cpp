@@ -1,8 +1,10 @@
 #include <spool/autograd/sweep.h>
 #include <spool/core/grad_mode.h>
 #include <spool/core/observer.h>
+#include <spool/core/recorder.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/copy.h>
+#include <spool/ops/creation.h>
 #include <spool/ops/reduce.h>
 #include <spool/ops/rules.h>
 #include <spool/ops/views.h>
@@ -23,6 +25,44 @@ void accumulate(Tensor& total, Tensor term) {
       return launch("add", KernelId::kAdd, total.dtype(), {view_of(total)}, {view_of(total), view_of(term)});
   }
   total = total + term;
+}
+
+Tensors checked_seeds(const char* caller, const Tensors& outputs, const Tensors& given) {
+  if (outputs.empty()) fail(caller, "the list of outputs is empty");
+  if (!given.empty() && given.size() != outputs.size())
+    fail(caller, given.size(), " seeds for ", outputs.size(), " outputs");
+  Tensors seeds;
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    const Tensor& output = outputs[k];
+    const View& view = output.impl(caller).view;
+    tell_recorder(&Recorder::on_used, output);
+    if (!output.requires_grad()) {
+      fail(caller, "output ", k,
+           " is not on the tape: nothing that it depends on has requires_grad, or it was computed under NoGradGuard");
+    }
+    if (given.empty() || !given[k].defined()) {
+      if (view.numel != 1 || is_complex(view.dtype)) {
+        fail(caller, "output ", k, " is ", view.dtype, " ", view.sizes,
+             ", not one real number, so it needs a seed gradient");
+      }
+      seeds.push_back(ones_like(output));
+      continue;
+    }
+    if (given[k].sizes() != view.sizes || (given[k].is_complex() && !is_complex(view.dtype)) ||
+        given[k].device() != view.device) {
+      fail(caller, "the seed for output ", k, " is ", given[k].dtype(), " ", given[k].sizes(), " on ",
+           given[k].device(), ", but the output is ", view.dtype, " ", view.sizes, " on ", view.device);
+    }
+    seeds.push_back(to(given[k], view.dtype));
+  }
+  return seeds;
+}
+
+Tensor owned_gradient(Tensor g, const Tensor& like) {
+  if (!g.defined()) return zeros_like(like);
+  if (!GradMode::is_enabled() && g.requires_grad()) g = g.detach();
+  if (!is_sole_owner(g) || !g.is_contiguous()) return clone(g);
+  return g;
 }
 
 Tensor fit_gradient(Tensor g, const OutputType& type) {
@@ -206,14 +246,30 @@ void Sweep::pass_back(const Node& node) {
   }
 }
 
-void Sweep::run(const Tensors& seeds, bool retain_graph) {
+template <class Visit>
+void Sweep::for_each_leaf_of(const Node& node, const Visit& visit) {
+  for (const int32_t source : std::span(sources_).subspan(node.first_input, node.entry->inputs().size())) {
+    if (source >= 0 && nodes_[source].wanted && nodes_[source].entry->inputs().empty()) visit(nodes_[source]);
+  }
+}
+
+void Sweep::run(const Tensors& seeds, bool retain_graph, const std::function<void(int32_t)>& on_complete) {
   plan();
   gradients_.resize(places_);
   for (size_t k = 0; k < seeds.size(); ++k) accumulate(gradients_[place_of(outputs_[k].impl().edge)], seeds[k]);
+  for (size_t k = 0; on_complete && k < order_.size(); ++k)
+    for_each_leaf_of(nodes_[order_[k]], [](Node& leaf) { ++leaf.users; });
   for (; !order_.empty(); order_.pop_back()) {
     const Node& node = nodes_[order_.back()];
     pass_back(node);
     if (!retain_graph) node.entry->release_saved();
+    if (!on_complete) continue;
+    for_each_leaf_of(node, [&](Node& leaf) {
+      if (--leaf.users > 0) return;
+      run_hooks(leaf);
+      leaf.wanted = false;
+      on_complete(leaf.first_place);
+    });
   }
   for (const Node& node : nodes_) {
     if (node.wanted && !node.passes) run_hooks(node);

@@ -34,7 +34,8 @@ class Sweep {
   int64_t count_leaves() const;
 
   /// Computes the gradients that were asked for, and no others. Whether they are recorded is up to GradMode.
-  void run(const Tensors& seeds, bool retain_graph);
+  /// `on_complete` is told of a leaf's place as soon as nothing more will be added there.
+  void run(const Tensors& seeds, bool retain_graph, const std::function<void(int32_t)>& on_complete = nullptr);
 
   /// Undefined stands for zero.
   Tensor& gradient(int32_t place) { return gradients_[place]; }
@@ -44,6 +45,7 @@ class Sweep {
     Entry* entry;
     int32_t first_input;  // in sources_ and targets_
     int32_t first_place;  // in gradients_: one for each output
+    int32_t users = 0;    // of a leaf: how many are still to pass it a gradient
     bool wanted = false;  // one of its own gradients was asked for
     bool is_border = false;
     bool passes = false;  // its inputs lead to one that was
@@ -56,6 +58,8 @@ class Sweep {
   void run_hooks(const Node& node);
   Gradients gradients_of_inputs(const Node& node);
   void pass_back(const Node& node);
+  template <class Visit>
+  void for_each_leaf_of(const Node& node, const Visit& visit);
 
   const char* caller_;
   const Tensors& outputs_;
@@ -70,6 +74,12 @@ class Sweep {
 
 /// total += term, in place if nobody could tell.
 void accumulate(Tensor& total, Tensor term);
+
+/// A gradient that the user may change freely: dense, and shared with no seed and no other gradient.
+Tensor owned_gradient(Tensor g, const Tensor& like);
+
+/// A seed of its dtype for each output, which is 1 where none is given.
+Tensors checked_seeds(const char* caller, const Tensors& outputs, const Tensors& given);
 
 /// Sums and casts a gradient to the shape and dtype of its tensor.
 Tensor fit_gradient(Tensor g, const OutputType& type);

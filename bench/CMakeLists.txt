@@ -13,6 +13,12 @@ add_executable(checkpoint_memory checkpoint_memory.cpp)
 target_link_libraries(checkpoint_memory PRIVATE spool::spool)
 spool_add_warnings(checkpoint_memory)
 
+if(SPOOL_MPI)
+  add_executable(scaling scaling.cpp)
+  target_link_libraries(scaling PRIVATE spool::distributed)
+  spool_add_warnings(scaling)
+endif()
+
 if(SPOOL_LIBTORCH)
   add_executable(libtorch_bench EXCLUDE_FROM_ALL workloads.cpp)
   set_target_properties(libtorch_bench PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

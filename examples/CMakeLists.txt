@@ -6,6 +6,12 @@ endforeach()
 target_link_libraries(stick_breaking PRIVATE ZLIB::ZLIB)
 target_link_libraries(volume_rendering PRIVATE ZLIB::ZLIB)
 
+if(SPOOL_MPI)
+  add_executable(data_parallel data_parallel.cpp)
+  target_link_libraries(data_parallel PRIVATE spool::distributed)
+  spool_add_warnings(data_parallel)
+endif()
+
 # GPT-2's tokenizer cuts text by a regular expression over Unicode classes.
 find_library(SPOOL_PCRE2 pcre2-8)
 find_path(SPOOL_PCRE2_INCLUDE_DIR pcre2.h)

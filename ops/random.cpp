@@ -19,6 +19,7 @@ namespace {
 
 constinit std::atomic<uint64_t> current_seed{0};
 constinit std::atomic<uint64_t> next_counter{0};
+constinit std::atomic<uint64_t> stream_key{0};  // is added to the seed
 
 constinit thread_local RandomLog* innermost_log = nullptr;
 
@@ -65,7 +66,7 @@ RandomLog::Draw RandomLog::next(int64_t count) { return next(innermost_log, coun
 
 RandomLog::Draw RandomLog::next(RandomLog* log, int64_t count) {
   if (log == nullptr) {
-    const Draw drawn{current_seed.load(), next_counter.fetch_add(count)};
+    const Draw drawn{current_seed.load() + stream_key.load(), next_counter.fetch_add(count)};
     tell_recorder(&Recorder::on_draw, drawn.seed, drawn.counter, count);
     return drawn;
   }
@@ -79,6 +80,9 @@ bool RandomLog::is_replaying() {
   while (log != nullptr && !log->replays_) log = log->outer_;
   return log != nullptr;
 }
+
+// The step is far from small, so that seeds such as 42 + rank do not meet. Nor is it Philox's own step between rounds.
+void detail::set_random_stream(uint64_t stream) { stream_key = stream * 0xD1342543DE82EF95; }
 
 void manual_seed(uint64_t seed) {
   if (RandomLog::is_replaying()) return;

@@ -29,6 +29,9 @@ Tensor randperm(int64_t n, const TensorOptions& options = {});
 
 namespace detail {
 
+/// Gives this process other numbers from every seed. Stream 0 is the one that it starts with.
+void set_random_stream(uint64_t stream);
+
 /// For a scope, notes where in the generator's sequence this thread draws; or draws from those places again, and
 /// leaves the generator alone. Other threads may draw meanwhile.
 class RandomLog {

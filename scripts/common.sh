@@ -41,6 +41,7 @@ install_python_tools() {
 # configure PRESET [CMAKE OPTION...]. SPOOL_CMAKE_FLAGS adds more options.
 configure() {
   local launcher=()
+  export CCACHE_SLOPPINESS=pch_defines,time_macros  # else it caches nothing that uses a precompiled header
   if command -v ccache >/dev/null; then launcher=(-DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER=ccache); fi
   # shellcheck disable=SC2086  # the flags are a list of words
   cmake -S "$root" --preset "$@" ${launcher[@]+"${launcher[@]}"} ${SPOOL_CMAKE_FLAGS:-} >&2

@@ -1,14 +1,27 @@
-file(GLOB sources CONFIGURE_DEPENDS support/*.cpp core/*.cpp ops/*.cpp autograd/*.cpp backends/*.cpp nn/*.cpp io/*.cpp)
+function(spool_configure_tests target)
+  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${target} PUBLIC spool::spool GTest::gtest ZLIB::ZLIB PRIVATE Eigen3::Eigen)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O0>)  # the time goes in the library, or in compiling
+  set_property(TARGET ${target} PROPERTY POSITION_INDEPENDENT_CODE OFF)  # so that programs can share the header
+  spool_add_warnings(${target})
+  if(target STREQUAL spool_test_support)
+    target_precompile_headers(${target} PRIVATE support/check.h)
+  else()
+    target_precompile_headers(${target} REUSE_FROM spool_test_support)
+  endif()
+endfunction()
+
+add_library(spool_test_support OBJECT support/check.cpp support/files.cpp support/ulps.cpp)
+spool_configure_tests(spool_test_support)
+
+file(GLOB sources CONFIGURE_DEPENDS core/*.cpp ops/*.cpp autograd/*.cpp backends/*.cpp nn/*.cpp io/*.cpp)
 add_library(spool_test_objects OBJECT ${sources} cuda/kernels_test.cpp cuda/runtime_test.cpp)
-target_include_directories(spool_test_objects PUBLIC .)
-target_link_libraries(spool_test_objects PUBLIC spool::spool GTest::gtest ZLIB::ZLIB PRIVATE Eigen3::Eigen)
+spool_configure_tests(spool_test_objects)
 target_compile_definitions(spool_test_objects PRIVATE SPOOL_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
-target_compile_options(spool_test_objects PUBLIC $<$<CONFIG:Release>:-O1>)  # builds in half the time
-spool_add_warnings(spool_test_objects)
 
 add_executable(spool_tests)
-target_link_libraries(spool_tests PRIVATE spool_test_objects Eigen3::Eigen)
-spool_add_warnings(spool_tests)
+spool_configure_tests(spool_tests)
+target_link_libraries(spool_tests PRIVATE spool_test_objects spool_test_support)
 
 include(GoogleTest)
 gtest_discover_tests(spool_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
@@ -78,6 +91,10 @@ if(SPOOL_CUDA)
   target_include_directories(spool_user_kernel_test SYSTEM PRIVATE $<TARGET_PROPERTY:GTest::gtest,INTERFACE_INCLUDE_DIRECTORIES>)
   target_sources(spool_tests PRIVATE $<TARGET_OBJECTS:spool_user_kernel_test>)
   add_subdirectory(cuda)
+endif()
+
+if(SPOOL_MPI)
+  add_subdirectory(distributed)
 endif()
 
 find_program(SPOOL_QEMU qemu-x86_64)

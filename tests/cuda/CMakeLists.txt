@@ -31,8 +31,10 @@ spool_add_warnings(spool_emulated_kernels)
 set_source_files_properties(user_kernel_test.cu PROPERTIES LANGUAGE CXX)
 add_executable(spool_emulated_tests emulator_test.cpp user_kernel_test.cu)
 # The emulator must come before the real runtime, which the library brings.
-target_link_libraries(spool_emulated_tests PRIVATE spool_emulated_solver spool_emulated_kernels spool_test_objects)
+target_link_libraries(spool_emulated_tests PRIVATE spool_emulated_solver spool_emulated_kernels spool_test_objects
+                                                   spool_test_support)
 target_link_options(spool_emulated_tests PRIVATE LINKER:--no-as-needed)
+target_compile_options(spool_emulated_tests PRIVATE -O0)
 spool_add_warnings(spool_emulated_tests)
 
 # With no cache, each buffer has guards of its own. The tests of the runtime need the cache.

@@ -1,0 +1,32 @@
+# The optional component spool::distributed, built where there is an MPI.
+
+set(MPI_CXX_SKIP_MPICXX ON)
+if(NOT DEFINED SPOOL_MPI)
+  if(NOT CMAKE_CROSSCOMPILING)
+    find_package(MPI 3 QUIET COMPONENTS CXX)
+  endif()
+  option(SPOOL_MPI "Build spool::distributed" ${MPI_CXX_FOUND})
+endif()
+if(NOT SPOOL_MPI)
+  return()
+endif()
+find_package(MPI 3 REQUIRED COMPONENTS CXX)
+
+file(GLOB sources CONFIGURE_DEPENDS distributed/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/(nccl_transport|no_nccl).cpp$")
+add_library(spool_distributed STATIC ${sources})
+add_library(spool::distributed ALIAS spool_distributed)
+set_target_properties(spool_distributed PROPERTIES EXPORT_NAME distributed)
+spool_configure_library(spool_distributed)
+target_link_libraries(spool_distributed PUBLIC spool PRIVATE MPI::MPI_CXX)
+
+# NCCL is loaded on first use, so only its header is needed here.
+if(SPOOL_CUDA)
+  find_path(SPOOL_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+if(SPOOL_CUDA AND SPOOL_NCCL_INCLUDE_DIR)
+  target_sources(spool_distributed PRIVATE distributed/nccl_transport.cpp)
+  target_include_directories(spool_distributed SYSTEM PRIVATE ${SPOOL_NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+else()
+  target_sources(spool_distributed PRIVATE distributed/no_nccl.cpp)
+endif()
