@@ -1,5 +1,6 @@
 #include <spool/autograd/backward_pass.h>
 #include <spool/core/recorder.h>
+#include <spool/ops/compare.h>
 
 namespace spool::detail {
 
@@ -21,6 +22,7 @@ void BackwardPass::run(const Tensors& seeds, bool retain_graph, const std::funct
     const std::shared_ptr<Leaf> leaf = std::move(wanted.leaf);
     if (leaf == nullptr) return;
     Tensor g = std::move(sweep_.gradient(wanted.place));
+    if (g.defined() && condition_.defined()) g = where(condition_, g, 0);
     std::unique_lock lock(leaf->mutex);
     if (!leaf->grad.defined()) {
       leaf->grad = owned_gradient(std::move(g), leaf->alias);

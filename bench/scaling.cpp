@@ -39,7 +39,7 @@ int main(int argc, char** argv) try {
   const auto step = [&](bool averages) {
     adam.zero_grad();
     const Tensor loss = cross_entropy_loss(model(images), labels);
-    averages ? parallel.backward(loss) : loss.backward();
+    averages ? parallel.backward(loss, batch) : loss.backward();
     adam.step();
   };
   const double together = seconds_of(world, 4, [&] { step(true); });

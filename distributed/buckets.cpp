@@ -68,6 +68,7 @@ void Buckets::add(size_t parameter) {
 
 void Buckets::send(const Bucket& bucket) const {
   const auto start = [ranks = ranks_, terms = bucket.terms, sums = bucket.sums](const KernelCall& /*call*/) {
+    ranks->gpu_buckets_sent += terms.is_cpu() ? 0 : 1;
     const Tensors from = pieces_of(terms);
     const Tensors to = pieces_of(sums);
     for (size_t k = 0; k < from.size(); ++k) ranks->transport(kName, terms.device()).start_sum(to[k], from[k]);
@@ -82,6 +83,7 @@ void Buckets::finish_step() {
   run_on_host({"await_gradients", sums, {}, {}}, [ranks = ranks_](const KernelCall& call) {
     for (const View* each : call.outputs) ranks->transport(kName, each->device).finish_sums();
     ranks->is_mid_step = false;
+    ranks->gpu_buckets_sent = 0;
   });
   for (const Place& place : places_) {
     if (!place.parameter.defined()) continue;

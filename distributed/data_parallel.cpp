@@ -8,6 +8,7 @@
 #include <spool/distributed/data_parallel.h>
 #include <spool/ops/ops.h>
 
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -34,9 +35,12 @@ class Replica {
     }
     ranks_->agree(kName, concat("the end of the model, with buckets of ", bucket_bytes, " bytes"));
     for (const auto& [name, values] : shared) world.broadcast(values.detach());
+    number_ = ++ranks_->models_made;
+    ranks_->models.push_back(&parameters_);
   }
 
   ~Replica() {
+    std::erase(ranks_->models, &parameters_);
     const auto has_gradient = [](const Tensor& parameter) { return parameter.grad().defined(); };
     if (ranks_->size > 1 && !buckets_ && std::uncaught_exceptions() == 0 &&
         std::any_of(parameters_.begin(), parameters_.end(), has_gradient)) {
@@ -47,7 +51,7 @@ class Replica {
   Replica(const Replica&) = delete;
   Replica& operator=(const Replica&) = delete;
 
-  void run(const char* op, const Tensor& loss, const distributed::Samples& samples, bool sends) {
+  void run(const char* op, const Tensor& loss, const distributed::Samples& samples, bool retain_graph, bool sends) try {
     const OpScope scope(op);
     const NoGradGuard off_the_tape;
     sends = sends && ranks_->size > 1;
@@ -60,16 +64,20 @@ class Replica {
     std::unordered_map<const Leaf*, size_t> indices;  // anew each time, since `to` gives a parameter another Leaf
     for (size_t k = 0; k < parameters_.size(); ++k) indices[parameters_[k].impl().leaf.get()] = k;
     std::vector<bool> reached(parameters_.size());
+    std::vector<std::weak_ptr<Leaf>> strangers;
     for (const Sweep::WantedLeaf& each : pass ? pass->leaves() : std::span<const Sweep::WantedLeaf>()) {
-      if (const auto found = indices.find(each.leaf.get()); found != indices.end()) reached[found->second] = true;
+      const auto found = indices.find(each.leaf.get());
+      found != indices.end() ? void(reached[found->second] = true) : strangers.push_back(each.leaf);
     }
+    if (sends) warn_of_lasting(std::move(strangers));
 
     const uint64_t layout = layout_hash();
     const auto votes = std::make_shared<std::vector<double>>();
     const Tensor weight =
         vote(op, layout, count_of(op, samples), sends ? own_votes(reached) : std::vector<double>(), sends, votes);
     const Tensors seeds{pass ? to(ones_like(loss) * weight, loss.dtype()) : Tensor()};
-    if (!sends) return pass ? pass->run(seeds, false) : void();
+    if (pass && !samples.number) pass->keep_only_if(weight > 0);  // a seed of 0 does not stop a NaN in a product
+    if (!sends) return pass ? pass->run(seeds, retain_graph) : void();
 
     std::vector<bool> active(parameters_.size());
     for (size_t k = 0; k < active.size(); ++k) active[k] = (*votes)[k] > 0;
@@ -84,11 +92,31 @@ class Replica {
     const auto on_complete = [&](const Leaf& leaf) {
       if (const auto found = indices.find(&leaf); found != indices.end()) buckets_->add(found->second);
     };
-    if (pass) pass->run(seeds, false, on_complete);
+    if (pass) pass->run(seeds, retain_graph, on_complete);
     buckets_->finish_step();
+  } catch (const std::exception& error) {
+    if (ranks_->is_mid_step && ranks_->step_error.empty()) ranks_->step_error = concat("'", error.what(), "'");
+    throw;
   }
 
  private:
+  /// A leaf that gets a gradient step after step, and that no DataParallel has, is likely a forgotten parameter.
+  void warn_of_lasting(std::vector<std::weak_ptr<Leaf>> strangers) {
+    const std::set<std::weak_ptr<Leaf>, std::owner_less<>> now(strangers.begin(), strangers.end());
+    std::unordered_set<const Leaf*> known;
+    for (const Tensors* model : now.empty() ? std::vector<const Tensors*>() : ranks_->models) {
+      for (const Tensor& parameter : *model) known.insert(parameter.impl().leaf.get());
+    }
+    for (const std::weak_ptr<Leaf>& earlier : std::exchange(strangers_, std::move(strangers))) {
+      const std::shared_ptr<Leaf> leaf = earlier.lock();
+      if (has_warned_ || leaf == nullptr || leaf->is_result || !now.contains(earlier) || known.contains(leaf.get()))
+        continue;
+      has_warned_ = true;
+      write_log(LogLevel::kWarn, "DataParallel: a leaf of ", kind_of(leaf->alias),
+                " is not among the parameters, so its gradient is not averaged");
+    }
+  }
+
   /// Of all that may change after the constructor's check.
   uint64_t layout_hash() {
     uint64_t hash = model_hash_;
@@ -115,14 +143,14 @@ class Replica {
   Tensor vote(const char* op, uint64_t layout, const Tensor& count, std::vector<double> own, bool sends,
               const std::shared_ptr<std::vector<double>>& votes) const {
     const auto is_trained = [](const Tensor& parameter) { return parameter.requires_grad(); };
-    const std::string call = concat(op, " of a model that trains ", std::ranges::count_if(parameters_, is_trained),
-                                    " tensors, with the names and types ", std::hex, layout);
+    const std::string call =
+        concat(op, " of model ", number_, ", which trains ", std::ranges::count_if(parameters_, is_trained),
+               " tensors, with the names and types ", std::hex, layout);
     Tensor weight = empty({}, kFloat64);
     const auto exchange = [=, ranks = ranks_, own = std::move(own)](const KernelCall& views) {
       const double samples = *reinterpret_cast<const double*>(views.inputs[0]->data);
       check_count(op, samples);
-      if (ranks->is_mid_step)
-        fail(op, "an earlier step failed on rank ", ranks->rank, " while others were waiting for it");
+      if (ranks->is_mid_step && ranks->step_error.empty()) ranks->step_error = "an error";  // in a replay
       ranks->agree(op, call);
       *votes = own;
       votes->push_back(samples);
@@ -139,6 +167,9 @@ class Replica {
   int64_t bucket_bytes_;
   Tensors parameters_;
   uint64_t model_hash_ = 0;
+  int number_ = 0;
+  std::vector<std::weak_ptr<Leaf>> strangers_;  // of the last step
+  bool has_warned_ = false;
 
   std::optional<Buckets> buckets_;  // made for these two
   std::vector<bool> active_;
@@ -173,12 +204,12 @@ DataParallel::DataParallel(const World& world, const NamedTensors& parameters, c
                            const DataParallelOptions& options)
     : replica_(std::make_shared<Replica>(world, parameters, buffers, options.bucket_bytes)) {}
 
-void DataParallel::backward(const Tensor& loss, const Samples& samples) const {
-  existing(replica_).run("backward", loss, samples, true);
+void DataParallel::backward(const Tensor& loss, const Samples& samples, bool retain_graph) const {
+  existing(replica_).run("backward", loss, samples, retain_graph, true);
 }
 
-void DataParallel::accumulate(const Tensor& loss, const Samples& samples) const {
-  existing(replica_).run("accumulate", loss, samples, false);
+void DataParallel::accumulate(const Tensor& loss, const Samples& samples, bool retain_graph) const {
+  existing(replica_).run("accumulate", loss, samples, retain_graph, false);
 }
 
 }  // namespace distributed

@@ -29,11 +29,11 @@ class DataParallel {
   DataParallel(const World& world, const Tensors& parameters, const DataParallelOptions& options = {});
 
   /// `loss` is the mean over this rank's samples. Every rank's parameters get the gradient of the mean over all
-  /// ranks' samples, together with what they had accumulated. With the number 0 for `samples`, `loss` is not used.
-  void backward(const Tensor& loss, const Samples& samples = 1) const;
+  /// ranks' samples, added to what they had. With 0 samples, `loss` counts for nothing and may be NaN.
+  void backward(const Tensor& loss, const Samples& samples, bool retain_graph = false) const;
 
   /// The same, but the gradients stay on this rank until the next `backward`.
-  void accumulate(const Tensor& loss, const Samples& samples = 1) const;
+  void accumulate(const Tensor& loss, const Samples& samples, bool retain_graph = false) const;
 
  private:
   DataParallel(const World& world, const NamedTensors& parameters, const NamedTensors& buffers,

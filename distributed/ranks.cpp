@@ -52,23 +52,40 @@ Ranks::Ranks(const distributed::WorldOptions& options) : timeout_(checked_timeou
 
 Ranks::~Ranks() { cpu_.reset(); }  // which calls leave(), and so comes first
 
+// After an exception the ranks part only at MPI_Finalize, when the program has had its chance to print the error; or
+// at the next World, which shows that it has recovered.
 std::shared_ptr<Ranks> Ranks::join(const distributed::WorldOptions& options) {
-  // After an exception the ranks part only at MPI_Finalize, when the program has had its chance to print the error.
+  static auto* const unwound = new std::vector<Ranks*>;
+  for (Ranks* earlier : std::exchange(*unwound, {})) {
+    earlier->has_thrown_ = false;
+    delete earlier;
+  }
   const auto release = [process = getpid(), exceptions = std::uncaught_exceptions()](Ranks* ranks) {
-    ranks->has_thrown_ = std::uncaught_exceptions() > exceptions;
-    if (ranks->is_alone() || (!ranks->has_thrown_ && getpid() == process)) delete ranks;
+    ranks->has_thrown_ = !ranks->is_alone() && std::uncaught_exceptions() > exceptions;
+    if (ranks->has_thrown_) return unwound->push_back(ranks);
+    if (getpid() == process) delete ranks;  // the child of a fork is no rank
   };
   std::shared_ptr<Ranks> ranks(new Ranks(options), release);
-  if (!ranks->is_alone() && variable("SPOOL_NUM_THREADS") == nullptr)
-    set_num_threads(std::min(get_num_threads(), ranks->mpi_->cpu_share()));
-  if (const int gpus = cuda::device_count(); gpus > 0) {
-    if (ranks->size > 1) cuda::set_device(ranks->local_rank % gpus);
-    ranks->device = {kCUDA, cuda::current_device()};
-  }
-  set_random_stream(ranks->rank);
+  if (!ranks->is_alone()) ranks->set_up_process(!options.communicator);
+  if (cuda::is_available()) ranks->device = {kCUDA, cuda::current_device()};
   write_log(LogLevel::kInfo, "rank ", ranks->rank, " of ", ranks->size, " has ", get_num_threads(), " threads and ",
             ranks->device);
   return ranks;
+}
+
+void Ranks::set_up_process(bool is_whole_job) {
+  if (variable("SPOOL_NUM_THREADS") == nullptr) set_num_threads(std::min(get_num_threads(), mpi_->cpu_share()));
+  static bool is_done = false;
+  if (std::exchange(is_done, true)) return;
+  int rank_in_job = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank_in_job);
+  set_random_stream(rank_in_job);
+  // Another part of the job may be on this host, and only the launcher knows.
+  int place = local_rank;
+  for (const char* name : {"SLURM_LOCALID", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"}) {
+    if (!is_whole_job && variable(name) != nullptr) place = std::abs(std::atoi(variable(name)));
+  }
+  if (cuda::is_available()) cuda::set_device(place % cuda::device_count());
 }
 
 const std::shared_ptr<Ranks>& Ranks::of(const distributed::World& world) {
@@ -88,6 +105,7 @@ std::string Ranks::differences(const std::string& call, Seconds limit) {
 void Ranks::agree(const char* op, const std::string& call) {
   if (is_alone()) return;
   if (!mpi_->is_open()) fail(op, "the program has called MPI_Finalize");
+  if (!step_error.empty()) fail(op, "rank ", rank, " cannot go on after ", step_error, " in the middle of backward");
   if (const std::string found = differences(call, timeout_); !found.empty()) fail(op, found);
 }
 

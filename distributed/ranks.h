@@ -22,12 +22,20 @@ class Ranks {
 
   int rank = 0, size = 1, local_rank = 0, local_size = 1;
   Device device;
-  /// While gradients are under way. A rank that throws then leaves the others waiting.
+
+  /// The parameters of each DataParallel that lives.
+  std::vector<const Tensors*> models;
+  int models_made = 0;
+
+  /// While gradients are under way. A rank that throws then leaves the others waiting, and can make no more calls.
   bool is_mid_step = false;
+  std::string step_error;
+  int gpu_buckets_sent = 0;
 
  private:
   explicit Ranks(const distributed::WorldOptions& options);
   std::string differences(const std::string& call, Seconds limit);
+  void set_up_process(bool is_whole_job);
   void leave();
 
   Seconds timeout_;

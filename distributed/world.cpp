@@ -15,8 +15,12 @@ namespace {
 
 using SharedRanks = std::shared_ptr<Ranks>;
 
-void agree(const SharedRanks& ranks, const char* op, const std::string& call) {
-  change_on_host(op, [ranks, op, call] { ranks->agree(op, call); });
+/// NCCL pairs calls by their order, and a call from a hook has its place among the buckets.
+void agree(const SharedRanks& ranks, const char* op, const std::string& call, Device device = kCPU) {
+  change_on_host(op, [=] {
+    const int buckets = device.is_cpu() ? 0 : ranks->gpu_buckets_sent;
+    ranks->agree(op, buckets == 0 ? call : concat(call, ", after ", buckets, " buckets of gradients"));
+  });
 }
 
 /// Calls `exchange(transport, output, input)`, now and in each replay.
@@ -89,7 +93,7 @@ Tensor World::all_reduce(const Tensor& values, ReduceOp op) const {
   const bool is_sum = op == ReduceOp::Sum || op == ReduceOp::Mean;
   if ((values.is_complex() && !is_sum) || (is_integral(values.dtype()) && op == ReduceOp::Mean))
     fail(kName, "there is no ", name_of(op), " of ", values.dtype());
-  agree(ranks, kName, concat(kName, " (", name_of(op), ") of ", kind_of(values)));
+  agree(ranks, kName, concat(kName, " (", name_of(op), ") of ", kind_of(values)), values.device());
   if (ranks->is_alone()) return values;
   update_in_pieces(values, kPieceBytes / std::max<int64_t>(element_size(values.dtype()), 4),
                    [&](const Tensor& piece) { reduce_piece(ranks, piece, op); });
@@ -102,7 +106,7 @@ Tensor World::broadcast(const Tensor& values, int root) const {
   const SharedRanks& ranks = Ranks::of(*this);
   check_writable(kName, values, {}, "a NoGradGuard");
   if (root < 0 || root >= ranks->size) fail(kName, "there is no rank ", root, " in a world of ", ranks->size);
-  agree(ranks, kName, concat(kName, " from rank ", root, " of ", kind_of(values)));
+  agree(ranks, kName, concat(kName, " from rank ", root, " of ", kind_of(values)), values.device());
   if (ranks->is_alone()) return values;
   update_in_pieces(values, kPieceBytes / element_size(values.dtype()), [&](const Tensor& piece) {
     exchange(ranks, kName, piece, piece,
@@ -118,7 +122,7 @@ Tensor World::all_gather(const Tensor& values) const {
   if (values.requires_grad() && GradMode::is_enabled())
     fail(kName, "no gradient passes between ranks, and this ", kind_of(values), " needs one; detach() it");
   const Tensor own = unsqueeze(values.detach(), 0);
-  agree(ranks, kName, concat(kName, " of ", kind_of(values)));
+  agree(ranks, kName, concat(kName, " of ", kind_of(values)), values.device());
   if (ranks->is_alone()) return clone(own);
 
   Shape shape = own.sizes();

@@ -28,6 +28,8 @@ struct WorldOptions {
 /// How many samples a rank's mean is over: a number, or a tensor of one element if it depends on the data.
 struct Samples {
   Samples(double count) : number(count) {}
+  template <std::same_as<bool> Bool>
+  Samples(Bool) = delete;  // that would be a misplaced retain_graph
   Samples(Tensor count) : tensor(std::move(count)) {}
 
   std::optional<double> number;
@@ -63,7 +65,7 @@ class World {
   void barrier() const;
 
   /// The mean over all ranks' samples, from each rank's own mean. It is off the tape: for reporting a loss or a score.
-  Tensor average(const Tensor& mean, const Samples& samples = 1) const;
+  Tensor average(const Tensor& mean, const Samples& samples) const;
 
   /// As in `io`, but only rank 0 touches the file, and its errors are thrown on every rank. Any number of ranks can
   /// load it.

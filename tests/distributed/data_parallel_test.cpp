@@ -77,7 +77,7 @@ TEST_P(Parallel, LeavesOutOnlyWhatNoRankUsed) {
     const auto loss_on = [&](const Net& model, int64_t owner) {
       return mean(model.losses(narrow(batch, 0, owner, 1), owner < left_ranks, owner >= left_ranks));
     };
-    parallel.backward(loss_on(net, rank));
+    parallel.backward(loss_on(net, rank), 1);
     for (int64_t owner = 0; owner < size; ++owner) (loss_on(whole, owner) / size).backward();
     expect_the_same_gradients();
   }
@@ -92,7 +92,7 @@ TEST_P(Parallel, FollowsFreezingHooksCheckpointsAndReuse) {
     return mean(checkpoint([&](const Tensors& in) { return model.losses(in[0]); }, {x}) * model.losses(2 * x));
   };
   const Tensor batch = common_samples(3 * size);
-  parallel.backward(loss_of(net, share_of(batch)));
+  parallel.backward(loss_of(net, share_of(batch)), 1);
   loss_of(whole, batch).backward();
   expect_the_same_gradients();
 }
@@ -123,7 +123,7 @@ TEST_P(Parallel, ACapturedStepFollowsWhatOtherRanksUse) {
   const auto step_to = [&](bool left) {
     return capture([this, left](const Tensors& in) {
       net.zero_grad();
-      parallel.backward(mean(net.losses(in[0], left, !left)));
+      parallel.backward(mean(net.losses(in[0], left, !left)), 1);
       return Tensors{};
     });
   };
@@ -146,7 +146,7 @@ TEST_F(Replicas, MixDtypesAndDevicesAndFollowAMove) {
   for (int step = 0; step < 2; ++step) {
     Tensor loss = zeros({});
     for (const Tensor& each : parameters) loss = loss + sum(abs(each)).cpu() * (2 * rank + 1);
-    parallel.backward(loss);
+    parallel.backward(loss, 1);
     for (const Tensor& each : parameters) {
       EXPECT_TRUE(equal(each.grad(), full_like(each, size))) << each.grad();
       each.mutable_grad() = Tensor();
@@ -166,9 +166,19 @@ TEST_F(Replicas, SendGradientsWhileBackwardRuns) {
     events.emplace_back("hidden");
     world.barrier();  // a call of the user's own does not get in the way
   });
-  DataParallel(world, {first, second}, {.bucket_bytes = 1}).backward(sum(hidden * second));
+  DataParallel(world, {first, second}, {.bucket_bytes = 1}).backward(sum(hidden * second), 1);
   EXPECT_EQ(events[0], size > 1 ? "second" : "hidden");
   EXPECT_TRUE(is_near(second.grad(), hidden, 1e-6));
+}
+
+TEST_F(Replicas, IgnoreTheNansOfARankWhoseTensorCountsNoSamples) {
+  const Tensor weight = leaf(ones({1, 1}).to(device));
+  const DataParallel parallel(world, {weight});
+  const Tensor count = full({}, rank == 1 ? 0.0 : 2.0).to(device);
+  const Tensor loss = sum(matmul(reshape(count / count, {1, 1}), weight));
+  parallel.accumulate(loss, count, /*retain_graph=*/true);
+  parallel.backward(loss, count);
+  EXPECT_TRUE(has_values(weight.grad(), {2}, 1e-6));
 }
 
 TEST_F(Replicas, RefuseBadArguments) {
@@ -177,8 +187,8 @@ TEST_F(Replicas, RefuseBadArguments) {
   EXPECT_FAILS(DataParallel(world, {weight * 2}), "DataParallel", "not a leaf");
   EXPECT_FAILS(DataParallel(world, {Tensor()}), "DataParallel", "undefined");
   const DataParallel parallel(world, {weight});
-  EXPECT_FAILS(parallel.backward(weight * 2), "backward", "not one real number");
-  EXPECT_FAILS(parallel.backward(ones({})), "backward", "not on the tape");
+  EXPECT_FAILS(parallel.backward(weight * 2, 1), "backward", "not one real number");
+  EXPECT_FAILS(parallel.backward(ones({}), 1), "backward", "not on the tape");
   EXPECT_FAILS(parallel.backward(sum(weight), kNan), "backward", "samples is nan");
   EXPECT_FAILS(parallel.accumulate(sum(weight), full({}, -2)), "accumulate", "samples is -2");
   parallel.backward(Tensor(), 0);
@@ -194,7 +204,12 @@ TEST_F(Replicas, NameWhatDiffersBetweenModels) {
                "rank 1 is at the end of the model");
   const DataParallel parallel(world, parameters);
   parameters[1].requires_grad_(rank != 1);
-  EXPECT_FAILS(parallel.backward(sum(parameters[0])), "backward", "rank 1 is at backward of a model that trains 1");
+  EXPECT_FAILS(parallel.backward(sum(parameters[0]), 1), "backward",
+               "rank 1 is at backward of model 1, which trains 1");
+
+  const std::array twins{DataParallel(world, {parameters[0]}), DataParallel(world, {leaf(ones({2}))})};
+  EXPECT_FAILS(twins[rank == 1 ? 1 : 0].backward(sum(parameters[0]), 1), "backward",
+               "rank 1 is at backward of model 3");
 }
 
 }  // namespace

@@ -32,6 +32,11 @@ TEST_F(Job, EndsWhenARankThrows) {
   }
 }
 
+TEST_F(Job, GoesOnAfterAnErrorOnlyIfTheRanksAreInStep) {
+  EXPECT_EQ(go_wrong("recover", 0), "");
+  EXPECT_PRED_FORMAT2(IsSubstring, "rank 1 cannot go on after 'a planted error'", go_wrong("rescue", 1));
+}
+
 TEST_F(Job, EndsWhenARankLeavesEarly) {
   for (const char* fault : {"return", "exit"})
     EXPECT_PRED_FORMAT2(IsSubstring, "rank 1 is at its end", go_wrong(fault, 1));
@@ -57,6 +62,7 @@ TEST_F(Job, ReportsAnErrorThatAllRanksHave) {
 
 TEST_F(Job, WarnsOfGradientsThatWereNeverAveraged) {
   EXPECT_PRED_FORMAT2(IsSubstring, "never averaged", go_wrong("forget", 0));
+  EXPECT_PRED_FORMAT2(IsSubstring, "float32 [] is not among the parameters", go_wrong("stranger", 0));
 }
 
 TEST_F(Job, RefusesALauncherThatMpiDoesNotKnow) {
@@ -66,7 +72,7 @@ TEST_F(Job, RefusesALauncherThatMpiDoesNotKnow) {
 
 TEST_F(Job, MayStartMpiItselfAndUseAPartOfIt) {
   const std::string output = launch(4, "'" SPOOL_SCENARIOS "' share-mpi", 0);
-  EXPECT_PRED_FORMAT2(IsSubstring, "size 2, total 6\nbarrier: the program has called MPI_Finalize", output);
+  EXPECT_PRED_FORMAT2(IsSubstring, "4 streams, size 2, total 6\nbarrier: the program has called MPI_Finalize", output);
 }
 
 #ifdef SPOOL_EXAMPLE

@@ -3,9 +3,11 @@
 #include <spool/spool.h>
 
 #include <mpi.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <iostream>
+#include <set>
 
 using namespace spool;
 
@@ -20,12 +22,16 @@ void share_mpi() {
   MPI_Comm_split(MPI_COMM_WORLD, rank % 2, rank, &half);
   const distributed::World world({.communicator = MPI_Comm_c2f(half)});
   const Tensor weight = ones({}).requires_grad_();
-  distributed::DataParallel(world, {weight}).backward(weight * rank);
+  distributed::DataParallel(world, {weight}).backward(weight * rank, 1);
+  auto drawn = rand({}).item<double>();
+  std::array<double, 4> draws{};
+  MPI_Allgather(&drawn, 1, MPI_DOUBLE, draws.data(), 1, MPI_DOUBLE, MPI_COMM_WORLD);
   auto total = weight.grad().item<double>();
   MPI_Allreduce(MPI_IN_PLACE, &total, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
   MPI_Finalize();
   if (rank != 0) return;
-  std::cout << "size " << world.size() << ", total " << total << '\n';
+  std::cout << std::set(draws.begin(), draws.end()).size() << " streams, size " << world.size() << ", total " << total
+            << '\n';
   try {
     world.barrier();
   } catch (const Error& error) {
@@ -35,10 +41,16 @@ void share_mpi() {
 
 /// Rank 1 goes wrong in step 3.
 void train(const std::string& fault, const std::string& path) {
+  try {
+    if (fault == "recover") distributed::World().load_checkpoint(path, {});
+  } catch (const Error&) {
+    if (distributed::World().is_root()) std::atexit([] { sleep(4); });  // past the wait of a rank that has thrown
+  }
   const distributed::World world;
   if (fault == "all-throw") throw Error("a planted error");
   const nn::Linear layer(4, 2);
   const distributed::DataParallel parallel(world, layer);
+  const Tensor scale = ones({}).requires_grad_();
   for (int step = 1; step <= 5; ++step) {
     const auto is_due = [&](const char* name) { return fault == name && step == 3 && world.rank() == 1; };
     if (is_due("throw")) throw Error("a planted error");
@@ -49,7 +61,13 @@ void train(const std::string& fault, const std::string& path) {
     const Tensor output = layer(randn({3, 4}));
     if (is_due("throw-in-backward")) output.register_hook([](const Tensor& /*g*/) { throw Error("a planted error"); });
     if (is_due("stop-in-backward")) output.register_hook([](const Tensor& /*g*/) { std::raise(SIGSTOP); });
-    fault == "forget" ? sum(output).backward() : parallel.backward(sum(output));
+    if (is_due("rescue")) output.register_hook([](const Tensor& /*g*/) { throw Error("a planted error"); });
+    const Tensor loss = sum(fault == "stranger" ? output * scale : output);
+    try {
+      fault == "forget" ? loss.backward() : parallel.backward(loss, 3);
+    } catch (const Error&) {
+      if (fault != "rescue") throw;
+    }
     world.save_checkpoint(path, {{"model", layer}}, step);
   }
 }

@@ -207,7 +207,7 @@ TEST_F(Ranks, ResumeFromAFileThatOnlyTheFirstCanSee) {
   layer.to(device);
   const distributed::DataParallel parallel(world, layer);
   optim::Adam adam(layer.parameters());
-  parallel.backward(sum(layer(randn({rank + 1, 3}).to(device))));
+  parallel.backward(sum(layer(randn({rank + 1, 3}).to(device))), rank + 1);
   adam.step();
   StateDict own{{"a \"name\"\n", full({2, 0}, 1, kComplex128)}, {"", full({}, true)}};
   world.save_checkpoint(path, {{"model", layer}, {"adam", adam}, {"own", own}}, 12);
