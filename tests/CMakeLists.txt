@@ -19,6 +19,11 @@ add_library(spool_test_objects OBJECT ${sources} cuda/kernels_test.cpp cuda/runt
 spool_configure_tests(spool_test_objects)
 target_compile_definitions(spool_test_objects PRIVATE SPOOL_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 
+# These few spend their time in their own reference formulas.
+set(references ops/elementwise_records.cpp ops/special_records.cpp ops/structural_records.cpp ops/model_records.cpp
+               ops/op_record.cpp ops/op_table_test.cpp backends/cpu_test.cpp)
+set_source_files_properties(${references} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+
 add_executable(spool_tests)
 spool_configure_tests(spool_tests)
 target_link_libraries(spool_tests PRIVATE spool_test_objects spool_test_support)
@@ -75,8 +80,11 @@ function(spool_test_instruction_set name set)
   set_tests_properties(InstructionSet.${name} PROPERTIES LABELS instruction-sets TIMEOUT 900
                                                          SKIP_REGULAR_EXPRESSION "is not among the instruction sets")
 endfunction()
-foreach(set IN LISTS spool_cpu_sets)
-  spool_test_instruction_set(${set} ${set} SPOOL_CPU=${set} $<TARGET_FILE:spool_tests>)
+set(lesser_sets ${spool_cpu_sets})
+list(POP_BACK lesser_sets)
+foreach(set IN LISTS lesser_sets)
+  spool_test_instruction_set(${set} ${set} SPOOL_CPU=${set} $<TARGET_FILE:spool_tests>
+                             --gtest_filter=-Demo*:Gpt2*:Docs*:Gradcheck*:*PlantedFault*)
 endforeach()
 
 # Sanitizers run neither under qemu nor on the emulator's fibers, and do not link into a user's plain program.

@@ -5,6 +5,38 @@
 #include <cmath>
 
 namespace spool::test {
+namespace {
+
+/// Small, 0-d, empty, broadcast, large enough for threads and ragged ends, and either side of a warp and a block.
+std::vector<Case> elementwise_cases(size_t inputs) {
+  const auto with = [&](const Index& first, const Index& second, const Index& third, const Index& output) {
+    std::vector<Index> shapes{first, second, third};
+    shapes.resize(inputs);
+    return Case{shapes, inputs == 1 ? first : output};
+  };
+  std::vector<Case> cases{with({2, 3}, {2, 3}, {2, 3}, {2, 3}),     with({}, {}, {}, {}),
+                          with({0, 3}, {3}, {1}, {0, 3}),           with({2, 1, 2}, {3, 1}, {}, {2, 3, 2}),
+                          with({17011}, {17011}, {17011}, {17011}), with({67, 259}, {67, 1}, {259}, {67, 259})};
+  for (const int64_t size : {31, 33, 255, 257, 1023, 1025}) cases.push_back(with({size}, {size}, {size}, {size}));
+  return cases;
+}
+
+std::vector<OpRecord> make_records() {
+  std::vector<OpRecord> records = elementwise_records();
+  for (OpRecord& record : special_records()) records.push_back(std::move(record));
+  for (OpRecord& record : records) record.cases = elementwise_cases(record.ranges.size());
+  for (const auto family : {structural_records, model_records, linalg_records}) {
+    for (OpRecord& record : family()) records.push_back(std::move(record));
+  }
+  return records;
+}
+
+}  // namespace
+
+const std::vector<OpRecord>& all_records() {
+  static const std::vector<OpRecord> records = make_records();
+  return records;
+}
 
 Tensor call_registered(const std::string& name, const Tensors& in, const std::vector<int64_t>& ints, const Shape& shape,
                        const std::vector<double>& reals) {

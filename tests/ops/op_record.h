@@ -66,8 +66,10 @@ constexpr auto each3(Formula /*f*/) {
   return EachElement<Formula, 0, 1, 2>{};
 }
 
+inline Reference reals(decltype(Reference::real) function) { return {function}; }
+
 template <class Formula>
-Reference reals(Formula /*f*/) {
+requires std::is_empty_v<Formula> Reference reals(Formula /*f*/) {
   return {[](const std::vector<Array<double>>& in, const Index& at) { return static_cast<double>(Formula{}(in, at)); }};
 }
 
@@ -103,7 +105,7 @@ struct OpRecord {
   size_t required_inputs = SIZE_MAX;      // the others may be undefined
   bool has_reference_at_integers = true;  // else they lie on the domain's edge, and must give what their floats give
 
-  friend std::ostream& operator<<(std::ostream& out, const OpRecord& record) { return out << record.name; }
+  friend void PrintTo(const OpRecord* record, std::ostream* out) { *out << record->name; }
 };
 
 std::vector<OpRecord> elementwise_records();
@@ -111,6 +113,8 @@ std::vector<OpRecord> special_records();
 std::vector<OpRecord> structural_records();
 std::vector<OpRecord> model_records();
 std::vector<OpRecord> linalg_records();
+/// With the usual cases for the elementwise ones.
+const std::vector<OpRecord>& all_records();
 
 // Dtype rules.
 inline std::optional<Dtype> same(Dtype d) { return d; }

@@ -19,30 +19,6 @@ using detail::concat;
 using detail::is_complex;
 using detail::is_integral;
 
-/// Small, 0-d, empty, broadcast, large enough for threads and ragged ends, and either side of a warp and a block.
-std::vector<Case> elementwise_cases(size_t inputs) {
-  const auto with = [&](const Index& first, const Index& second, const Index& third, const Index& output) {
-    std::vector<Index> shapes{first, second, third};
-    shapes.resize(inputs);
-    return Case{shapes, inputs == 1 ? first : output};
-  };
-  std::vector<Case> cases{with({2, 3}, {2, 3}, {2, 3}, {2, 3}),     with({}, {}, {}, {}),
-                          with({0, 3}, {3}, {1}, {0, 3}),           with({2, 1, 2}, {3, 1}, {}, {2, 3, 2}),
-                          with({17011}, {17011}, {17011}, {17011}), with({67, 259}, {67, 1}, {259}, {67, 259})};
-  for (const int64_t size : {31, 33, 255, 257, 1023, 1025}) cases.push_back(with({size}, {size}, {size}, {size}));
-  return cases;
-}
-
-std::vector<OpRecord> all_records() {
-  std::vector<OpRecord> records = elementwise_records();
-  for (OpRecord& record : special_records()) records.push_back(std::move(record));
-  for (OpRecord& record : records) record.cases = elementwise_cases(record.ranges.size());
-  for (const auto family : {structural_records, model_records, linalg_records}) {
-    for (OpRecord& record : family()) records.push_back(std::move(record));
-  }
-  return records;
-}
-
 double tolerance(Dtype dtype) {
   if (is_integral(dtype)) return 0;
   if (detail::is_half(dtype)) return dtype == kFloat16 ? 0x1p-9 : 0x1p-6;
@@ -76,9 +52,9 @@ Tensor evaluate(T (*formula)(const std::vector<Array<T>>&, const Index&), const 
   return result;
 }
 
-class OpTable : public ::testing::TestWithParam<OpRecord> {
+class OpTable : public ::testing::TestWithParam<const OpRecord*> {
  protected:
-  static const OpRecord& op() { return GetParam(); }
+  static const OpRecord& op() { return *GetParam(); }
 
   static std::optional<Dtype> result_dtype(Dtype dtype) {
     return is_complex(dtype) && op().reference.complex == nullptr ? std::nullopt : op().dtype(dtype);
@@ -305,8 +281,15 @@ TEST_P(OpTable, RefusesUndefinedInputs) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Ops, OpTable, ::testing::ValuesIn(all_records()),
-                         [](const auto& each) { return each.param.name; });
+/// GoogleTest copies a parameter many times, at the start of each process.
+std::vector<const OpRecord*> addresses_of_records() {
+  std::vector<const OpRecord*> addresses;
+  for (const OpRecord& record : all_records()) addresses.push_back(&record);
+  return addresses;
+}
+
+INSTANTIATE_TEST_SUITE_P(Ops, OpTable, ::testing::ValuesIn(addresses_of_records()),
+                         [](const auto& each) { return each.param->name; });
 
 TEST(OpRegistry, EveryOpHasARecord) {
   std::set<std::string> recorded;
