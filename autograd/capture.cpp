@@ -53,7 +53,8 @@ struct Captured {
   }
 
   Tensors call_plainly(const Tensors& arguments, std::string reason) {
-    ++statistics.plain_calls;
+    if (statistics.plain_calls++ == 0 || reason != statistics.reason)
+      write_log(LogLevel::kInfo, "capture: running plainly, since ", reason);
     statistics.reason = std::move(reason);
     return function(arguments);
   }

@@ -42,6 +42,8 @@ class Recorder {
   virtual void on_used(const Tensor& tensor) = 0;
   /// The host is about to read the elements, or is given a pointer to them.
   virtual void on_host_access(const char* op, const Tensor& tensor) = 0;
+  /// The host fills a new tensor, before anything uses it.
+  virtual void on_filled(const Tensor& tensor) = 0;
   /// A leaf's gradient is about to be used, or dropped unread.
   virtual void on_gradient(Leaf& leaf, bool is_dropped) = 0;
   /// The generator gave this seed and first counter, for so many numbers.
@@ -70,6 +72,12 @@ template <class... Parameters, class... Arguments>
 void tell_recorder(void (Recorder::*event)(Parameters...), Arguments&&... arguments) {
   if (Recorder* recorder = Recorder::current()) [[unlikely]]
     (recorder->*event)(std::forward<Arguments>(arguments)...);
+}
+
+/// The elements of a new tensor on the CPU, for the host to fill at once. A replay has the same values there.
+inline std::byte* data_to_fill(const Tensor& fresh) {
+  tell_recorder(&Recorder::on_filled, fresh);
+  return fresh.impl().view.data;
 }
 
 /// Work for the host that each replay does again, in its turn. `function` must own what it captures, and touch no

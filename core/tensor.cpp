@@ -110,6 +110,8 @@ Tensor Tensor::grad() const {
   Leaf* leaf = impl("grad").leaf.get();
   tell_recorder(&Recorder::on_used, *this);
   if (leaf == nullptr) return {};
+  if (Recorder::installed() != Recorder::current())  // a replay would call that with the gradients locked
+    Recorder::installed()->refuse("a schedule or a kernel reads a gradient");
   const std::lock_guard lock(leaf->mutex);
   tell_recorder(&Recorder::on_gradient, *leaf, false);
   return leaf->grad;

@@ -38,6 +38,16 @@ const Tensor& master_of(const Tensor& parameter, Tensor& master) {
 
 }  // namespace
 
+double OptimizerOptions::get_lr() const {
+  tell_recorder(&Recorder::refuse, "it reads a learning rate");
+  return lr_;
+}
+
+void OptimizerOptions::set_lr(double lr) {
+  tell_recorder(&Recorder::refuse, "it sets the learning rate of a group; use a Scheduler, or the optimizer's set_lr");
+  lr_ = lr;
+}
+
 OptimizerOptions& OptimizerParamGroup::options() const {
   if (!has_options()) fail("OptimizerParamGroup", "it has no options");
   return *options_;
@@ -128,7 +138,12 @@ Tensor Optimizer::step(const LossClosure& closure) {
 
   guard_recording();
   const Tensor rates = allocate_tensor(name_, {std::ssize(active), kRates}, kFloat64, kCPU);
-  run_on_host({name_, std::array{view_of(rates)}, {}, {}}, [this, active](const KernelCall& call) {
+  std::vector<const View*> written{view_of(rates)};
+  for (const auto& [index, options] : active) {
+    if (const auto count = states_[index].find("step"); count != states_[index].end())
+      written.push_back(view_of(count->second));
+  }
+  run_on_host({name_, written, {}, {}}, [this, active](const KernelCall& call) {
     for (const OptimizerParamGroup& group : groups_) check_option(name_, "the learning rate", group.options().get_lr());
     auto* row = reinterpret_cast<Rates*>(call.output().data);
     for (const auto& [index, options] : active) *row++ = advance(states_[index], *options);

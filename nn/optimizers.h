@@ -21,8 +21,8 @@ class OptimizerOptions {
   /// Those beside the learning rate, for a captured step to tell when they change.
   virtual std::array<double, 4> others() const { return {}; }
 
-  double get_lr() const { return lr_; }
-  void set_lr(double lr) { lr_ = lr; }
+  double get_lr() const;
+  void set_lr(double lr);
 
  protected:
   explicit OptimizerOptions(double lr) : lr_(lr) {}

@@ -83,8 +83,7 @@ Tensor tensor_from_array(const void* data, size_t count, Dtype stored, const Ten
   const auto length = static_cast<int64_t>(count);
   if (Recorder::current() == nullptr) return from_values(from_blob(const_cast<void*>(data), length, stored), options);
   const Tensor copy = allocate("tensor", length, stored);  // which the recording keeps
-  std::copy_n(static_cast<const std::byte*>(data), length * element_size(stored),
-              static_cast<std::byte*>(copy.data_ptr()));
+  std::copy_n(static_cast<const std::byte*>(data), length * element_size(stored), data_to_fill(copy));
   return from_values(copy, options);
 }
 
@@ -208,7 +207,7 @@ Tensor tensor(const Literal& values, const TensorOptions& options) {
   for (const Scalar& value : values.values) widest = std::max(widest, value.dtype());
   const Tensor exact = allocate("tensor", values.shape, widest);
   visit_dtype(widest, [&]<class T>(T) {
-    std::transform(values.values.begin(), values.values.end(), exact.data_ptr<T>(),
+    std::transform(values.values.begin(), values.values.end(), reinterpret_cast<T*>(data_to_fill(exact)),
                    [](const Scalar& value) { return value.to<T>(); });
   });
   return from_values(exact, options);

@@ -147,7 +147,9 @@ const Tensor& Tensor::div_(const Scalar& other) const { return div_(number("div_
 
 const Tensor& Tensor::copy_(const Tensor& source) const {
   check_writable("copy_", *this, source, "where, cat or stack");
-  const Tensor from = safe_source("copy_", *this, source);
+  Tensor from = safe_source("copy_", *this, source);
+  // In a replay they may be other elements, so a recording needs the copy.
+  if (Recorder::current() != nullptr && same_elements(impl_->view, *view_of(from))) from = clone(from.detach());
   if (!same_elements(impl_->view, *view_of(from))) copy_elements("copy_", impl_->view, *view_of(from));
   impl_->storage->mark_written();
   return *this;

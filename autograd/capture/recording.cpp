@@ -73,14 +73,14 @@ class Recording final : public Recorder {
 
   void on_allocated(Storage& storage) override {
     if (storage.is_users()) return refuse("from_blob borrows memory that may not last");
-    storages_[&storage] = {plan_->add({Buffer::kTemporary, storage.device(), static_cast<int64_t>(storage.bytes())}),
-                           true};
+    storages_[&storage] = {plan_->add({Buffer::kTemporary, storage.device(), static_cast<int64_t>(storage.bytes())})};
   }
 
   void on_freed(const Storage& storage) noexcept override { storages_.erase(&storage); }
 
   void on_made(const TensorImpl& tensor) override {
     if (!is_own(tensor.view)) own_views_.insert(&tensor);
+    if (!is_own(tensor.view) || argument_of(tensor.view) >= 0) outer_views_[&tensor] = tensor.lifeline.watch();
   }
 
   void on_used(const Tensor& tensor) override {
@@ -92,14 +92,11 @@ class Recording final : public Recorder {
     handles_.push_back({&impl, impl.lifeline.watch(), HandleState(impl)});
   }
 
-  void on_host_access(const char* op, const Tensor& tensor) override {
-    const auto found = storages_.find(tensor.impl().storage.get());
-    if (found != storages_.end() && found->second.is_made && !found->second.is_in_use && tensor.is_cpu()) {
-      found->second.is_filled_by_host = true;
-    } else {
-      refuse(concat(blamed_op(op), " reads or writes values on the host"));
-    }
+  void on_host_access(const char* op, const Tensor& /*tensor*/) override {
+    refuse(concat(blamed_op(op), " reads or writes values on the host"));
   }
+
+  void on_filled(const Tensor& tensor) override { storages_.at(tensor.impl().storage.get()).is_filled_by_host = true; }
 
   void on_gradient(Leaf& leaf, bool is_dropped) override {
     const auto [known, is_new] = slots_.try_emplace(&leaf);
@@ -144,7 +141,7 @@ class Recording final : public Recorder {
  private:
   struct Known {
     int buffer;
-    bool is_made = false, is_filled_by_host = false, is_in_use = false;
+    bool is_filled_by_host = false;  // and not yet used
   };
   struct Handle {
     TensorImpl* impl;
@@ -166,7 +163,6 @@ class Recording final : public Recorder {
   /// An argument may share its memory with what the function closes over, so its views are told apart by a tag.
   Tensors call_with_tags(const std::function<Tensors(const Tensors&)>& function) {
     Tensors tagged = arguments_;
-    for (const Tensor& each : tagged) argument_owners_.push_back(each.defined() ? each.impl().storage->owners() : 0);
     for (size_t k = 0; k < tagged.size(); ++k) {
       Parameter& parameter = plan_->parameters[k];
       if (!parameter.is_defined || parameter.leaf != nullptr) {
@@ -217,7 +213,7 @@ class Recording final : public Recorder {
       known.buffer = plan_->add({.kind = Buffer::kClosedOver, .device = device, .storage = &storage, .low = INT64_MAX});
       plan_->guards.push_back({storage.lifeline().watch(), nullptr, "a tensor that it closes over was replaced", true});
     }
-    if (!std::exchange(known.is_in_use, true) && known.is_filled_by_host) {
+    if (std::exchange(known.is_filled_by_host, false)) {
       const int constant = plan_->add_constant(static_cast<int64_t>(storage.bytes()));
       std::memcpy(plan_->buffers[constant].storage->data(), storage.data(), storage.bytes());
       plan_->steps.push_back(copy_step("constant", bytes_of(*plan_, known.buffer), bytes_of(*plan_, constant)));
@@ -290,11 +286,8 @@ class Recording final : public Recorder {
       if (plan_->buffers[known.buffer].kind == Buffer::kClosedOver) continue;
       is_kept = is_kept || !holders.contains(storage) || storage->owners() != holders[storage];
     }
-    for (const Parameter& parameter : plan_->parameters) {
-      if (parameter.buffer < 0) continue;
-      const Storage* storage = parameter.layout.storage;
-      is_kept = is_kept || storage->owners() > argument_owners_[parameter.first_alike] + holders[storage];
-    }
+    for (const Tensor& result : results) outer_views_.erase(result.defined() ? &result.impl() : nullptr);
+    for (const auto& [view, alive] : outer_views_) is_kept = is_kept || !alive.expired();
     if (is_kept) refuse("it keeps a tensor beyond the call; write to one that it closes over, with copy_ or add_");
   }
 
@@ -308,7 +301,7 @@ class Recording final : public Recorder {
       // A variable that is given another tensor lets go of this one.
       plan_->guards.push_back(
           {alive, [impl = impl, owners = impl->owners() - returned(impl)] { return impl->owners() >= owners; },
-           "a tensor that it closes over was replaced", true});
+           "a tensor that it closes over, or a leaf that it takes, was replaced", true});
       plan_->guards.push_back({alive, [impl = impl, state = state] { return HandleState(*impl) == state; },
                                "a tensor that it closes over was moved, frozen, unfrozen or given a hook", false});
     }
@@ -341,12 +334,12 @@ class Recording final : public Recorder {
 
   const Tensors& arguments_;
   uint32_t first_tag_;
-  std::vector<uint32_t> argument_owners_;
   std::unique_ptr<Plan> plan_ = std::make_unique<Plan>();
   std::string refusal_;
 
   std::unordered_map<const Storage*, Known> storages_;  // that are alive
   std::unordered_set<const TensorImpl*> own_views_;     // made by the call, of memory that is closed over
+  std::unordered_map<const TensorImpl*, Lifeline::Watch> outer_views_;  // those, and the views of arguments
   std::unordered_set<const TensorImpl*> seen_;
   std::vector<Handle> handles_;
   std::unordered_map<const Leaf*, std::weak_ptr<Leaf>> slots_;

@@ -1,4 +1,5 @@
 #include <spool/core/grad_mode.h>
+#include <spool/core/recorder.h>
 #include <spool/nn/distributions/family.h>
 #include <spool/ops/ops.h>
 #include <spool/ops/rules.h>
@@ -69,8 +70,20 @@ Tensor property(const Distribution& distribution, Family::Property Family::*form
 
 }  // namespace
 
-void set_validation(bool enabled) { validates = enabled; }
-bool is_validation_enabled() { return validates; }
+void set_validation(bool enabled) {
+  if (enabled != validates) tell_recorder(&Recorder::refuse, "it turns validation on or off");
+  validates = enabled;
+}
+
+bool is_validation_enabled() {
+  if (Recorder* recorder = Recorder::current()) {
+    static const auto* const always = new Lifeline;
+    recorder->guard(
+        *always, Recorder::Owner::kMustLast, [was = validates.load()] { return validates == was; },
+        "validation was turned on or off");
+  }
+  return validates;
+}
 
 Distribution::Distribution(const Family& family, std::initializer_list<Parameter> parameters, bool has_logits)
     : family_(&family), has_logits_(has_logits) {
@@ -100,7 +113,7 @@ Distribution::Distribution(const Family& family, std::initializer_list<Parameter
     }
     batch_shape_ = broadcast_shapes(name(), batch_shape_, batch);
   }
-  if (validates) validate();
+  if (is_validation_enabled()) validate();
 }
 
 void Distribution::validate() const {

@@ -263,6 +263,14 @@ TEST(Capture, WhatCannotBeReplayedRunsPlainly) {
            {[](In in) { return Tensors{masked_select(in[0], in[0] > 0)}; }, "masked_select"},
            {[](In in) { return Tensors{full({1}, *in[0].cpu().data_ptr<float>())}; }, "data_ptr"},
            {[&](In in) { return memory[0] += 1, Tensors{from_blob(memory.data(), {3}) + in[0].cpu()}; }, "from_blob"},
+           {[](In in) {
+              const Tensor total = empty({});
+              const float* early = total.data_ptr<float>();
+              total.copy_(sum(in[0]));
+              return Tensors{in[0] / *early};
+            },
+            "data_ptr"},
+           {[&](In in) { return Tensors{in[0] * sum(kept = slice(kept, 0, 1))}; }, "keeps a tensor"},
            {[&](In in) { return Tensors{kept = kept + in[0]}; }, "keeps a tensor"},
            {[&](In in) { return Tensors{std::exchange(kept, in[0].detach()) * 2}; }, "keeps a tensor"},
            {[](In in) { return autograd::grad({sum(exp(in[0].requires_grad_()))}, in); }, "requires_grad_"}}) {
@@ -275,6 +283,52 @@ TEST(Capture, WhatCannotBeReplayedRunsPlainly) {
     EXPECT_EQ(counts.replays, 0);
     EXPECT_PRED_FORMAT2(::testing::IsSubstring, each.second, counts.reason);
   }
+}
+
+TEST(Capture, KeepsACopyBetweenElementsThatWereTheSameAtFirst) {
+  compare([](Script& s) {
+    const Tensor rows = noise({4, 2});
+    const Tensor last = rows[0];
+    Tensor kept;
+    const Function copying = s.wrap([&](In in) {
+      const Tensor change = in[0] - last;
+      return last.copy_(in[0]), Tensors{change};
+    });
+    const Function keeping = s.wrap([&](In in) { return kept = in[0], Tensors(); });
+    for (int k = 0; k < 4; ++k) s.see({copying({rows[k]})[0], (keeping({rows[k]}), kept)});
+  });
+}
+
+TEST(Capture, FollowsWhatIsReadFromAnOptimizer) {
+  for (int use = 0; use < 4; ++use) {
+    compare([use](Script& s) {
+      Trainer t(0.1);
+      t.step()(batch());
+      const Tensor steps = t.optimizer.state_dict().at("0.step");
+      optim::Scheduler schedule(t.optimizer,
+                                [&](int64_t) { return 1 + sum(abs(t.net.parameters()[0].grad())).item<double>(); });
+      const Function f = s.wrap([&](In in) {
+        const Tensor before = steps.clone();
+        if (use == 0) t.optimizer.set_lr(t.optimizer.lr() / 2);
+        if (use == 1) t.optimizer.param_groups()[0].options().set_lr(0.3);
+        const Tensor loss = t.step()(in)[0];
+        if (use == 2) schedule.step();
+        return Tensors{loss, before * 2};
+      });
+      for (int k = 0; k < 4; ++k) {
+        s.see(f(batch()));
+        t.optimizer.set_lr(t.optimizer.lr() * 0.9);
+      }
+    });
+  }
+}
+
+TEST(Capture, SeesValidationTurnedOn) {
+  const CapturedFunction f = capture([](In in) { return Tensors{distributions::Normal(0, in[0]).entropy()}; });
+  distributions::set_validation(false);
+  f({vec({1})});
+  distributions::set_validation(true);
+  EXPECT_FAILS(f({vec({-1})}), "Normal", "-1");
 }
 
 TEST(Capture, GivesUpOnRecordingsThatNeverPay) {
