@@ -7,7 +7,7 @@ import math
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 # With these, glibc keeps LibTorch's large buffers from step to step. It is tried both ways.
@@ -20,6 +20,7 @@ class Best:
     microseconds: float = math.inf
     checksum: float = math.nan
     megabytes: float = math.nan
+    work: dict[str, float] = field(default_factory=dict)  # in bytes and flops
 
 
 def run(
@@ -34,6 +35,12 @@ def run(
         best.microseconds = min(best.microseconds, row["real_time"])  # noise only adds time
         best.checksum = row.get("checksum", math.nan)
         best.megabytes = row.get("megabytes", math.nan)
+        best.work = {unit: row.get(unit, 0) for unit in ("bytes", "flops")}
+
+
+def share_of_limit(best: Best, limits: dict[str, float]) -> str:
+    seconds = max(amount / limits[unit] for unit, amount in best.work.items())
+    return f"{seconds * 1e6 / best.microseconds:.0%}" if seconds > 0 else ""
 
 
 def main() -> int:
@@ -43,28 +50,34 @@ def main() -> int:
     parser.add_argument("pattern", nargs="?", default=".", help="a regular expression for the workloads to run")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=6)
-    parser.add_argument("--jax", metavar="PYTHON", help="a Python with JAX, to time the replays' twins as well")
+    parser.add_argument("--jax", metavar="PYTHON", help="a Python with JAX, to time the kernels and replays there too")
+    parser.add_argument("--paddle", metavar="PYTHON", help="a Python with PaddlePaddle, for the five kernels")
     options = parser.parse_args()
 
     threads = {"SPOOL_NUM_THREADS": str(options.threads), "OMP_NUM_THREADS": str(options.threads)}
     ours: dict[str, Best] = {}
     theirs: dict[str, Best] = {}
-    jitted: dict[str, Best] = {}
+    peers: dict[str, dict[str, Best]] = {"LibTorch": theirs}
+    here = Path(__file__).parent
+    scripts = [
+        ("jax.jit", options.jax, [str(here / "jax_steps.py")]),
+        ("jax.jit", options.jax, [str(here / "peer_kernels.py"), "jax"]),
+        ("Paddle", options.paddle, [str(here / "peer_kernels.py"), "paddle"]),
+    ]
     for turn in range(options.rounds):
         run([options.spool], options.pattern, threads, ours)
         run([options.libtorch], options.pattern, threads | (KEEP_MEMORY if turn % 2 else {}), theirs)
-        if options.jax:
-            run([options.jax, str(Path(__file__).with_name("jax_steps.py"))], options.pattern, threads, jitted)
+        for peer, python, script in scripts:
+            if python:
+                run([python, *script], options.pattern, threads, peers.setdefault(peer, {}))
+    limits = json.loads(subprocess.check_output([Path(options.spool).with_name("machine_limits"), str(options.threads)]))
 
-    print("| workload | Spool, µs | LibTorch, µs | ratio |\n|---|--:|--:|--:|")
+    print(f"The limits are {limits['bytes'] / 1e9:.0f} GB/s and {limits['flops'] / 1e9:.0f} GFLOP/s.\n")
+    print("| workload | Spool, µs |", " | ".join(peers), "| of the limit |\n|---|" + "--:|" * (len(peers) + 2))
     for name, best in ours.items():
-        peer = theirs[name].microseconds
-        print(f"| `{name}` | {best.microseconds:,.0f} | {peer:,.0f} | {peer / best.microseconds:.1f} |")
-    if jitted:
-        print("\n| workload | Spool, µs | jax.jit, µs | ratio |\n|---|--:|--:|--:|")
-    for name, best in jitted.items():
-        own = ours[name].microseconds
-        print(f"| `{name}` | {own:,.0f} | {best.microseconds:,.0f} | {best.microseconds / own:.1f} |")
+        ratios = [f"{each[name].microseconds / best.microseconds:.1f}" if name in each else "" for each in peers.values()]
+        time = f"{best.microseconds:,.{0 if best.microseconds > 10 else 1}f}"
+        print(f"| `{name}` | {time} |", " | ".join(ratios), f"| {share_of_limit(best, limits)} |")
     print("\n| workload | Spool, MB | LibTorch, MB |\n|---|--:|--:|")
     for name in (name for name in ours if name.startswith(("step_", "replay_"))):
         # In a process of its own, and so briefly that the workload is set up only once.

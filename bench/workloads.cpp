@@ -29,6 +29,13 @@ using Step = std::function<Tensors()>;
 
 std::mt19937_64 random_bits;
 
+/// What the workload that was last prepared cannot do without: the bytes to read and write, or the arithmetic.
+struct {
+  double bytes, flops;
+} least_work;
+
+double bytes_of(const Tensor& x) { return static_cast<double>(x.numel() * x.element_size()); }
+
 Tensor uniform(const Sizes& sizes, double low, double high, lib::Dtype dtype = kFloat32) {
   const Tensor values = lib::empty(sizes, kFloat64);
   auto* data = values.data_ptr<double>();
@@ -45,6 +52,9 @@ Step forward_and_backward(const Tensors& inputs, const std::function<Tensor(cons
   for (const Tensor& input : inputs) input.requires_grad_();
   const Tensor sample = op(inputs);
   const Tensor seed = uniform(sample.sizes().vec(), 0.5, 1.5, sample.scalar_type());
+  // Each pass reads the inputs. The result is written, the seed read, and the gradients written.
+  least_work.bytes = 2 * bytes_of(seed);
+  for (const Tensor& input : inputs) least_work.bytes += 3 * bytes_of(input);
   return [=] {
     const Tensor result = op(inputs);
     Tensors all = lib::autograd::grad({result}, inputs, {seed});
@@ -132,8 +142,10 @@ Step cumprod(const Sizes& sizes, int64_t dim, double spread, double share_of_zer
 }
 
 Step diagonal() {
-  return forward_and_backward({uniform({64, 128, 128}, 0, 1)},
-                              [](const Tensors& in) { return lib::diagonal(in[0], 1, 1, 2); });
+  const Tensor x = uniform({64, 128, 128}, 0, 1);
+  Step step = forward_and_backward({x}, [](const Tensors& in) { return lib::diagonal(in[0], 1, 1, 2); });
+  least_work.bytes = bytes_of(x);  // a view reads nothing
+  return step;
 }
 
 Step lerp(const Sizes& weight) {
@@ -146,8 +158,18 @@ Step softmax() {
 }
 
 Step matmul() {
+  least_work.flops = 3 * 2 * std::pow(512, 3);
   return forward_and_backward({uniform({512, 512}, -1, 1), uniform({512, 512}, -1, 1)},
                               [](const Tensors& in) { return lib::matmul(in[0], in[1]); });
+}
+
+/// For inputs that are small, of odd sizes, or every other column of a transposed matrix.
+Step awkward(int64_t rows, int64_t columns, bool is_strided, int count, Tensor (*op)(const Tensors&)) {
+  Tensors inputs(count);
+  for (Tensor& x : inputs)
+    x = is_strided ? uniform({columns, 2 * rows}, 0.9, 1.1).slice(1, 0, 2 * rows, 2).t()
+                   : uniform({rows, columns}, 0.9, 1.1);
+  return forward_and_backward(inputs, op);
 }
 
 /// A thousand ops on four numbers, which leaves the cost of the tape.
@@ -311,7 +333,10 @@ double status_megabytes(const std::string& field) {
 void measure(benchmark::State& state, const std::function<Step()>& prepare) {
   random_bits.seed(1);
   static const double before = status_megabytes("VmRSS:");  // this function is called more than once
+  least_work = {};
   const Step step = prepare();
+  state.counters["bytes"] = least_work.bytes;
+  state.counters["flops"] = least_work.flops;
   step();
   double checksum = 0;
   for (const Tensor& result : step()) checksum += std::log(result.detach().to(kFloat64).abs().sum().item<double>());
@@ -358,6 +383,18 @@ WORKLOAD(lerp_full, lerp({256, 64, 64}));
 WORKLOAD(lerp_broadcast, lerp({64, 1}));
 WORKLOAD(softmax, softmax());
 WORKLOAD(matmul, matmul());
+#define AWKWARD(name, count, ...)                                                                        \
+  WORKLOAD(small_##name, awkward(10, 10, false, count, [](const Tensors& in) { return __VA_ARGS__; }));  \
+  WORKLOAD(odd_##name, awkward(333331, 3, false, count, [](const Tensors& in) { return __VA_ARGS__; })); \
+  WORKLOAD(strided_##name, awkward(1000, 1000, true, count, [](const Tensors& in) { return __VA_ARGS__; }))
+
+AWKWARD(digamma, 1, lib::digamma(in[0]));
+AWKWARD(polygamma3, 1, lib::polygamma(3, in[0]));
+AWKWARD(cumprod, 1, lib::cumprod(in[0], 1));
+AWKWARD(diagonal, 1, lib::diagonal(in[0], 1));
+AWKWARD(lerp, 3, lib::lerp(in[0], in[1], in[2]));
+AWKWARD(softmax, 1, lib::softmax(in[0], 1));
+AWKWARD(sum, 1, lib::sum(in[0] * in[0], 0));
 WORKLOAD(tape, tape());
 WORKLOAD(jacobian, tall_jacobian());
 #define TRAINING(name, ...)           \

@@ -26,6 +26,7 @@ enum class KernelId : uint8_t {
   kMaximum,
   kClamp,
   kHypot,
+  kHypotSlope,
   kFloorDivide,
   kRemainder,
   kChain,

@@ -61,6 +61,13 @@ Tensors run_many(const Call& call) {
 
 }  // namespace
 
+Tensor make_number(const char* op, const Scalar& value, Dtype dtype) {
+  Tensor tensor = allocate_tensor(op, {}, dtype, kCPU);
+  visit_dtype(dtype, [&]<class T>(T) { *reinterpret_cast<T*>(data_to_fill(tensor)) = value.to<T>(); });
+  tensor.impl().is_number = true;
+  return tensor;
+}
+
 bool check_inputs(const Call& call) {
   bool needs_gradient = false;
   bool on_gpu = false;

@@ -75,7 +75,7 @@ enum class Saves : uint8_t {
   kInputsAndOutput,
   kFirstInput,
   kSecondInput,
-  kSecondInputAndOutput,
+  kDivisor,      // the second input, and if that needs a gradient, the output
   kOtherFactor,  // of a product: each of the first two inputs, if the other needs a gradient
 };
 
@@ -120,6 +120,9 @@ inline Tensor call_op(const Op& op, std::initializer_list<Input> inputs, const A
                       const Shape& shape) {
   return call_op({op, inputs, attributes, &shape});
 }
+
+/// `value` as a 0-d operand on the CPU, stored in that dtype.
+Tensor make_number(const char* op, const Scalar& value, Dtype dtype);
 
 /// Refuses undefined inputs and mixed devices. Returns whether the call belongs on the tape.
 bool check_inputs(const Call& call);

@@ -40,7 +40,7 @@ bool saves_input(const Call& call, size_t i) {
     case Saves::kFirstInput:
       return i == 0;
     case Saves::kSecondInput:
-    case Saves::kSecondInputAndOutput:
+    case Saves::kDivisor:
       return i == 1;
     case Saves::kOtherFactor:
       return i < 2 && call.input(1 - i).requires_grad();
@@ -49,8 +49,16 @@ bool saves_input(const Call& call, size_t i) {
   }
 }
 
-bool saves_output(Saves saves) {
-  return saves == Saves::kOutput || saves == Saves::kInputsAndOutput || saves == Saves::kSecondInputAndOutput;
+bool saves_output(const Call& call) {
+  const Saves saves = call.op.saves;
+  return saves == Saves::kOutput || saves == Saves::kInputsAndOutput ||
+         (saves == Saves::kDivisor && call.input(1).requires_grad());
+}
+
+/// Whether a double and the output's dtype are enough to make it again.
+bool is_plain_number(const TensorImpl& input, const Tensor& output) {
+  return input.is_number && input.view.device.is_cpu() && is_floating(input.view.dtype) && output.defined() &&
+         input.view.dtype == compute_dtype(output.dtype());
 }
 
 void save(SavedValue& place, Tensor tensor) {
@@ -114,6 +122,7 @@ void Entry::check_saved(const char* caller) {
 }
 
 void Entry::release_saved() {
+  if (numbers_ != 0) released_ = true;
   for (SavedValue& value : saved()) {
     if (!value.tensor.defined()) continue;
     value.tensor = Tensor();
@@ -137,7 +146,7 @@ Leaf& leaf_of(const Tensor& tensor) {
 void record(const Call& call, std::span<const Tensor> outputs, std::span<const uint32_t> chosen) {
   const Saves saves = call.op.saves;
   const size_t count = call.inputs.size();
-  const size_t places = saves <= Saves::kChosen ? chosen.size() : count + (saves_output(saves) ? 1 : 0);
+  const size_t places = saves <= Saves::kChosen ? chosen.size() : count + (saves_output(call) ? 1 : 0);
   const Ref<Entry> entry = Entry::make(call.op, call.attributes, count, outputs.size(), places);
 
   for (size_t i = 0; i < count; ++i) {
@@ -150,11 +159,19 @@ void record(const Call& call, std::span<const Tensor> outputs, std::span<const u
       edge.entry = source_entry(kConstant, input);
     }
     if (edge.entry) last_number = std::max(last_number, edge.entry->number());
-    if (saves_input(call, i)) save_input(entry->saved()[i], input);
+    if (!saves_input(call, i)) continue;
+    if (i < kMostNumbers && is_plain_number(impl, outputs[0])) {
+      const void* value = impl.view.data;
+      entry->saved()[i].number =
+          input.dtype() == kFloat32 ? *static_cast<const float*>(value) : *static_cast<const double*>(value);
+      entry->numbers_ |= 1U << i;
+    } else {
+      save_input(entry->saved()[i], input);
+    }
   }
   entry->number_ = ++last_number;
 
-  if (saves_output(saves)) save(entry->saved()[count], outputs[0].detach());
+  if (saves_output(call)) save(entry->saved()[count], outputs[0].detach());
   if (saves == Saves::kChosen) {
     entry->extras_ = std::make_unique<Entry::Extras>();
     entry->extras_->op = static_cast<const RuntimeOp&>(call.op).shared_from_this();
@@ -167,6 +184,13 @@ void record(const Call& call, std::span<const Tensor> outputs, std::span<const u
     if (!outputs[k].defined()) continue;
     entry->outputs()[k] = type_of(outputs[k]);
     if (!is_integral(outputs[k].dtype())) outputs[k].impl().edge = {entry, k};
+  }
+}
+
+void Context::restore_numbers() {
+  const Dtype dtype = compute_dtype(entry_.outputs()[0].dtype);
+  for (size_t i = 0; i < kMostNumbers; ++i) {
+    if (((entry_.numbers_ >> i) & 1) != 0) numbers_[i] = make_number(op().name, entry_.saved()[i].number, dtype);
   }
 }
 

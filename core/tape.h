@@ -33,8 +33,13 @@ struct OutputType {
 
 struct SavedValue {
   Tensor tensor;
-  uint32_t version = 0;
+  union {
+    uint32_t version = 0;
+    double number;  // for a scalar, in place of a tensor that would be larger than the entry
+  };
 };
+
+inline constexpr size_t kMostNumbers = 3;
 
 using Hook = std::function<Tensor(Tensor)>;
 
@@ -86,6 +91,7 @@ class Entry : public Counted {
   uint32_t saved_ = 0;
   uint16_t outputs_ = 0;
   bool released_ = false;
+  uint8_t numbers_ = 0;  // a bit for each input that is saved as a number
   const Op* op_;
   union {
     uint64_t number_ = 0;
@@ -104,7 +110,9 @@ class Context {
  public:
   /// `targets` holds, for each input, a number that is negative if its gradient was not asked for.
   Context(Entry& entry, const int32_t* targets, std::span<const Tensor> gradients)
-      : entry_(entry), targets_(targets), gradients_(gradients) {}
+      : entry_(entry), targets_(targets), gradients_(gradients) {
+    if (entry.numbers_ != 0) restore_numbers();
+  }
 
   const Op& op() const { return entry_.op(); }
   std::span<const OutputType> output_types() const { return entry_.outputs(); }
@@ -112,7 +120,9 @@ class Context {
   size_t input_count() const { return entry_.inputs().size(); }
   bool needs(size_t input) const { return targets_[input] >= 0; }
 
-  const Tensor& input(size_t i) const { return entry_.saved()[i].tensor; }
+  const Tensor& input(size_t i) const {
+    return ((entry_.numbers_ >> std::min(i, kMostNumbers)) & 1) != 0 ? numbers_[i] : entry_.saved()[i].tensor;
+  }
   /// The saved output, back on the tape if gradients are being recorded.
   Tensor output() const { return on_the_tape(entry_.saved().back().tensor, 0); }
   /// What an op with Saves::kChosen saved, likewise.
@@ -132,10 +142,12 @@ class Context {
 
  private:
   Tensor on_the_tape(const Tensor& saved, uint32_t output) const;
+  void restore_numbers();
 
   Entry& entry_;
   const int32_t* targets_;
   std::span<const Tensor> gradients_;
+  std::array<Tensor, kMostNumbers> numbers_;
 };
 
 }  // namespace spool::detail

@@ -52,7 +52,7 @@ constexpr Op kTanhGrad{
     .gradient =
         [](const Context& e, const Tensor& gg) {
           return gradient_of_fused(
-              e, gg, tanh_grad, [](const Tensor& x, const Tensor& g) { return tanh_grad(x, chain(g, -2 * tanh(x))); });
+              e, gg, tanh_grad, [](const Tensor& x, const Tensor& g) { return chain(tanh_grad(x, g), -2 * tanh(x)); });
         },
 };
 

@@ -60,7 +60,7 @@ constexpr Op kDiv{
     .name = "div",
     .result = floating_elementwise,
     .kernel = KernelId::kDiv,
-    .saves = Saves::kSecondInputAndOutput,
+    .saves = Saves::kDivisor,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       return {e.needs(0) ? chain_div(g, e.input(1)) : Tensor(),
               e.needs(1) ? -chain_div(chain(g, e.output()), e.input(1)) : Tensor()};

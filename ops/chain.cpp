@@ -22,7 +22,7 @@ constexpr Op kChainDiv{
     .name = "chain_div",
     .result = floating_elementwise,
     .kernel = KernelId::kChainDiv,
-    .saves = Saves::kSecondInputAndOutput,
+    .saves = Saves::kDivisor,
     .gradient = [](const Context& e, const Tensor& gg) -> Gradients {
       return {if_needed(e, 0, [&] { return chain_div(gg, conj(e.input(1))); }),
               if_needed(e, 1, [&] { return -chain_div(product_or_zero(e.output(), gg), e.input(1)); })};

@@ -237,8 +237,10 @@ Tensor avg_pool2d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride, 
     if (divisor_override == 0) fail("avg_pool2d", "the divisor is 0");
     const Fit fit = fit_pool("avg_pool2d", images, kernel_size, stride, padding, 1, ceil_mode);
     const Tensor planes = widened(unsqueeze(flatten(images, 0, 1), 1));
+    // A power of two, so small that no sum overflows.
+    const double share = std::exp2(-std::ceil(std::log2(fit.window.down.size * fit.window.across.size)));
     const auto totals = [&](const Tensor& values, const Window& window) {
-      const Tensor box = ones({1, 1, window.down.size, window.across.size}, planes.options());
+      const Tensor box = full({1, 1, window.down.size, window.across.size}, share, planes.options());
       return call_op(kConv, {values, box}, window.attributes(), {values.size(0), 1, fit.shape[2], fit.shape[3]});
     };
     // What counts is the image, with or without its padding.
@@ -248,7 +250,7 @@ Tensor avg_pool2d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride, 
       counted[2] += 2 * std::exchange(counting.down.padding, 0);
       counted[3] += 2 * std::exchange(counting.across.padding, 0);
     }
-    const Tensor divisor = divisor_override ? full({}, *divisor_override, planes.options())
+    const Tensor divisor = divisor_override ? full({}, static_cast<double>(*divisor_override) * share, planes.options())
                                             : totals(ones(counted, planes.options()), counting);
     return reshape(narrowed(totals(planes, fit.window) / divisor, x), fit.shape);
   });

@@ -146,6 +146,8 @@ constexpr Op kCosh{
     .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {chain(g, sinh(e.input(0)))}; },
 };
 
+Tensor hypot_slope(const Tensor& a, const Tensor& b);
+
 constexpr Op kAtan2{
     .name = "atan2",
     .result = floating_elementwise,
@@ -154,8 +156,8 @@ constexpr Op kAtan2{
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       // Divided twice by the radius, since its square overflows or underflows long before the slope does.
       const Tensor radius = hypot(e.input(0), e.input(1));
-      const auto along = [&](const Tensor& side) { return chain_div(chain(g, chain_div(side, radius)), radius); };
-      return {e.needs(0) ? along(e.input(1)) : Tensor(), e.needs(1) ? -along(e.input(0)) : Tensor()};
+      const auto along = [&](size_t i) { return chain_div(chain(g, hypot_slope(e.input(i), e.input(1 - i))), radius); };
+      return {e.needs(0) ? along(1) : Tensor(), e.needs(1) ? -along(0) : Tensor()};
     },
 };
 
@@ -163,15 +165,30 @@ constexpr Op kHypot{
     .name = "hypot",
     .result = floating_elementwise,
     .kernel = KernelId::kHypot,
-    .saves = Saves::kInputsAndOutput,
+    .saves = Saves::kInputs,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const auto along = [&](size_t i) {
-        return e.needs(i) ? product_or_zero(g, chain_div(e.input(i), e.output())) : Tensor();
+        return e.needs(i) ? product_or_zero(g, hypot_slope(e.input(i), e.input(1 - i))) : Tensor();
       };
       return {along(0), along(1)};
     },
 };
 
+constexpr Op kHypotSlope{
+    .name = "hypot_slope",
+    .result = floating_elementwise,
+    .kernel = KernelId::kHypotSlope,
+    .saves = Saves::kInputsAndOutput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor sine = hypot_slope(e.input(1), e.input(0));
+      const Tensor turn = chain_div(product_or_zero(g, sine), hypot(e.input(0), e.input(1)));
+      return {product_or_zero(turn, sine), -product_or_zero(turn, e.output())};
+    },
+};
+
+Tensor hypot_slope(const Tensor& a, const Tensor& b) { return call_op(kHypotSlope, {a, b}); }
+
+/// ints: whether the exponent is known not to be small.
 constexpr Op kPow{
     .name = "pow",
     .result = elementwise,
@@ -181,11 +198,17 @@ constexpr Op kPow{
       const Dtype computed = is_half(g.dtype()) ? kFloat32 : g.dtype();
       const Tensor x = to(e.input(0), computed);
       const Tensor p = to(e.input(1), computed);
-      const auto by_base = [&] { return chain(g, product_or_zero(p, conj(pow(x, p - 1)))); };
+      const auto power = [&] { return computed == g.dtype() ? e.output() : pow(x, p); };
+      const auto by_base = [&] {
+        const Tensor slope = product_or_zero(p, conj(pow(x, p - 1)));
+        if (e.integer(0) != 0) return chain(g, slope);
+        // At a denormal x, a small p may bring back into range what x^(p - 1) has taken out of it.
+        return chain(g, where(isfinite(slope) | (x == 0) | ~isfinite(x), slope, p * power() / x));
+      };
       // 0^p does not change with p >= 0.
       const auto by_exponent = [&] {
         const Tensor base = where((x == 0) & (real(p) >= 0), 1, x);
-        return chain(g, product_or_zero(computed == g.dtype() ? e.output() : pow(x, p), conj(log(base))));
+        return chain(g, product_or_zero(power(), conj(log(base))));
       };
       return {if_needed(e, 0, by_base), if_needed(e, 1, by_exponent)};
     },
@@ -194,8 +217,8 @@ constexpr Op kPow{
 }  // namespace
 
 OpList detail::elementary_ops() {
-  return {&kSqrt, &kRsqrt, &kExp,  &kExpm1, &kLog,  &kLog1p, &kLog2,  &kSin,   &kCos,
-          &kTan,  &kAsin,  &kAcos, &kAtan,  &kSinh, &kCosh,  &kAtan2, &kHypot, &kPow};
+  return {&kSqrt, &kRsqrt, &kExp,  &kExpm1, &kLog,  &kLog1p, &kLog2,  &kSin,        &kCos, &kTan,
+          &kAsin, &kAcos,  &kAtan, &kSinh,  &kCosh, &kAtan2, &kHypot, &kHypotSlope, &kPow};
 }
 
 Tensor sqrt(const Tensor& x) { return call_op(kSqrt, {x}); }
@@ -233,7 +256,7 @@ Tensor pow(const Tensor& x, const Scalar& exponent) {
     if (p == -0.5) return rsqrt(x);
     if (p == -1) return 1 / x;
   }
-  return pow(x, number("pow", exponent, x));
+  return call_op(kPow, {x, number("pow", exponent, x)}, {{p > 0.15 || p <= -1 ? 1 : 0}});
 }
 
 }  // namespace spool

@@ -149,7 +149,7 @@ const Tensor& Tensor::copy_(const Tensor& source) const {
   check_writable("copy_", *this, source, "where, cat or stack");
   Tensor from = safe_source("copy_", *this, source);
   // In a replay they may be other elements, so a recording needs the copy.
-  if (Recorder::current() != nullptr && same_elements(impl_->view, *view_of(from))) from = clone(from.detach());
+  if (Recorder::current() != nullptr && same_elements(impl_->view, *view_of(from))) from = from.detach().clone();
   if (!same_elements(impl_->view, *view_of(from))) copy_elements("copy_", impl_->view, *view_of(from));
   impl_->storage->mark_written();
   return *this;

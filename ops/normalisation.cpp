@@ -9,13 +9,25 @@ using namespace detail;
 
 namespace {
 
+/// A power of two that brings the spread of `x` near 1, so that its squares stay in range.
+Tensor unit_of(const Tensor& x, IntArrayRef dims, double eps) {
+  if (x.numel() == 0) return ones({}, x.options());
+  const Tensor spread = amax(x, dims, true) / 2 - amin(x, dims, true) / 2;
+  const double least = limits_of(x.dtype()).least;
+  return where(spread > 0, pow(2, -floor(log2(clamp(spread, std::max(std::sqrt(eps), least), 1 / least)))), 1);
+}
+
+/// Of x times `unit`.
 struct Moments {
-  Tensor mean, centred, variance;
+  Tensor unit, mean, centred, variance, scale;
 
   /// The second pass takes out what the rounded mean left in.
-  Moments(const Tensor& x, IntArrayRef dims) : mean(spool::mean(x.detach(), dims, true)), centred(x - mean) {
+  Moments(const Tensor& x, IntArrayRef dims, double eps) : unit(unit_of(x.detach(), dims, eps)), centred(x * unit) {
+    mean = spool::mean(centred.detach(), dims, true);
+    centred = centred - mean;
     centred = centred - spool::mean(centred, dims, true);
     variance = spool::mean(square(centred), dims, true);
+    scale = rsqrt(variance + eps * unit * unit);
   }
 };
 
@@ -25,8 +37,8 @@ constexpr Op kLayerNorm{
     .forward =
         [](const Call& call) {
           if (!has_kernel(KernelId::kLayerNorm, call.input(0))) {
-            const Moments row(call.input(0), -1);
-            return row.centred * rsqrt(row.variance + call.attributes.reals[0]) * call.input(1) + call.input(2);
+            const Moments row(call.input(0), -1, call.attributes.reals[0]);
+            return row.centred * row.scale * call.input(1) + call.input(2);
           }
           Tensor y = empty_like(call.input(0));
           launch(call.op.name, KernelId::kLayerNorm, y.dtype(), {view_of(y)},
@@ -43,11 +55,10 @@ constexpr Op kLayerNorm{
                {view_of(x), view_of(weight), view_of(contiguous(g))}, e.attributes());
         return all;
       }
-      const Moments row(x, -1);
-      const Tensor scale = rsqrt(row.variance + e.attributes().reals[0]);
-      const Tensor z = row.centred * scale;
+      const Moments row(x, -1, e.attributes().reals[0]);
+      const Tensor z = row.centred * row.scale;
       const Tensor dz = g * weight;
-      return {(dz - mean(dz, -1, true) - z * mean(dz * z, -1, true)) * scale, g * z, g};
+      return {(dz - mean(dz, -1, true) - z * mean(dz * z, -1, true)) * row.scale * row.unit, g * z, g};
     },
 };
 
@@ -99,14 +110,15 @@ Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, con
   if (training && count == 1)
     fail("batch_norm", "training needs more than one value in each channel, but the shape is ", x.sizes());
 
-  const std::optional<Moments> batch = training && count > 0 ? std::optional(Moments(wide, {0, 2})) : std::nullopt;
+  const std::optional<Moments> batch = training && count > 0 ? std::optional(Moments(wide, {0, 2}, eps)) : std::nullopt;
   if (batch && running_mean.defined()) {
     const NoGradGuard off_the_tape;
-    running_mean.copy_(lerp(column(running_mean), batch->mean, momentum).view(channels));
-    running_var.copy_(lerp(column(running_var), batch->variance * (count / (count - 1)), momentum).view(channels));
+    running_mean.copy_(lerp(column(running_mean), batch->mean / batch->unit, momentum).view(channels));
+    const Tensor unbiased = batch->variance * (count / (count - 1)) / batch->unit / batch->unit;
+    running_var.copy_(lerp(column(running_var), unbiased, momentum).view(channels));
   }
   Tensor centred = batch ? batch->centred : wide;
-  Tensor scale = batch ? rsqrt(batch->variance + eps) : ones({}, wide.options());
+  Tensor scale = batch ? batch->scale : ones({}, wide.options());
   if (!training) {
     centred = wide - column(running_mean);
     scale = rsqrt(column(running_var) + eps);

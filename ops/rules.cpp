@@ -1,4 +1,3 @@
-#include <spool/core/recorder.h>
 #include <spool/ops/rules.h>
 
 #include <optional>
@@ -72,10 +71,7 @@ Tensor number(const char* op, const Scalar& value, const Tensor& other) {
   const View& like = other.impl(op).view;
   // Stored as the kernel will compute, where that is known, so that it needs no conversion there.
   const Dtype dtype = is_floating(like.dtype) && !is_complex(value.dtype()) ? compute_dtype(like.dtype) : value.dtype();
-  Tensor tensor = allocate_tensor(op, {}, dtype, kCPU);
-  visit_dtype(dtype, [&]<class T>(T) { *reinterpret_cast<T*>(data_to_fill(tensor)) = value.to<T>(); });
-  tensor.impl().is_number = true;
-  return tensor;
+  return make_number(op, value, dtype);
 }
 
 }  // namespace spool::detail

@@ -84,14 +84,15 @@ Tensor multinomial(const Tensor& weights, int64_t num_samples, bool replacement)
   const auto speeds = [&](const Tensor& logs) { return logs - log(-log(clamp(rand_like(logs), 0x1p-60))); };
   if (!replacement) return std::get<1>(topk(speeds(log(rates)), num_samples));
   Shape shape = rates.sizes();
-  Tensors draws;
+  shape[shape.rank() - 1] = num_samples;
+  Tensor draws = empty(shape, rates.options().dtype(kInt64));
+  shape.push_back(rates.size(-1));
   const int64_t at_once = std::max<int64_t>((1 << 22) / std::max<int64_t>(rates.numel(), 1), 1);
-  shape.insert(shape.rank() - 1, 0);
-  for (int64_t done = 0; done < num_samples; done += at_once) {
-    shape[shape.rank() - 2] = std::min(at_once, num_samples - done);
-    draws.push_back(argmax(speeds(expand(unsqueeze(log(rates), -2), shape)), -1));
+  for (int64_t done = 0; done < num_samples && draws.numel() > 0; done += at_once) {
+    const int64_t count = shape[shape.rank() - 2] = std::min(at_once, num_samples - done);
+    narrow(draws, -1, done, count).copy_(argmax(speeds(expand(unsqueeze(log(rates), -2), shape)), -1));
   }
-  return cat(draws, -1);
+  return draws;
 }
 
 }  // namespace spool

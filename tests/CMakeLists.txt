@@ -14,8 +14,14 @@ endfunction()
 add_library(spool_test_support OBJECT support/check.cpp support/files.cpp support/ulps.cpp)
 spool_configure_tests(spool_test_support)
 
-file(GLOB sources CONFIGURE_DEPENDS core/*.cpp ops/*.cpp autograd/*.cpp backends/*.cpp nn/*.cpp io/*.cpp)
-add_library(spool_test_objects OBJECT ${sources} cuda/kernels_test.cpp cuda/runtime_test.cpp)
+set(SPOOL_ONLY_TESTS "" CACHE STRING "Patterns of the test sources to build, in place of all")
+set(patterns core/*.cpp ops/*.cpp autograd/*.cpp backends/*.cpp nn/*.cpp io/*.cpp robustness/*.cpp cuda/kernels_test.cpp
+             cuda/runtime_test.cpp)
+if(SPOOL_ONLY_TESTS)
+  set(patterns ${SPOOL_ONLY_TESTS})
+endif()
+file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+add_library(spool_test_objects OBJECT ${sources})
 spool_configure_tests(spool_test_objects)
 target_compile_definitions(spool_test_objects PRIVATE SPOOL_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 
@@ -30,6 +36,10 @@ target_link_libraries(spool_tests PRIVATE spool_test_objects spool_test_support)
 
 include(GoogleTest)
 gtest_discover_tests(spool_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
+
+if(SPOOL_ONLY_TESTS)
+  return()
+endif()
 
 include(docs/Snippets.cmake)
 spool_add_snippets(spool_tests)
@@ -84,13 +94,21 @@ set(lesser_sets ${spool_cpu_sets})
 list(POP_BACK lesser_sets)
 foreach(set IN LISTS lesser_sets)
   spool_test_instruction_set(${set} ${set} SPOOL_CPU=${set} $<TARGET_FILE:spool_tests>
-                             --gtest_filter=-Demo*:Gpt2*:Docs*:Gradcheck*:*PlantedFault*)
+                             --gtest_filter=-Demo*:Gpt2*:Docs*:Gradcheck*:*PlantedFault*:*Misuse*:Size*)
 endforeach()
 
 # Sanitizers run neither under qemu nor on the emulator's fibers, and do not link into a user's plain program.
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   return()
 endif()
+
+# Each builds the library again, with one instruction set.
+foreach(sanitizer IN ITEMS address thread)
+  add_test(NAME Sanitized.${sanitizer}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/robustness/sanitize ${sanitizer} ${CMAKE_CURRENT_BINARY_DIR} -G ${CMAKE_GENERATOR}
+                   -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER})
+  set_tests_properties(Sanitized.${sanitizer} PROPERTIES LABELS sanitizers TIMEOUT 2400 COST 1000)
+endforeach()
 
 if(SPOOL_CUDA)
   add_library(spool_user_kernel_test OBJECT cuda/user_kernel_test.cu)

@@ -203,8 +203,10 @@ struct Lerp : Formula<KernelId::kLerp, 3, kFields> {
     const auto hard = !is_finite(result);
     if (!any(hard)) [[likely]]
       return result;
-    // An end is infinite, or the span overflowed.
-    return select(hard && !is_finite(span), chain(rest, start) + chain(weight, end), result);
+    // The span overflowed, or an end is infinite, and then outweighs a finite one whose share overflows.
+    const L from_start = select(is_finite(start) && !is_finite(end) && weight != L{}, L{}, chain(rest, start));
+    const L from_end = select(is_finite(end) && !is_finite(start) && rest != L{}, L{}, chain(weight, end));
+    return select(hard && !is_finite(span), from_start + from_end, result);
   }
 };
 

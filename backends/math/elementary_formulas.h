@@ -146,6 +146,17 @@ struct Hypot : Formula<KernelId::kHypot, 2, kReals, kModerate> {
   }
 };
 
+/// a / hypot(a, b), even where that hypot is denormal or overflows. It is 0 wherever a is.
+struct HypotSlope : Formula<KernelId::kHypotSlope, 2, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L a, L b) const {
+    const L size = max(abs(a), abs(b));
+    const L p = select(abs(a) == size, times_sign(splat<L>(1), a), a / size);
+    const L q = select(abs(b) == size, splat<L>(1), b / size);
+    return select(a == 0, L{}, p / sqrt(fma(p, p, q * q)));
+  }
+};
+
 /// The floor of the exact quotient. An integer divided by zero gives zero.
 struct FloorDivide : Formula<KernelId::kFloorDivide, 2, kOrdered, kModerate> {
   template <class L>
@@ -268,7 +279,7 @@ struct LogSoftmaxGrad : Formula<KernelId::kLogSoftmaxGrad, 3, kReals, kModerate>
 
 using ElementaryFormulas =
     FormulaList<Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Log2, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Sigmoid,
-                Softplus, Atan2, Hypot, FloorDivide, Remainder, SigmoidGrad, SoftplusGrad, TanhGrad, Pow, ExpSum,
-                Softmax, SoftmaxGrad, LogSoftmax, LogSoftmaxGrad>;
+                Softplus, Atan2, Hypot, HypotSlope, FloorDivide, Remainder, SigmoidGrad, SoftplusGrad, TanhGrad, Pow,
+                ExpSum, Softmax, SoftmaxGrad, LogSoftmax, LogSoftmaxGrad>;
 
 }  // namespace spool::detail::math

@@ -16,7 +16,9 @@ struct Lgamma : Formula<KernelId::kLgamma, 1, kReals, kCostly> {
 struct LgammaGrad : Formula<KernelId::kLgammaGrad, 2, kReals, kCostly> {
   template <class L>
   SPOOL_INLINE L operator()(L x, L g) const {
-    return chain(g, digamma(x));
+    const L result = chain(g, digamma(x));
+    const auto is_tiny = abs(x) < Format<L>::kLeastNormal && g != 0;  // digamma is -1 / x, which may overflow
+    return any(is_tiny) ? select(is_tiny, -g / x, result) : result;
   }
 };
 

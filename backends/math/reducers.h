@@ -39,6 +39,20 @@ struct SumReducer {
   }
 };
 
+/// For doubles whose plain sum overflowed on the way to a result that may fit.
+struct ShrunkSumReducer : SumReducer {
+  template <class L>
+  SPOOL_INLINE static Partial<L> add(Partial<L> a, L x, L position) {
+    return SumReducer::add(a, x * 0x1p-64, position);
+  }
+  SPOOL_INLINE static double finish(Partial<double> a, double divisor) {
+    return SumReducer::finish(a, divisor) * 0x1p64;
+  }
+};
+
+template <class Reducer, class T>
+constexpr bool kMayOverflow = std::same_as<Reducer, SumReducer>&& std::same_as<T, double>;
+
 /// A real product is Scaled, with its exponent in `extra`, so the order of the factors cannot make it overflow.
 struct ProdReducer {
   template <class L>

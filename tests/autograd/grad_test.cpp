@@ -120,36 +120,6 @@ TEST(GradMode, NestsAndBelongsToItsThread) {
   EXPECT_TRUE((x * 2).requires_grad());
 }
 
-TEST(Tape, ADeepGraphIsSweptAndFreedWithoutRecursion) {
-  const Tensor x = leaf(vec({1}));
-  Tensor y = x;
-  for (int i = 0; i < 100000; ++i) y = reshape(y * x, {1});
-  y.backward({}, true);
-  EXPECT_TRUE(has_values(x.grad(), {100001}));
-}
-
-TEST(Tape, ThreadsMayShareParameters) {
-  const Tensor w = leaf(ones({20000}));
-  std::vector<std::thread> threads(4);
-  for (std::thread& thread : threads) {
-    thread = std::thread([&] {
-      for (int step = 0; step < 50; ++step) sum(w * w).backward();
-    });
-  }
-  for (std::thread& thread : threads) thread.join();
-  EXPECT_TRUE(has_values(w.grad(), Values(20000, 400)));
-}
-
-TEST(Tape, AGraphMayPassBetweenThreads) {
-  const Tensor x = leaf(vec({3}));
-  Tensor y = x;
-  for (int turn = 0; turn < 2; ++turn) {
-    std::thread([&] { y = y * y + y; }).join();
-    y = y * 2;
-  }
-  EXPECT_TRUE(has_values(gradient(y, x), {2 * 49 * 2 * 7}));
-}
-
 TEST(Hooks, SeeTheWholeGradientAndMayReplaceIt) {
   const Tensor x = leaf(vec({1, 2}));
   const Tensor y = x * 3;

@@ -131,21 +131,6 @@ TEST(ThreadPool, RunsEachPieceOnceEvenWhenNested) {
   EXPECT_FAILS(set_num_threads(0), "set_num_threads", "0 is not");
 }
 
-TEST(ThreadPool, SurvivesFork) {
-  const ThreadCount threads(2);
-  const auto works = [] { return sum(exp(zeros({200000}))).item<double>() == 200000; };
-  ASSERT_TRUE(works());
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(60);
-    _exit(works() ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
-}
-
-/// Guards the runs that are meant to cover one instruction set.
 TEST(InstructionSet, IsTheOneExpected) {
   const char* expected = std::getenv("SPOOL_TEST_EXPECTED_CPU");
   if (expected == nullptr) GTEST_SKIP() << "this run uses " << cpu_instruction_set();

@@ -75,6 +75,7 @@ std::vector<OpRecord> elementwise_records() {
       {UNARY(cosh), numbers(OF_X(std::cosh(x))), to_floating, {kAny}},
       {BINARY(atan2), reals(OF_AB(std::atan2(a, b))), to_floating, {kPositive, kAny}},
       {BINARY(hypot), reals(OF_AB(std::hypot(a, b))), to_floating, {kPositive, kAny}},
+      {REGISTERED(hypot_slope), reals(OF_AB(a == 0 ? 0 : a / std::hypot(a, b))), to_floating, {kPositive, kAny}},
       {BINARY(pow), numbers(OF_AB(std::pow(a, b))), same, {kPositive, {0, 3}}},
       {CALL("pow__scalar", pow(in[0], 1.7)), numbers(OF_X(std::pow(x, 1.7))), to_floating, {kPositive}},
       {CALL("pow__cube", pow(in[0], 3.0)), numbers(OF_X(x * x * x)), to_floating, {kAny}},

@@ -149,7 +149,7 @@ std::vector<OpRecord> model_records() {
        numbers(AT(at[1] == 0 || at[0] == in[0].sizes[0] ? 1.0 : in[0]({at[0], at[1] - 1}))), same, {kAny}, {{{{2, 3}}, {3, 3}}, {{{0, 2}}, {1, 2}}}},
       {CALL("split", split(in[0], 2, 1).back()), numbers(AT(in[0]({at[0], 4}))), same, {kAny}, {{{{2, 5}}, {2, 1}}, {{{0, 5}}, {0, 1}}}},
       {CALL("chunk", chunk(in[0], 2).back()), numbers(AT(in[0]({at[0] + 3}))), same, {kAny}, {{{{5}}, {2}}, {{{0}}, {0}}}},
-      {CALL("unbind", unbind(in[0], 1)[1]), numbers(AT(in[0]({at[0], 1}))), same, {kAny}, {{{{2, 3}}, {2}}, {{{0, 2}}, {0}}}},
+      {CALL("unbind", stack(unbind(in[0], 1))[1]), numbers(AT(in[0]({at[0], 1}))), same, {kAny}, {{{{2, 3}}, {2}}, {{{0, 2}}, {0}}}},
 
       {CALL("scatter", scatter(in[0], -1, in[2], in[1])),
        numbers(AT(last_naming(in[2].row(at), at[1]) < 0 ? in[0](at) : in[1]({at[0], last_naming(in[2].row(at), at[1])}))),

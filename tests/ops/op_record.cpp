@@ -1,6 +1,6 @@
-#include "ops/op_record.h"
-
 #include <spool/ops/registry.h>
+
+#include "ops/op_table.h"
 
 #include <cmath>
 
@@ -24,12 +24,25 @@ std::vector<Case> elementwise_cases(size_t inputs) {
 std::vector<OpRecord> make_records() {
   std::vector<OpRecord> records = elementwise_records();
   for (OpRecord& record : special_records()) records.push_back(std::move(record));
-  for (OpRecord& record : records) record.cases = elementwise_cases(record.ranges.size());
+  for (OpRecord& record : records) {
+    record.cases = elementwise_cases(record.ranges.size());
+    record.is_elementwise = true;
+  }
   for (const auto family : {structural_records, model_records, linalg_records}) {
     for (OpRecord& record : family()) records.push_back(std::move(record));
   }
   return records;
 }
+
+/// GoogleTest copies a parameter many times, at the start of each process.
+std::vector<const OpRecord*> addresses_of_records() {
+  std::vector<const OpRecord*> addresses;
+  for (const OpRecord& record : all_records()) addresses.push_back(&record);
+  return addresses;
+}
+
+INSTANTIATE_TEST_SUITE_P(Ops, OpTable, ::testing::ValuesIn(addresses_of_records()),
+                         [](const auto& each) { return each.param->name; });
 
 }  // namespace
 
@@ -40,6 +53,7 @@ const std::vector<OpRecord>& all_records() {
 
 Tensor call_registered(const std::string& name, const Tensors& in, const std::vector<int64_t>& ints, const Shape& shape,
                        const std::vector<double>& reals) {
+  ++registered_calls;
   static const detail::OpList ops = detail::all_ops();
   const auto op = std::find_if(ops.begin(), ops.end(), [&](const detail::Op* each) { return each->name == name; });
   if (op == ops.end()) throw std::logic_error("no op is registered as " + name);

@@ -104,6 +104,7 @@ struct OpRecord {
   std::vector<Case> cases = {};           // none for an elementwise op, which gets the usual ones
   size_t required_inputs = SIZE_MAX;      // the others may be undefined
   bool has_reference_at_integers = true;  // else they lie on the domain's edge, and must give what their floats give
+  bool is_elementwise = false;
 
   friend void PrintTo(const OpRecord* record, std::ostream* out) { *out << record->name; }
 };
@@ -129,6 +130,7 @@ inline std::optional<Dtype> no_integers(Dtype d) { return detail::is_integral(d)
 /// Calls an op that has no public function, by the name that it is registered under.
 Tensor call_registered(const std::string& name, const Tensors& in, const std::vector<int64_t>& ints = {},
                        const Shape& shape = {}, const std::vector<double>& reals = {});
+inline int registered_calls = 0;
 
 /// From the series and Euler-Maclaurin's remainder, for x > 0.
 double slow_polygamma(int n, double x);

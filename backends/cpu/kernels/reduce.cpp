@@ -145,6 +145,14 @@ class Reduction {
   Partial<L> totals_[kWidest / kWidth<L>];
 };
 
+[[gnu::noinline]] void redo_overflows(const Plan& plan, const Panel& panel, double divisor, double* results) {
+  Partial<double> partials[kWidest];
+  Reduction<math::ShrunkSumReducer, double>(plan).run(panel, 0, plan.steps.count(), partials);
+  for (int64_t lane = 0; lane < panel.lanes; ++lane) {
+    if (!math::is_finite(results[lane])) results[lane] = math::ShrunkSumReducer::finish(partials[lane], divisor);
+  }
+}
+
 template <class Reducer, class T>
 void reduce(const KernelCall& call) {
   using A = Wide<T>;
@@ -154,6 +162,10 @@ void reduce(const KernelCall& call) {
     A results[kWidest];
     for (int64_t lane = 0; lane < panel.lanes; ++lane)
       results[lane] = Reducer::finish(partials[lane], call.attributes.reals[0]);
+    if constexpr (math::kMayOverflow<Reducer, T>) {
+      if (!std::all_of(results, results + panel.lanes, [](double x) { return math::is_finite(x); }))
+        redo_overflows(plan, panel, call.attributes.reals[0], results);
+    }
     const Grid target{plan.out.data + panel.offsets[kOut], plan.out.dtype, 0, panels.lanes().strides[kOut]};
     copy_grid(target, dense_grid(results, 0), 1, panel.lanes);
   };

@@ -34,22 +34,50 @@ void softmax_grad(const KernelCall& call) {
 template <class T>
 struct Standardised {
   const T* x;
-  T mean, rest, scale;
+  T unit = 1;           // a power of two that brings the squares into range
+  T mean, rest, scale;  // of the row times that
 
   Standardised(const T* row, int64_t length, double eps) : x(row) {
-    const double share = 1 / static_cast<double>(length);
-    mean = static_cast<T>(share * row_sum<T>(length, [&](int64_t i, auto count) { return load_some(x + i, count); }));
-    const auto centred = [&](int64_t i, auto count) { return load_some(x + i, count, mean) - mean; };
-    const double lack = share * row_sum<T>(length, centred);
-    const double square =
-        share * row_sum<T>(length, [&](int64_t i, auto count) { return centred(i, count) * centred(i, count); });
-    rest = static_cast<T>(lack);
-    scale = static_cast<T>(1 / std::sqrt(std::max(square - lack * lack, 0.0) + eps));
+    const double variance = measure(length, eps);
+    if (variance > kLeast && variance < std::numeric_limits<T>::max()) [[likely]]
+      return;
+    const auto [low, high] = std::minmax_element(x, x + length);
+    if (*low == *high && math::is_finite(*low)) {
+      mean = filler_ = *low;
+      rest = 0;
+      scale = static_cast<T>(1 / std::sqrt(eps));
+      return;
+    }
+    const double spread =
+        std::clamp<double>(std::max<double>(*high / 2 - *low / 2, std::sqrt(eps)), kLeast, 1 / kLeast);
+    unit = std::ldexp(T{1}, -std::ilogb(spread));
+    measure(length, eps);
   }
 
-  SPOOL_INLINE LaneOf<T> operator()(int64_t i, int64_t count) const {
-    return ((load_some(x + i, count, mean) - mean) - rest) * scale;
+  SPOOL_INLINE LaneOf<T> operator()(int64_t i, int64_t count) const { return (centred(i, count) - rest) * scale; }
+
+ private:
+  static constexpr double kLeast = std::numeric_limits<T>::min() / std::numeric_limits<T>::epsilon();
+
+  SPOOL_INLINE LaneOf<T> centred(int64_t i, int64_t count) const {
+    return load_some(x + i, count, filler_) * unit - mean;
   }
+
+  double measure(int64_t length, double eps) {
+    const double share = 1 / static_cast<double>(length);
+    const auto mean_of = [&](const auto& term) { return share * row_sum<T>(length, term); };
+    mean = static_cast<T>(mean_of([&](int64_t i, auto count) { return load_some(x + i, count) * unit; }));
+    filler_ = mean / unit;
+    mean = filler_ * unit;
+    const double lack = mean_of([&](int64_t i, auto count) { return centred(i, count); });
+    const double square = mean_of([&](int64_t i, auto count) { return centred(i, count) * centred(i, count); });
+    const double variance = std::max(square - lack * lack, 0.0) + eps * unit * unit;
+    rest = static_cast<T>(lack);
+    scale = static_cast<T>(1 / std::sqrt(variance));
+    return variance;
+  }
+
+  T filler_;  // for the lanes past the end, which it centres to 0
 };
 
 template <class T>
@@ -91,7 +119,7 @@ void layer_norm_grad(const KernelCall& call) {
       for_each_lane<T>(0, length, [&](int64_t i, auto count) {
         const L value = z(i, count);
         const L seed = load_some(g + i, count);
-        store_some(dx + i, count, (dz(i, count) - level - value * tilt) * z.scale);
+        store_some(dx + i, count, (dz(i, count) - level - value * tilt) * z.scale * z.unit);
         store(by_weight + i, math::fma(seed, value, load<L>(by_weight + i)));
         store(by_bias + i, load<L>(by_bias + i) + seed);
       });

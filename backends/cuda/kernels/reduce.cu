@@ -9,10 +9,34 @@ namespace {
 constexpr int kOut = 0;
 constexpr int kIn = 1;
 
+/// Sums both ways at once, since a second try would have to wait for the first.
+struct GuardedSumReducer {
+  using Plain = math::SumReducer;
+  using Shrunk = math::ShrunkSumReducer;
+  struct State {
+    math::Partial<double> plain, shrunk;
+  };
+
+  template <class>
+  SPOOL_DEVICE static State identity() {
+    return {};
+  }
+  SPOOL_DEVICE static State add(State a, double x, double position) {
+    return {Plain::add(a.plain, x, position), Shrunk::add(a.shrunk, x, position)};
+  }
+  SPOOL_DEVICE static State merge(State a, State b) {
+    return {Plain::merge(a.plain, b.plain), Shrunk::merge(a.shrunk, b.shrunk)};
+  }
+  SPOOL_DEVICE static double finish(State a, double divisor) {
+    const double plain = Plain::finish(a.plain, divisor);
+    return math::is_finite(plain) ? plain : Shrunk::finish(a.shrunk, divisor);
+  }
+};
+
 template <class Reducer, class T>
 struct Reduction {
   using A = Wide<T>;
-  using State = math::Partial<A>;
+  using State = decltype(Reducer::template identity<A>());
   static constexpr int kBatch = 4;
 
   Operand<A> out;
@@ -38,8 +62,9 @@ struct Reduce {
     const View& in = *call.inputs[0];
     const Walk rows = kept_axes(in, call.outputs[0]->dtype, call.attributes.ints[0]);
     const Walk steps = walk_of(call.inputs, in.sizes, call.attributes.ints[0]);
-    const Reduction<Reducer, T> job{Operand<Wide<T>>(call.outputs[0]), Operand<T>(&in), Layout<2>(rows),
-                                    Layout<1>(steps), call.attributes.reals[0]};
+    using Chosen = std::conditional_t<math::kMayOverflow<Reducer, T>, GuardedSumReducer, Reducer>;
+    const Reduction<Chosen, T> job{Operand<Wide<T>>(call.outputs[0]), Operand<T>(&in), Layout<2>(rows),
+                                   Layout<1>(steps), call.attributes.reals[0]};
     fold(work, job, rows.count(), steps.count(), is_denser(steps.columns().strides[0], rows.columns().strides[kIn]));
   }
 };
