@@ -38,6 +38,9 @@ include(GoogleTest)
 gtest_discover_tests(spool_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
 
 if(SPOOL_ONLY_TESTS)
+  foreach(others_code IN ITEMS spool_factorisations spool_log_sink)  # a third of a sanitized build's time
+    target_compile_options(${others_code} PRIVATE -fno-sanitize=all)
+  endforeach()
   return()
 endif()
 
@@ -126,7 +129,7 @@ endif()
 find_program(SPOOL_QEMU qemu-x86_64)
 if(SPOOL_QEMU AND "avx2" IN_LIST spool_cpu_sets)
   spool_test_instruction_set(Nehalem baseline ${SPOOL_QEMU} -cpu Nehalem $<TARGET_FILE:spool_tests>
-                             --gtest_filter=InstructionSet.*:*GivesTheReferenceValues*)
+                             --gtest_filter=InstructionSet.*:*HasNoNan*:*ScalesTo*:Kernels.*:Range.*:Random.*:Threads.Whole*)
 endif()
 
 if(SPOOL_INSTALL)

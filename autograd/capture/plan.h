@@ -71,8 +71,12 @@ struct Stage {
   // On the CPU, every step is cut into `rows` equal parts, and a tile is some of those.
   int64_t rows = 0, granule = 1, tile_rows = 0;
   int workers = 0;
-  int scratch = -1;                                   // a buffer, with the private tiles of each worker
-  std::vector<std::vector<Operand>> tile_operands{};  // for each worker, those of all the steps
+  int scratch = -1;  // a buffer, with the private tiles of each worker
+  struct alignas(64) Workspace {
+    std::vector<Operand> operands;  // of all the steps
+    std::vector<const View*> pointers;
+  };
+  std::vector<Workspace> workspaces{};  // for each worker
 
   // On a GPU, this one step does the work of them all.
   std::optional<Step> chain{};

@@ -155,11 +155,10 @@ class Replay {
   }
 
   void run_tiles(Stage& stage, int64_t worker) const {
-    std::vector<Operand>& operands = stage.tile_operands[worker];
+    auto& [operands, pointers] = stage.workspaces[worker];
     if (operands.empty()) {
       for (const Step& step : stage.steps) operands.insert(operands.end(), step.operands.begin(), step.operands.end());
     }
-    static thread_local std::vector<const View*> pointers;
     const Buffer& scratch = plan_.buffers[stage.scratch];
     std::byte* const tiles = scratch.data + scratch.bytes / stage.workers * worker;
     const int64_t granules = stage.rows / stage.granule;
@@ -243,7 +242,11 @@ void prepare_replay(Plan& plan) {
     if (buffer.was_there()) plan.outer_buffers.push_back(index);
     if (buffer.home != Buffer::kNowhere && !buffer.is_private) plan.placed_buffers.push_back(index);
   }
-  for (Stage& stage : plan.stages) stage.tile_operands.resize(stage.workers);
+  // Gradients first, so that they get back the memory that they just gave up: a CUDA Graph needs the same addresses.
+  std::ranges::stable_partition(plan.result_buffers, [&](int index) {
+    return std::ranges::any_of(plan.slots, [&](const Slot& slot) { return slot.exit.operand.buffer == index; });
+  });
+  for (Stage& stage : plan.stages) stage.workspaces.resize(stage.workers);
   for (size_t k = 0; k < plan.slots.size(); ++k) plan.slots_by_address.push_back(k);
   std::sort(plan.slots_by_address.begin(), plan.slots_by_address.end(),
             [&](size_t a, size_t b) { return plan.slots[a].leaf.owner_before(plan.slots[b].leaf); });

@@ -206,7 +206,9 @@ struct Lerp : Formula<KernelId::kLerp, 3, kFields> {
     // The span overflowed, or an end is infinite, and then outweighs a finite one whose share overflows.
     const L from_start = select(is_finite(start) && !is_finite(end) && weight != L{}, L{}, chain(rest, start));
     const L from_end = select(is_finite(end) && !is_finite(start) && rest != L{}, L{}, chain(weight, end));
-    return select(hard && !is_finite(span), from_start + from_end, result);
+    const L half = splat<L>(0.5);  // or with no fused multiply-add, the product alone overflowed
+    return select(hard, select(is_finite(span), (start * half + weight * half * span) / half, from_start + from_end),
+                  result);
   }
 };
 

@@ -75,21 +75,22 @@ TEST(MultivariateNormal, HasItsDensityInEitherForm) {
 }
 
 TEST(MultivariateNormal, HasItsMomentsAndGradients) {
-  const Tensor covariance = tensor({{4, 2}, {2, 10}}, kFloat64);
+  const Tensor covariance = reshape(vec({4, 2, 2, 10}), {2, 2});
   const Tensor x = MultivariateNormal(vec({1, -1}), covariance).sample({200000}) - vec({1, -1});
   EXPECT_TRUE(is_near(matmul(t(x), x) / 200000, covariance, 0.015));
   const auto all = [](In in) {
     manual_seed(1);
-    const MultivariateNormal p(in[0], matmul(in[1], t(in[1])) + eye(3));
-    const auto q = MultivariateNormal::from_scale_tril(in[2], tril(in[1], -1) + eye(3));
+    const MultivariateNormal p(in[0], matmul(in[1], t(in[1])) + eye(3, in[1].device()));
+    const auto q = MultivariateNormal::from_scale_tril(in[2], tril(in[1], -1) + eye(3, in[1].device()));
     return Tensors{p.log_prob(in[2]), p.entropy(), p.rsample(), q.rsample(), q.variance(), kl_divergence(p, q)};
   };
-  EXPECT_GRADCHECK(all, {randn({3}), randn({3, 3}), randn({2, 3})}, {.order = 2});
+  const Device device = covariance.device();
+  EXPECT_GRADCHECK(all, {randn({3}, device), randn({3, 3}, device), randn({2, 3}, device)}, {.order = 2});
   EXPECT_FAILS(MultivariateNormal(zeros({2}), tensor({{1.0, 2.0}, {2.0, 1.0}})), "MultivariateNormal",
                "not positive definite");
-  EXPECT_FAILS(MultivariateNormal(zeros({2}), tril(covariance)), "MultivariateNormal", "symmetric");
-  EXPECT_FAILS(MultivariateNormal::from_scale_tril(zeros({2}), covariance), "MultivariateNormal", "lower triangular");
-  EXPECT_FAILS(MultivariateNormal(zeros({3}), covariance), "MultivariateNormal", "[2, 2]");
+  EXPECT_FAILS(MultivariateNormal(vec({0, 0}), tril(covariance)), "MultivariateNormal", "symmetric");
+  EXPECT_FAILS(MultivariateNormal::from_scale_tril(vec({0, 0}), covariance), "MultivariateNormal", "lower triangular");
+  EXPECT_FAILS(MultivariateNormal(vec({0, 0, 0}), covariance), "MultivariateNormal", "[2, 2]");
 }
 
 TEST(DistributionEdges, AGammaDrawMovesAsItsQuantile) {

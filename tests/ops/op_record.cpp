@@ -34,17 +34,9 @@ std::vector<OpRecord> make_records() {
   return records;
 }
 
-/// GoogleTest copies a parameter many times, at the start of each process.
-std::vector<const OpRecord*> addresses_of_records() {
-  std::vector<const OpRecord*> addresses;
-  for (const OpRecord& record : all_records()) addresses.push_back(&record);
-  return addresses;
-}
-
-INSTANTIATE_TEST_SUITE_P(Ops, OpTable, ::testing::ValuesIn(addresses_of_records()),
-                         [](const auto& each) { return each.param->name; });
-
 }  // namespace
+
+INSTANTIATE_OP_TESTS(OpTable, true);
 
 const std::vector<OpRecord>& all_records() {
   static const std::vector<OpRecord> records = make_records();

@@ -77,4 +77,20 @@ class OpTable : public ::testing::TestWithParam<const OpRecord*> {
   }
 };
 
+/// Addresses, since GoogleTest copies a parameter many times at the start of each process.
+inline std::vector<const OpRecord*> records_where(bool (*is_wanted)(const OpRecord&)) {
+  std::vector<const OpRecord*> addresses;
+  for (const OpRecord& record : all_records()) {
+    if (is_wanted(record)) addresses.push_back(&record);
+  }
+  return addresses;
+}
+
 }  // namespace spool::test
+
+/// For each `record` that meets the condition.
+#define INSTANTIATE_OP_TESTS(suite, ...)                                                                       \
+  INSTANTIATE_TEST_SUITE_P(                                                                                    \
+      Ops, suite,                                                                                              \
+      ::testing::ValuesIn(records_where([]([[maybe_unused]] const OpRecord& record) { return __VA_ARGS__; })), \
+      [](const auto& each) { return each.param->name; })

@@ -86,13 +86,13 @@ TEST(Threads, AGraphOutlivesTheThreadsThatMadeIt) {
   EXPECT_TRUE(has_values(gradient(y, x), {2 * 49 * 2 * 7}));
 }
 
-/// The status of a child process that exits with what `work` returns.
-int status_of_child(const std::function<int()>& work) {
+/// `work` ends with _exit, since a leak checker takes what the parent's other threads held for lost.
+int status_of_child(const std::function<void()>& work) {
   std::fflush(nullptr);
   const pid_t child = fork();
   if (child == 0) {
     alarm(120);
-    std::exit(work());
+    work();
   }
   int status = -1;
   waitpid(child, &status, 0);
@@ -102,19 +102,24 @@ int status_of_child(const std::function<int()>& work) {
 TEST(Process, MayForkAfterUse) {
   const ThreadCount count(2);
   const Tensor weights = trained_weights(true);
-  EXPECT_EQ(status_of_child([&] { return equal(trained_weights(true), weights) ? 0 : 1; }), 0);
+  EXPECT_EQ(status_of_child([&] { _exit(equal(trained_weights(true), weights) ? 0 : 1); }), 0);
 }
 
 TEST(Process, AGraphMayBeSweptAfterMain) {
   const auto work = [] {
     static Tensor x, y;
+    static const CapturedFunction step =
+        capture([](const Tensors& /*none*/) { return sum(x * x).backward(), Tensors{}; });
     std::atexit([] {
       y.backward();
-      if (!has_values(sum(x.grad()), {400000})) _exit(1);
+      step({});
+      _exit(has_values(sum(x.grad()), {800000}) ? 0 : 1);
     });
     x = leaf(ones({200000}));
+    for (int k = 0; k < 3; ++k) step({});
+    x.grad().zero_();
     y = sum(x * x);
-    return 0;
+    std::exit(1);
   };
   EXPECT_EQ(status_of_child(work), 0);
 }
