@@ -30,7 +30,9 @@ def main() -> None:
     bars = axes.barh(list(LABELS.values()), [ratio - 1 for ratio in ratios], left=1, color="#2a6f97")
     axes.bar_label(bars, [f"{ratio:g}\N{MULTIPLICATION SIGN}" for ratio in ratios], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlim=(0.5, 2 * max(ratios)), xlabel="speed as a multiple of LibTorch's, forward and backward")
+    axes.set(
+        xscale="log", xlim=(0.5, 2 * max(ratios)), xlabel="speed as a multiple of LibTorch's, forward and backward"
+    )
     axes.xaxis.set_major_formatter("{x:g}")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)

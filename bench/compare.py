@@ -70,12 +70,16 @@ def main() -> int:
         for peer, python, script in scripts:
             if python:
                 run([python, *script], options.pattern, threads, peers.setdefault(peer, {}))
-    limits = json.loads(subprocess.check_output([Path(options.spool).with_name("machine_limits"), str(options.threads)]))
+    limits = json.loads(
+        subprocess.check_output([Path(options.spool).with_name("machine_limits"), str(options.threads)])
+    )
 
     print(f"The limits are {limits['bytes'] / 1e9:.0f} GB/s and {limits['flops'] / 1e9:.0f} GFLOP/s.\n")
     print("| workload | Spool, µs |", " | ".join(peers), "| of the limit |\n|---|" + "--:|" * (len(peers) + 2))
     for name, best in ours.items():
-        ratios = [f"{each[name].microseconds / best.microseconds:.1f}" if name in each else "" for each in peers.values()]
+        ratios = [
+            f"{each[name].microseconds / best.microseconds:.1f}" if name in each else "" for each in peers.values()
+        ]
         time = f"{best.microseconds:,.{0 if best.microseconds > 10 else 1}f}"
         print(f"| `{name}` | {time} |", " | ".join(ratios), f"| {share_of_limit(best, limits)} |")
     print("\n| workload | Spool, MB | LibTorch, MB |\n|---|--:|--:|")

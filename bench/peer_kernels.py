@@ -78,7 +78,6 @@ def jax_step(name: str, dtype: str) -> Function | None:
     def uniform(shape: tuple[int, ...], low: float, high: float) -> Any:
         return jax.random.uniform(next(keys), shape, dtype, low, high)
 
-    @jax.jit
     def both_ways(seed: Any, *inputs: Any) -> Any:
         free = 1 if name in FIXED_SHAPE else len(inputs)
         result, backward = jax.vjp(lambda *moved: function(*moved, *inputs[free:]), *inputs[:free])
@@ -86,7 +85,8 @@ def jax_step(name: str, dtype: str) -> Function | None:
 
     inputs = inputs_of(name, uniform)
     seed = uniform(jax.eval_shape(function, *inputs).shape, 0.5, 1.5)
-    return lambda: jax.block_until_ready(both_ways(seed, *inputs))
+    compiled = jax.jit(both_ways)
+    return lambda: jax.block_until_ready(compiled(seed, *inputs))
 
 
 def paddle_step(name: str, dtype: str) -> Function | None:

@@ -14,7 +14,7 @@ class Lifeline {
   Lifeline() = default;
   Lifeline(const Lifeline& /*other*/) {}
   Lifeline(Lifeline&& other) noexcept { other.cut(); }
-  Lifeline& operator=(Lifeline /*other*/) noexcept {
+  Lifeline& operator=(Lifeline /*other*/) noexcept {  // NOLINT(performance-unnecessary-value-param): it moves too
     cut();
     return *this;
   }

@@ -18,7 +18,7 @@ class Ranks {
 
   /// Waits for all ranks. If they describe their calls differently, each throws, and they are in step again.
   void agree(const char* op, const std::string& call);
-  Transport& transport(const char* op, Device device);
+  Transport& transport(const char* op, Device place);
 
   int rank = 0, size = 1, local_rank = 0, local_size = 1;
   Device device;

@@ -69,7 +69,7 @@ struct WolfeSearch {
       if (is_moved) length = high - length < length - low ? high - margin : low + margin;
       was_at_edge = is_at_edge && !is_moved;
 
-      const Probe now = probe(length);
+      Probe now = probe(length);
       if (is_too_high(now) || now.loss >= best.loss) {
         other = now;
         if (other.loss < best.loss && std::isfinite(other.slope)) std::swap(best, other);

@@ -43,7 +43,8 @@ def flags_of_sources() -> dict[Path, list[str]]:
 def private_names(text: str) -> set[str]:
     """Those that would clash if two joined files had them."""
     names = {name for part in PRIVATE_PART.findall(text) for name in DECLARED_NAME.findall(part)}
-    return names | set(re.findall(r"^(?:#define|int) (\w+)", text, re.MULTILINE))
+    text = text.replace("BENCHMARK_MAIN", "int main")
+    return names | set(re.findall(r'^(?:#define|int|extern "C" int) (\w+)', text, re.MULTILINE))
 
 
 def make_batches(sources: list[Path]) -> list[Batch]:

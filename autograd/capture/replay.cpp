@@ -243,7 +243,7 @@ void prepare_replay(Plan& plan) {
     if (buffer.home != Buffer::kNowhere && !buffer.is_private) plan.placed_buffers.push_back(index);
   }
   // Gradients first, so that they get back the memory that they just gave up: a CUDA Graph needs the same addresses.
-  std::ranges::stable_partition(plan.result_buffers, [&](int index) {
+  std::stable_partition(plan.result_buffers.begin(), plan.result_buffers.end(), [&](int index) {
     return std::ranges::any_of(plan.slots, [&](const Slot& slot) { return slot.exit.operand.buffer == index; });
   });
   for (Stage& stage : plan.stages) stage.workspaces.resize(stage.workers);

@@ -11,7 +11,8 @@ constexpr int64_t kSmallBytes = 4096;
 void drop_dead_steps(Plan& plan) {
   std::vector<bool> is_live;
   for (const Buffer& buffer : plan.buffers) is_live.push_back(buffer.kind != Buffer::kTemporary);
-  for (auto step = plan.steps.rbegin(); step != plan.steps.rend(); ++step) {
+  for (size_t at = plan.steps.size(); at > 0; --at) {
+    Step* step = &plan.steps[at - 1];
     const auto outputs = std::span(step->operands).first(step->outputs);
     const auto is_needed = [&](const Operand& output) { return output.buffer >= 0 && is_live[output.buffer]; };
     if (!step->has_effect() && std::none_of(outputs.begin(), outputs.end(), is_needed)) step->op = nullptr;

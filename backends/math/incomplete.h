@@ -289,7 +289,8 @@ SPOOL_INLINE L solve_for_tail(L target, bool is_upper, L start, double tolerance
   L r = clamp(start, kLeast, kMost);
   L low{};
   L high = splat<L>(Format<L>::kInfinity);
-  auto active = target > 0 && target < 1;
+  const auto is_inside = min(target, 1 - target) > 0;
+  auto active = is_inside;
   for (int round = 0; round < 150 && any(active); ++round) {
     const auto point = point_at(r);
     const L tail = tails_at(point, tolerance).swapped_unless(follows_lower).lower;
@@ -307,7 +308,7 @@ SPOOL_INLINE L solve_for_tail(L target, bool is_upper, L start, double tolerance
     r = select(active && !is_nan(next), next, r);
     active = active && !has_arrived && r != before && r > 0 && r <= kMost;
   }
-  return select(target > 0 && target < 1, r, select(follows_lower, L{}, splat<L>(Format<L>::kInfinity)));
+  return select(is_inside, r, select(follows_lower, L{}, splat<L>(Format<L>::kInfinity)));
 }
 
 }  // namespace spool::detail::math

@@ -212,7 +212,7 @@ TEST(Capture, ALateErrorIsThePlainOneAndChangesTheSame) {
   const CaptureStatistics counts = compare([](Script& s) {
     Trainer t(0.1);
     const Function step = s.wrap([&](In in) {
-      distributions::Normal(0, in[2]);
+      const distributions::Normal checked(0, in[2]);
       return t.step()(in);
     });
     for (int k = 0; k < 8; ++k) {

@@ -175,7 +175,7 @@ TEST_F(Replicas, IgnoreTheNansOfARankWhoseTensorCountsNoSamples) {
   const Tensor weight = leaf(ones({1, 1}).to(device));
   const DataParallel parallel(world, {weight});
   const Tensor count = full({}, rank == 1 ? 0.0 : 2.0).to(device);
-  const Tensor loss = sum(matmul(reshape(count / count, {1, 1}), weight));
+  const Tensor loss = sum(matmul(reshape(2 * count / (count + count), {1, 1}), weight));
   parallel.accumulate(loss, count, /*retain_graph=*/true);
   parallel.backward(loss, count);
   EXPECT_TRUE(has_values(weight.grad(), {2}, 1e-6));

@@ -75,7 +75,7 @@ TEST_F(Safetensors, RefusesBadFiles) {
   for (const auto& [entries, fault] : std::vector<std::pair<std::string, std::string>>{
            {a + "," + entry("b", "[2]", "[1,3]"), "an overlap before 'b'"},
            {a + "," + entry("b", "[1]", "[3,4]"), "a gap before 'b'"},
-           {a + "," + a, "'a' twice"},
+           {detail::concat(a, ",", a), "'a' twice"},
            {entry("a", "[1000000000000]", "[0,1000000000000]"), "is cut short"},
            {entry("a", "[4294967296,4294967296]", "[0,0]"), "2^58"},
            {entry("a", "[3]", "[0,2]"), "needs 3 bytes"},
@@ -91,7 +91,8 @@ TEST_F(Safetensors, RefusesBadFiles) {
            {R"("a":[])", "a list"},
            {R"("__metadata__":{"k":1})", "1 where"},
            {R"("a":{"x":)" + std::string(100000, '['), "nested past"}}) {
-    EXPECT_FAILS(load("{" + entries + "}", "1234"), kName, fault);
+    const std::string header = detail::concat("{", entries, "}");
+    EXPECT_FAILS(load(header, "1234"), kName, fault);
   }
 }
 

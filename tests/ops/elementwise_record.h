@@ -7,7 +7,6 @@
 
 namespace spool::test {
 
-inline constexpr Range kAny{};
 inline constexpr Range kPositive{0.2, 4};
 inline constexpr Range kUnit{-0.9, 0.9};
 inline constexpr Range kCondition{0, 2, kBool};
@@ -25,7 +24,6 @@ T times_or_zero(T a, T b) {
 #define UNARY(op) #op, [](const Tensors& in) { return op(in[0]); }
 #define BINARY(op) #op, [](const Tensors& in) { return op(in[0], in[1]); }
 #define REGISTERED(op) #op, [](const Tensors& in) { return call_registered(#op, in); }
-#define CALL(name, ...) name, [](const Tensors& in) { return __VA_ARGS__; }
 // The reference formula, of x, or of a and b.
 #define OF_X(...) each1([](auto x) { return __VA_ARGS__; })
 #define OF_AB(...) each2([](auto a, auto b) { return __VA_ARGS__; })

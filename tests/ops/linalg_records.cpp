@@ -75,7 +75,7 @@ Tensor symmetric(const Tensor& a) { return a.is_floating_point() ? (a + mT(a)) /
 
 }  // namespace
 
-#define OF_AB(name, ...) \
+#define ON_MATRICES(name, ...) \
   CALL(name, boosted(in, [](const Tensor& a, [[maybe_unused]] const Tensor& b) { return __VA_ARGS__; }))
 #define FORMULA(...)                                                                  \
   reals([](const auto& in, const Index& at) {                                         \
@@ -94,27 +94,27 @@ std::vector<OpRecord> linalg_records() {
   const std::vector<Case> any_shape{{{{2, 3, 2}}, {2, 3, 2}}, {{{1, 2, 4}}, {1, 2, 4}}, {{{1, 3, 3}}, {1, 3, 3}}, {{{2, 0, 3}}, {2, 0, 3}}};
 
   return {
-      {OF_AB("linalg_solve", linalg_solve(a, b)), FORMULA(inverted(a) * b), no_integers, {kSmall, kAny}, systems},
-      {OF_AB("linalg_solve_triangular", linalg_solve_triangular(a, b, false)), FORMULA(inverted(lower(a)) * b), no_integers, {kSmall, kAny}, systems},
-      {OF_AB("linalg_solve_triangular__right", mT(linalg_solve_triangular(mT(a), mT(b), true, false))), FORMULA(inverted(lower(a)) * b),
+      {ON_MATRICES("linalg_solve", linalg_solve(a, b)), FORMULA(inverted(a) * b), no_integers, {kSmall, kAny}, systems},
+      {ON_MATRICES("linalg_solve_triangular", linalg_solve_triangular(a, b, false)), FORMULA(inverted(lower(a)) * b), no_integers, {kSmall, kAny}, systems},
+      {ON_MATRICES("linalg_solve_triangular__right", mT(linalg_solve_triangular(mT(a), mT(b), true, false))), FORMULA(inverted(lower(a)) * b),
        no_integers, {kSmall, kAny}, systems},
-      {OF_AB("cholesky_solve", cholesky_solve(b, a)), FORMULA(inverted(lower(a) * turned(lower(a))) * b), no_integers, {kSmall, kAny}, systems},
-      {OF_AB("cholesky_inverse", cholesky_inverse(mT(a), true)), FORMULA(inverted(lower(a) * turned(lower(a)))), no_integers, {kSmall}, squares},
-      {OF_AB("linalg_inv", linalg_inv(a)), FORMULA(inverted(a)), no_integers, {kSmall}, squares},
-      {OF_AB("linalg_slogdet", std::get<1>(slogdet(flip(a, -1)))), FORMULA({{std::log(determinant(a))}}), no_integers, {kSmall}, scalars},
-      {OF_AB("logdet", logdet(a)), FORMULA({{std::log(determinant(a))}}), no_integers, {kSmall}, scalars},
-      {OF_AB("linalg_det", linalg_det(a)), FORMULA({{determinant(a)}}), no_integers, {kSmall}, scalars},
-      {OF_AB("linalg_cholesky", matmul(linalg_cholesky(symmetric(a)), linalg_cholesky(symmetric(a), true))), FORMULA(symmetric(a)), no_integers,
+      {ON_MATRICES("cholesky_solve", cholesky_solve(b, a)), FORMULA(inverted(lower(a) * turned(lower(a))) * b), no_integers, {kSmall, kAny}, systems},
+      {ON_MATRICES("cholesky_inverse", cholesky_inverse(mT(a), true)), FORMULA(inverted(lower(a) * turned(lower(a)))), no_integers, {kSmall}, squares},
+      {ON_MATRICES("linalg_inv", linalg_inv(a)), FORMULA(inverted(a)), no_integers, {kSmall}, squares},
+      {ON_MATRICES("linalg_slogdet", std::get<1>(slogdet(flip(a, -1)))), FORMULA({{std::log(determinant(a))}}), no_integers, {kSmall}, scalars},
+      {ON_MATRICES("logdet", logdet(a)), FORMULA({{std::log(determinant(a))}}), no_integers, {kSmall}, scalars},
+      {ON_MATRICES("linalg_det", linalg_det(a)), FORMULA({{determinant(a)}}), no_integers, {kSmall}, scalars},
+      {ON_MATRICES("linalg_cholesky", matmul(linalg_cholesky(symmetric(a)), linalg_cholesky(symmetric(a), true))), FORMULA(symmetric(a)), no_integers,
        {kSmall}, squares},
-      {OF_AB("linalg_eigh", std::apply([](const Tensor& w, const Tensor& v) { return matmul(v * unsqueeze(w * w, -2), mT(v)); }, linalg_eigh(symmetric(a)))),
+      {ON_MATRICES("linalg_eigh", std::apply([](const Tensor& w, const Tensor& v) { return matmul(v * unsqueeze(w * w, -2), mT(v)); }, linalg_eigh(symmetric(a)))),
        FORMULA(symmetric(a) * symmetric(a)), no_integers, {kSmall}, squares},
-      {OF_AB("linalg_qr", std::apply([](const Tensor& q, const Tensor& r) { return matmul(q, matmul(r, matmul(mT(r), r))); }, linalg_qr(a))),
+      {ON_MATRICES("linalg_qr", std::apply([](const Tensor& q, const Tensor& r) { return matmul(q, matmul(r, matmul(mT(r), r))); }, linalg_qr(a))),
        FORMULA(a * turned(a) * a), no_integers, {kSmall}, any_shape},
-      {OF_AB("linalg_svd", std::apply([](const Tensor& u, const Tensor& s, const Tensor& vt) { return matmul(u * unsqueeze(s * s * s, -2), vt); },
+      {ON_MATRICES("linalg_svd", std::apply([](const Tensor& u, const Tensor& s, const Tensor& vt) { return matmul(u * unsqueeze(s * s * s, -2), vt); },
                                       linalg_svd(a, false))),
        FORMULA(a * turned(a) * a), no_integers, {kSmall}, any_shape},
-      {OF_AB("linalg_pinv", mT(linalg_pinv(a))), FORMULA(turned(pseudo_inverse(a))), no_integers, {kSmall}, any_shape},
-      {OF_AB("linalg_lstsq", std::get<0>(linalg_lstsq(a, b))), FORMULA(pseudo_inverse(a) * b), no_integers, {kSmall, kAny},
+      {ON_MATRICES("linalg_pinv", mT(linalg_pinv(a))), FORMULA(turned(pseudo_inverse(a))), no_integers, {kSmall}, any_shape},
+      {ON_MATRICES("linalg_lstsq", std::get<0>(linalg_lstsq(a, b))), FORMULA(pseudo_inverse(a) * b), no_integers, {kSmall, kAny},
        {{{{2, 3, 2}, {2, 3, 2}}, {2, 2, 2}}, {{{1, 2, 3}, {2, 2, 1}}, {2, 3, 1}}}},
   };
   // clang-format on

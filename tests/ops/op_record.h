@@ -86,6 +86,8 @@ struct Range {
   std::optional<Dtype> dtype = {};
 };
 
+inline constexpr Range kAny{};
+
 /// The shapes for one call.
 struct Case {
   std::vector<Index> inputs;
@@ -139,3 +141,6 @@ inline double conjugate(double x) { return x; }
 inline Complex conjugate(Complex z) { return std::conj(z); }
 
 }  // namespace spool::test
+
+// A record's name, and its call on the inputs `in`.
+#define CALL(name, ...) name, [](const Tensors& in) { return __VA_ARGS__; }

@@ -8,7 +8,6 @@
 
 namespace spool::test {
 
-inline constexpr Range kAny{};
 inline constexpr Range kIndices{0, 3, kInt64};
 
 template <class T>
@@ -51,7 +50,6 @@ inline std::vector<Case> keeping_shape(size_t inputs) {
 
 }  // namespace spool::test
 
-#define CALL(name, ...) name, [](const Tensors& in) { return __VA_ARGS__; }
 // The reference formula, of the inputs `in` and the index `at`, or of the first input's row there.
 #define AT(...) [](const auto& in, [[maybe_unused]] const Index& at) { return __VA_ARGS__; }
 #define OF_ROW(...)                     \

@@ -45,7 +45,7 @@ void argsort(const KernelCall& call) {
   Work work(call);
   const View& x = *call.inputs[0];
   const int64_t length = x.sizes[1];
-  int64_t* const spare = work.scratch<int64_t>(2 * x.numel);
+  auto* const spare = work.scratch<int64_t>(2 * x.numel);
   Pass<T> pass{reinterpret_cast<const T*>(x.data), nullptr, spare, Divisor(length), length, length, 1, x.numel,
                call.attributes.ints[0] != 0};
   for (; 2 * pass.run < length; pass.run *= 2) {
