@@ -43,17 +43,17 @@ Tensor normalise(const Call& call, KernelId kernel, const Tensor& top, const Ten
 /// Whether one kernel can make all the passes over a row.
 bool is_fused(const Call& call, KernelId kernel) {
   const View& first = call.view(0);
-  const auto is_alike = [&](const Input& x) {
-    return x->is_contiguous() && x->dtype() == first.dtype && x->sizes() == first.sizes;
-  };
+  const auto is_alike = [&](const Input& x) { return x->dtype() == first.dtype && x->sizes() == first.sizes; };
   return !first.sizes.empty() && call.attributes.ints[0] == AxisMask{1} << (first.sizes.rank() - 1) &&
          first.sizes.back() >= 8 && has_kernel(kernel, call.input(0)) &&
          std::all_of(call.inputs.begin(), call.inputs.end(), is_alike);
 }
 
 Tensor by_rows(const Call& call, KernelId kernel) {
-  Tensor result = empty_like(call.input(0));
-  launch(call.op.name, kernel, result.dtype(), {view_of(result)}, {&call.view(0), view_of(*call.inputs.back())});
+  const Tensor first = contiguous(call.input(0));
+  Tensor result = empty_like(first);
+  launch(call.op.name, kernel, result.dtype(), {view_of(result)},
+         {view_of(first), view_of(call.inputs.size() == 1 ? first : contiguous(call.input(1)))});
   return result;
 }
 

@@ -75,6 +75,7 @@ struct Stage {
   struct alignas(64) Workspace {
     std::vector<Operand> operands;  // of all the steps
     std::vector<const View*> pointers;
+    int64_t tiles_taken = 0;  // of this worker's share
   };
   std::vector<Workspace> workspaces{};  // for each worker
 

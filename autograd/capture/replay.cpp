@@ -142,8 +142,9 @@ class Replay {
         const std::pair<const Replay*, Stage*> job{this, &stage};
         const auto work = [](const void* context, int64_t worker) {
           const auto& [self, tiled] = *static_cast<decltype(&job)>(context);
-          self->run_tiles(*tiled, worker);
+          for (int64_t k = 0; k < tiled->workers; ++k) self->run_tiles(*tiled, worker, (worker + k) % tiled->workers);
         };
+        for (Stage::Workspace& each : stage.workspaces) each.tiles_taken = 0;
         backend(kCPU).run_pieces(stage.workers, work, &job);
         continue;
       }
@@ -154,18 +155,21 @@ class Replay {
     }
   }
 
-  void run_tiles(Stage& stage, int64_t worker) const {
-    auto& [operands, pointers] = stage.workspaces[worker];
+  /// The worker takes those tiles of `owner`'s share that nobody has yet.
+  void run_tiles(Stage& stage, int64_t worker, int64_t owner) const {
+    std::vector<Operand>& operands = stage.workspaces[worker].operands;
     if (operands.empty()) {
       for (const Step& step : stage.steps) operands.insert(operands.end(), step.operands.begin(), step.operands.end());
     }
     const Buffer& scratch = plan_.buffers[stage.scratch];
     std::byte* const tiles = scratch.data + scratch.bytes / stage.workers * worker;
     const int64_t granules = stage.rows / stage.granule;
-    const int64_t stop = granules * (worker + 1) / stage.workers * stage.granule;
-    for (int64_t begin = granules * worker / stage.workers * stage.granule; begin < stop; begin += stage.tile_rows) {
+    const int64_t start = granules * owner / stage.workers * stage.granule;
+    const int64_t stop = granules * (owner + 1) / stage.workers * stage.granule;
+    const std::atomic_ref taken(stage.workspaces[owner].tiles_taken);
+    for (int64_t begin = 0; (begin = start + stage.tile_rows * taken.fetch_add(1, std::memory_order_relaxed)) < stop;) {
       const int64_t end =
-          begin + stage.tile_rows < stop ? begin + stage.tile_rows : (worker + 1 < stage.workers ? stop : stage.rows);
+          begin + stage.tile_rows < stop ? begin + stage.tile_rows : (owner + 1 < stage.workers ? stop : stage.rows);
       Operand* next = operands.data();
       for (const Step& step : stage.steps) {
         const int64_t scale = step.split.rows / stage.rows;
@@ -180,7 +184,7 @@ class Replay {
           view.sizes[0] = (end - begin) * scale;
           view.refresh();
         }
-        step.kernel(step.call({next, step.operands.size()}, pointers));
+        step.kernel(step.call({next, step.operands.size()}, stage.workspaces[worker].pointers));
         next += step.operands.size();
       }
     }

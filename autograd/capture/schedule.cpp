@@ -9,7 +9,7 @@
 namespace spool::detail::plan {
 namespace {
 
-constexpr int64_t kTileElements = 4096;
+constexpr int64_t kTileElements = 8192;
 constexpr int64_t kLeastTiles = 4;
 constexpr int64_t kLargeElements = 4096;
 constexpr int64_t kSmallOutputBytes = 8192;

@@ -118,6 +118,16 @@ void visit_summable(Dtype dtype, const Visit& visit) {
   return dtype == kFloat64 ? visit(double{}) : visit(Complex{});
 }
 
+/// For a band of a large transposed operand: the hardware does not see so many short runs coming.
+/// It must be inline, since GCC drops a call that only prefetches.
+SPOOL_INLINE void fetch_tile_below(const Grid& tile, int64_t rows, int64_t columns) {
+  if (!is_transposed(tile.row_stride, tile.column_stride) || std::abs(tile.column_stride) <= 1024 || columns > kBand)
+    return;
+  Lookahead below(tile.at(rows, 0), rows, columns);
+  const int64_t lines = divide_up(rows * std::abs(tile.row_stride), Lookahead::kLine) * columns;
+  for (int64_t line = 0; line < lines; ++line) below.next_line();
+}
+
 /// Takes one piece of a walk through the loop, a tile at a time.
 class Tiler {
  public:
@@ -130,7 +140,7 @@ class Tiler {
       arrays_.data[k] = access_[k] == Access::kUnused ? nullptr : buffers_[k].bytes;
       arrays_.masks[k] = access_[k] == Access::kConstant || access_[k] == Access::kConstantInRow ? 0 : -1;
       if (access_[k] == Access::kConstant) repeat(arrays_.data[k], bases[k], dtype(k), loop);
-      buffered_ = buffered_ || access_[k] == Access::kBuffered;
+      buffered_ = buffered_ || access_[k] == Access::kBuffered || access_[k] == Access::kSameRows;
     }
   }
 
@@ -138,6 +148,12 @@ class Tiler {
     const int64_t width = walk_.columns().size;
     int64_t tile = buffered_ ? kTileBytes / size() : end - begin;
     if (!by_rows_ && width <= tile) tile -= tile % width;  // whole rows make fewer rectangles
+    // Then every tile starts at the same place in a row, so an operand with the same rows is buffered just once.
+    const bool is_in_step = tile % width == 0;
+    for (int k = 0; k < operands_.count; ++k) {
+      if (access_[k] == Access::kSameRows && !is_in_step) access_[k] = Access::kBuffered;
+    }
+    read(Access::kSameRows, begin, std::min(tile, end - begin));
     while (begin < end) {
       const int64_t count = std::min({tile, end - begin, by_rows_ ? width - begin % width : tile});
       run_tile(begin, count);
@@ -146,7 +162,7 @@ class Tiler {
   }
 
  private:
-  enum class Access : uint8_t { kUnused, kLinear, kInRow, kConstant, kConstantInRow, kBuffered };
+  enum class Access : uint8_t { kUnused, kLinear, kInRow, kConstant, kConstantInRow, kBuffered, kSameRows };
 
   int64_t size() const { return element_size(loop_.dtype); }
   Dtype dtype(int k) const { return operands_.views[k]->dtype; }
@@ -158,24 +174,33 @@ class Tiler {
     const int64_t step = walk_.columns().strides[k];
     if (is_input && walk_.is_linear(k, 0)) return Access::kConstant;
     if (is_input && by_rows_ && step == 0) return Access::kConstantInRow;
+    if (is_input && !by_rows_ && walk_.rank() == 2 && walk_.rows().strides[k] == 0) return Access::kSameRows;
     if (dtype(k) != loop_.dtype) return Access::kBuffered;
     if (walk_.is_linear(k, size())) return Access::kLinear;
     return by_rows_ && step == size() ? Access::kInRow : Access::kBuffered;
   }
 
-  /// Calls `visit(k, tensor, buffer, rows, columns)` for each rectangle of the buffered operands from `first` to
-  /// `last`.
+  /// Calls `visit(k, tensor, buffer, rows, columns)` for each rectangle of the operands from `first` to `last` that
+  /// have that access.
   template <class Visit>
-  void for_each_buffered(int first, int last, int64_t begin, int64_t count, const Visit& visit) {
-    if (std::count(&access_[first], access_.data() + last, Access::kBuffered) == 0) return;
+  void for_each_buffered(Access access, int first, int last, int64_t begin, int64_t count, const Visit& visit) {
+    if (std::count(&access_[first], access_.data() + last, access) == 0) return;
     walk_.for_each_rectangle(
         begin, begin + count, [&](int64_t index, const Strides& offsets, int64_t rows, int64_t columns) {
           for (int k = first; k < last; ++k) {
-            if (access_[k] != Access::kBuffered) continue;
+            if (access_[k] != access) continue;
             const Grid buffer{buffers_[k].bytes + (index - begin) * size(), loop_.dtype, columns * size(), size()};
             visit(k, grid_of(walk_, k, bases_[k] + offsets[k], dtype(k)), buffer, rows, columns);
           }
         });
+  }
+
+  void read(Access access, int64_t begin, int64_t count) {
+    for_each_buffered(access, operands_.outputs, operands_.count, begin, count,
+                      [](int, const Grid& tensor, const Grid& buffer, int64_t rows, int64_t columns) {
+                        fetch_tile_below(tensor, rows, columns);
+                        copy_grid(buffer, tensor, rows, columns);
+                      });
   }
 
   void run_tile(int64_t begin, int64_t count) {
@@ -185,12 +210,9 @@ class Tiler {
       if (access_[k] == Access::kInRow) arrays_.data[k] = bases_[k] + offsets[k];
       if (access_[k] == Access::kConstantInRow) repeat(arrays_.data[k], bases_[k] + offsets[k], dtype(k), loop_);
     }
-    for_each_buffered(operands_.outputs, operands_.count, begin, count,
-                      [](int, const Grid& tensor, const Grid& buffer, int64_t rows, int64_t columns) {
-                        copy_grid(buffer, tensor, rows, columns);
-                      });
+    read(Access::kBuffered, begin, count);
     run_span(loop_, operands_, arrays_, count);
-    for_each_buffered(0, operands_.outputs, begin, count,
+    for_each_buffered(Access::kBuffered, 0, operands_.outputs, begin, count,
                       [&](int k, const Grid& tensor, const Grid& buffer, int64_t rows, int64_t columns) {
                         if (!operands_.is_summed(k)) return copy_grid(tensor, buffer, rows, columns);
                         visit_summable(loop_.dtype, [&]<class T>(T) {
@@ -280,12 +302,10 @@ void run_with_sums(const Loop& loop, const ElementwiseOperands& operands, Tiler:
   }
 }
 
-/// Whether an operand is dense down the rows and scattered along them.
+/// Whether an operand shares cache lines down the rows, and is scattered along them.
 bool has_transposed(const Walk& walk, const ElementwiseOperands& operands) {
   for (int k = 0; k < operands.count; ++k) {
-    if (operands.views[k] == nullptr) continue;
-    if (walk.rows().strides[k] == element_size(operands.views[k]->dtype) && walk.columns().strides[k] >= 64)
-      return true;
+    if (is_transposed(walk.rows().strides[k], walk.columns().strides[k])) return true;
   }
   return false;
 }

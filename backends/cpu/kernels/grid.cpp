@@ -7,6 +7,34 @@
 namespace spool::detail::cpu {
 namespace {
 
+using Words = uint32_t __attribute__((vector_size(16)));
+
+/// For at least 16 bytes. The last move overlaps the one before, so a short row needs no loop over its elements.
+SPOOL_INLINE void move_short(std::byte* to, const std::byte* from, int64_t bytes) {
+  if (bytes < 32) {
+    std::memcpy(to, from, 16);
+    std::memcpy(to + bytes - 16, from + bytes - 16, 16);
+    return;
+  }
+  for (int64_t at = 0; at < bytes; at += 32) {
+    const int64_t first = std::min(at, bytes - 32);
+    std::memcpy(to + first, from + first, 32);
+  }
+}
+
+/// Every second word, as in a phase of an image or the real parts of complex numbers. It reads no word past the last.
+SPOOL_INLINE void move_every_second(std::byte* to, const std::byte* from, int64_t count) {
+  for (int64_t at = 0; at < count; at += 4) {
+    const int64_t first = std::min(at, count - 4);
+    Words low;
+    Words high;
+    std::memcpy(&low, from + 2 * first * sizeof(uint32_t), sizeof low);
+    std::memcpy(&high, from + (2 * first + 3) * sizeof(uint32_t), sizeof high);
+    const Words picked = __builtin_shufflevector(low, high, 0, 2, 5, 7);
+    std::memcpy(to + first * sizeof(uint32_t), &picked, sizeof picked);
+  }
+}
+
 /// Moves bits, so one loop serves all the dtypes of a size.
 template <class Word>
 void move_words(const Grid to, const Grid from, int64_t rows, int64_t columns) {
@@ -16,12 +44,14 @@ void move_words(const Grid to, const Grid from, int64_t rows, int64_t columns) {
     const std::byte* source = from.at(row, 0).data;
     if (to.column_stride == kSize && from.column_stride == kSize && columns >= 64) {
       std::memcpy(target, source, columns * kSize);
-    } else if (to.column_stride == kSize && from.column_stride == kSize) {
-      Word* __restrict words = reinterpret_cast<Word*>(target);
-      for (int64_t i = 0; i < columns; ++i) words[i] = reinterpret_cast<const Word*>(source)[i];
+    } else if (to.column_stride == kSize && from.column_stride == kSize && columns * kSize >= 16) {
+      move_short(target, source, columns * kSize);
+    } else if (kSize == 4 && to.column_stride == kSize && from.column_stride == 2 * kSize && columns >= 4) {
+      move_every_second(target, source, columns);
     } else if (to.column_stride == kSize && from.column_stride == 0) {
       std::fill_n(reinterpret_cast<Word*>(target), columns, Word(*reinterpret_cast<const Word*>(source)));
     } else {
+#pragma GCC unroll 4
       for (int64_t i = 0; i < columns; ++i) {
         std::memcpy(target + i * to.column_stride, source + i * from.column_stride, kSize);
       }
@@ -104,25 +134,47 @@ void copy_by_rows(const Grid& to, const Grid& from, int64_t rows, int64_t column
   (to.dtype == from.dtype ? move_rows : convert_rows)(to, from, rows, columns);
 }
 
-using Words = uint32_t __attribute__((vector_size(16)));
+#ifdef __AVX2__
+constexpr int kSquares = 2;
+using Strip = uint32_t __attribute__((vector_size(32)));
+#define SPOOL_IN_EACH_SQUARE(a, b, c, d)                                                             \
+  (a) + (a) / 4 * 4, (b) + (b) / 4 * 4, (c) + (c) / 4 * 4, (d) + (d) / 4 * 4, (a) + (a) / 4 * 4 + 4, \
+      (b) + (b) / 4 * 4 + 4, (c) + (c) / 4 * 4 + 4, (d) + (d) / 4 * 4 + 4
+#else
+constexpr int kSquares = 1;
+using Strip = Words;
+#define SPOOL_IN_EACH_SQUARE(a, b, c, d) a, b, c, d
+#endif
 
-/// Transposes a square of 16-byte rows.
+/// Transposes squares of 16-byte rows, which lie side by side in `to`.
 template <int Size>
-SPOOL_INLINE void transpose_square(std::byte* to, int64_t to_stride, const std::byte* from, int64_t from_stride) {
+SPOOL_INLINE void transpose_squares(std::byte* to, int64_t to_stride, const std::byte* from, int64_t from_stride) {
   constexpr int kSide = 16 / Size;
-  Words v[kSide];
-  for (int i = 0; i < kSide; ++i) std::memcpy(&v[i], from + i * from_stride, 16);
-  const auto write = [&](int row, Words a, Words b) {
-    const Words low = __builtin_shufflevector(a, b, 0, 1, 4, 5);
-    const Words high = __builtin_shufflevector(a, b, 2, 3, 6, 7);
-    std::memcpy(to + row * to_stride, &low, 16);
-    std::memcpy(to + (row + 1) * to_stride, &high, 16);
+  Strip v[kSide];
+  for (int i = 0; i < kSide; ++i) {
+    Words first;
+    Words last;
+    std::memcpy(&first, from + i * from_stride, 16);
+    std::memcpy(&last, from + (i + (kSquares - 1) * kSide) * from_stride, 16);
+#ifdef __AVX2__
+    v[i] = __builtin_shufflevector(first, last, 0, 1, 2, 3, 4, 5, 6, 7);
+#else
+    v[i] = first;
+#endif
+  }
+  const auto write = [&](int row, Strip a, Strip b) {
+    const Strip low = __builtin_shufflevector(a, b, SPOOL_IN_EACH_SQUARE(0, 1, 4, 5));
+    const Strip high = __builtin_shufflevector(a, b, SPOOL_IN_EACH_SQUARE(2, 3, 6, 7));
+    std::memcpy(to + row * to_stride, &low, sizeof low);
+    std::memcpy(to + (row + 1) * to_stride, &high, sizeof high);
   };
   if constexpr (Size == 8) {
     write(0, v[0], v[1]);
   } else {
-    write(0, __builtin_shufflevector(v[0], v[1], 0, 4, 1, 5), __builtin_shufflevector(v[2], v[3], 0, 4, 1, 5));
-    write(2, __builtin_shufflevector(v[0], v[1], 2, 6, 3, 7), __builtin_shufflevector(v[2], v[3], 2, 6, 3, 7));
+    write(0, __builtin_shufflevector(v[0], v[1], SPOOL_IN_EACH_SQUARE(0, 4, 1, 5)),
+          __builtin_shufflevector(v[2], v[3], SPOOL_IN_EACH_SQUARE(0, 4, 1, 5)));
+    write(2, __builtin_shufflevector(v[0], v[1], SPOOL_IN_EACH_SQUARE(2, 6, 3, 7)),
+          __builtin_shufflevector(v[2], v[3], SPOOL_IN_EACH_SQUARE(2, 6, 3, 7)));
   }
 }
 
@@ -132,18 +184,18 @@ template <int Size>
 void transpose_grid(const Grid to, const Grid from, int64_t rows, int64_t columns) {
   constexpr int kSide = 16 / Size;
   const int64_t whole_rows = rows - rows % kSide;
-  const int64_t whole_columns = columns - columns % kSide;
+  const int64_t whole_columns = columns - columns % (kSquares * kSide);
   const auto square = [&](int64_t row, int64_t column) {
-    transpose_square<Size>(to.data + row * to.row_stride + column * Size, to.row_stride,
-                           from.data + column * from.column_stride + row * Size, from.column_stride);
+    transpose_squares<Size>(to.data + row * to.row_stride + column * Size, to.row_stride,
+                            from.data + column * from.column_stride + row * Size, from.column_stride);
   };
   if (std::abs(from.column_stride) > std::abs(to.row_stride)) {
-    for (int64_t column = 0; column < whole_columns; column += kSide) {
+    for (int64_t column = 0; column < whole_columns; column += kSquares * kSide) {
       for (int64_t row = 0; row < whole_rows; row += kSide) square(row, column);
     }
   } else {
     for (int64_t row = 0; row < whole_rows; row += kSide) {
-      for (int64_t column = 0; column < whole_columns; column += kSide) square(row, column);
+      for (int64_t column = 0; column < whole_columns; column += kSquares * kSide) square(row, column);
     }
   }
   if (whole_rows < rows) copy_by_rows(to.at(whole_rows, 0), from.at(whole_rows, 0), rows - whole_rows, whole_columns);
@@ -175,6 +227,8 @@ void copy_grid(Grid to, Grid from, int64_t rows, int64_t columns) {
     if (size == 4) return transpose_grid<4>(to, from, rows, columns);
     if (size == 8) return transpose_grid<8>(to, from, rows, columns);
   }
+  if (rows >= 8 && rows <= 64 && to.dtype == from.dtype && is_transposed(from.row_stride, from.column_stride))
+    return copy_by_rows(to.transposed(), from.transposed(), columns, rows);
   copy_by_rows(to, from, rows, columns);
 }
 

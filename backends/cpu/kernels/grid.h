@@ -29,6 +29,11 @@ struct Grid {
   }
 };
 
+/// Whether cache lines are shared down the rows, and not along them.
+inline bool is_transposed(int64_t row_stride, int64_t column_stride) {
+  return row_stride != 0 && std::abs(row_stride) < 64 && std::abs(column_stride) >= 64;
+}
+
 /// The last two axes of a walk.
 inline Grid grid_of(const Walk& walk, int operand, std::byte* data, Dtype dtype) {
   return {data, dtype, walk.rows().strides[operand], walk.columns().strides[operand]};
