@@ -55,14 +55,15 @@ Ranks::~Ranks() { cpu_.reset(); }  // which calls leave(), and so comes first
 // After an exception the ranks part only at MPI_Finalize, when the program has had its chance to print the error; or
 // at the next World, which shows that it has recovered.
 std::shared_ptr<Ranks> Ranks::join(const distributed::WorldOptions& options) {
-  static auto* const unwound = new std::vector<Ranks*>;
-  for (Ranks* earlier : std::exchange(*unwound, {})) {
+  static auto* const unwound = new std::vector<std::pair<Ranks*, pid_t>>;
+  for (const auto& [earlier, process] : std::exchange(*unwound, {})) {
+    if (process != getpid()) continue;
     earlier->has_thrown_ = false;
     delete earlier;
   }
   const auto release = [process = getpid(), exceptions = std::uncaught_exceptions()](Ranks* ranks) {
     ranks->has_thrown_ = !ranks->is_alone() && std::uncaught_exceptions() > exceptions;
-    if (ranks->has_thrown_) return unwound->push_back(ranks);
+    if (ranks->has_thrown_) return unwound->push_back({ranks, process});
     if (getpid() == process) delete ranks;  // the child of a fork is no rank
   };
   std::shared_ptr<Ranks> ranks(new Ranks(options), release);
@@ -78,14 +79,16 @@ void Ranks::set_up_process(bool is_whole_job) {
   static bool is_done = false;
   if (std::exchange(is_done, true)) return;
   int rank_in_job = 0;
+  int size_of_job = 1;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_in_job);
+  MPI_Comm_size(MPI_COMM_WORLD, &size_of_job);
   set_random_stream(rank_in_job);
   // Another part of the job may be on this host, and only the launcher knows.
   int place = local_rank;
   for (const char* name : {"SLURM_LOCALID", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"}) {
     if (!is_whole_job && variable(name) != nullptr) place = std::abs(std::atoi(variable(name)));
   }
-  if (cuda::is_available()) cuda::set_device(place % cuda::device_count());
+  if (size_of_job > 1 && cuda::is_available()) cuda::set_device(place % cuda::device_count());
 }
 
 const std::shared_ptr<Ranks>& Ranks::of(const distributed::World& world) {

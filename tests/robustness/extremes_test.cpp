@@ -176,6 +176,10 @@ TEST(Range, NormalisationTakesAnyScale) {
   }
 }
 
+TEST(Range, ARowThatIsNotFiniteNormalisesToNan) {
+  for (const double bad : {kNan, kInf}) EXPECT_TRUE(has_values(layer_norm(vec({5, bad, 1, 1}), {4}), Values(4, kNan)));
+}
+
 TEST(Range, FactorisationsTakeAnyScale) {
   const Tensor a = reshape(vec({4, 1, 1, 3}), {2, 2});
   using Function = Tensor (*)(const Tensor&);

@@ -41,8 +41,9 @@ struct Standardised {
     const double variance = measure(length, eps);
     if (variance > kLeast && variance < std::numeric_limits<T>::max()) [[likely]]
       return;
+    if (!std::all_of(x, x + length, [](T value) { return math::is_finite(value); })) return;
     const auto [low, high] = std::minmax_element(x, x + length);
-    if (*low == *high && math::is_finite(*low)) {
+    if (*low == *high) {
       mean = filler_ = *low;
       rest = 0;
       scale = static_cast<T>(1 / std::sqrt(eps));
