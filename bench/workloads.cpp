@@ -55,6 +55,10 @@ Step forward_and_backward(const Tensors& inputs, const std::function<Tensor(cons
   // Each pass reads the inputs. The result is written, the seed read, and the gradients written.
   least_work.bytes = 2 * bytes_of(seed);
   for (const Tensor& input : inputs) least_work.bytes += 3 * bytes_of(input);
+  // A view, which starts inside its input, reads nothing.
+  const auto start = [](const Tensor& x) { return reinterpret_cast<uintptr_t>(x.data_ptr()); };
+  if (static_cast<double>(start(sample) - start(inputs[0])) < bytes_of(inputs[0]))
+    least_work.bytes = bytes_of(inputs[0]);
   return [=] {
     const Tensor result = op(inputs);
     Tensors all = lib::autograd::grad({result}, inputs, {seed});
@@ -142,10 +146,8 @@ Step cumprod(const Sizes& sizes, int64_t dim, double spread, double share_of_zer
 }
 
 Step diagonal() {
-  const Tensor x = uniform({64, 128, 128}, 0, 1);
-  Step step = forward_and_backward({x}, [](const Tensors& in) { return lib::diagonal(in[0], 1, 1, 2); });
-  least_work.bytes = bytes_of(x);  // a view reads nothing
-  return step;
+  return forward_and_backward({uniform({64, 128, 128}, 0, 1)},
+                              [](const Tensors& in) { return lib::diagonal(in[0], 1, 1, 2); });
 }
 
 Step lerp(const Sizes& weight) {
