@@ -34,24 +34,6 @@ INPUTS: dict[str, list[Input]] = {
 FIXED_SHAPE = {"zeta", "igamma", "igammac"}  # their last input here has no gradient, as in LibTorch
 
 
-def central(library: Any) -> dict[str, Function]:
-    """Those that both libraries spell alike."""
-    return {
-        "cumprod_inner": lambda x: library.cumprod(x, 1),
-        "cumprod_outer": lambda x: library.cumprod(x, 0),
-        "cumprod_zeros": lambda x: library.cumprod(x, 1),
-        "cumprod_one_row": lambda x: library.cumprod(x, 0),
-        "diagonal": lambda x: library.diagonal(x, 1, 1, 2),
-    }
-
-
-def inputs_of(name: str, uniform: Function) -> list[Any]:
-    inputs = [uniform(*each) for each in INPUTS[name]]
-    if name == "cumprod_zeros":
-        inputs[0] *= (uniform(SQUARE, 0, 1) >= 0.002).astype(inputs[0].dtype)
-    return inputs
-
-
 def jax_step(name: str, dtype: str) -> Function | None:
     import jax
     from jax.scipy import special
@@ -59,7 +41,7 @@ def jax_step(name: str, dtype: str) -> Function | None:
     jax.config.update("jax_enable_x64", True)
     keys = iter(jax.random.split(jax.random.key(1), 8))
     key = next(keys)
-    functions = central(jax.numpy) | {
+    functions: dict[str, Function] = {
         "lgamma": special.gammaln,
         "polygamma3": lambda x: special.polygamma(3, x),
         "mvlgamma": lambda x: special.multigammaln(x, 3),
@@ -68,6 +50,9 @@ def jax_step(name: str, dtype: str) -> Function | None:
         "igamma": lambda x, a: special.gammainc(a, x),
         "igammac": lambda x, a: special.gammaincc(a, x),
         "gamma_draws": lambda a: jax.random.gamma(key, a, dtype=dtype),
+        **{f"cumprod_{rows}": lambda x: jax.numpy.cumprod(x, 1) for rows in ["inner", "zeros"]},
+        **{f"cumprod_{rows}": lambda x: jax.numpy.cumprod(x, 0) for rows in ["outer", "one_row"]},
+        "diagonal": lambda x: jax.numpy.diagonal(x, 1, 1, 2),
         "lerp_full": lambda a, b, w: a + w * (b - a),
         "lerp_broadcast": lambda a, b, w: a + w * (b - a),
         "softmax": jax.nn.softmax,
@@ -83,7 +68,9 @@ def jax_step(name: str, dtype: str) -> Function | None:
         result, backward = jax.vjp(lambda *moved: function(*moved, *inputs[free:]), *inputs[:free])
         return result, backward(seed)
 
-    inputs = inputs_of(name, uniform)
+    inputs = [uniform(*each) for each in INPUTS[name]]
+    if name == "cumprod_zeros":
+        inputs[0] *= uniform(SQUARE, 0, 1) >= 0.002
     seed = uniform(jax.eval_shape(function, *inputs).shape, 0.5, 1.5)
     compiled = jax.jit(both_ways)
     return lambda: jax.block_until_ready(compiled(seed, *inputs))
@@ -92,20 +79,23 @@ def jax_step(name: str, dtype: str) -> Function | None:
 def paddle_step(name: str, dtype: str) -> Function | None:
     import paddle
 
-    functions = central(paddle) | {
+    # No cumprod: the time of its gradient grows with the cube of a row's length.
+    functions: dict[str, Function] = {
         "lgamma": paddle.lgamma,
         "digamma": paddle.digamma,
         "polygamma3": lambda x: paddle.polygamma(x, 3),
+        "diagonal": lambda x: paddle.diagonal(x, 1, 1, 2),
         "lerp_full": paddle.lerp,
         "lerp_broadcast": paddle.lerp,
     }
     if name not in functions:
         return None
-    inputs = inputs_of(name, lambda shape, low, high: paddle.uniform(shape, dtype, low, high))
+    inputs = [paddle.uniform(shape, dtype, low, high) for shape, low, high in INPUTS[name]]
     for each in inputs:
         each.stop_gradient = False
     seed = paddle.uniform(functions[name](*inputs).shape, dtype, 0.5, 1.5)
-    return lambda: paddle.grad([functions[name](*inputs)], inputs, [seed])
+    # It gives lerp's weight no gradient, so it does less than the others there.
+    return lambda: paddle.grad([functions[name](*inputs)], inputs[:2], [seed])
 
 
 def microseconds(step: Function, seconds: float) -> float:
