@@ -31,7 +31,7 @@ def main() -> None:
     axes.bar_label(bars, [f"{ratio:g}\N{MULTIPLICATION SIGN}" for ratio in ratios], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(
-        xscale="log", xlim=(0.5, 2 * max(ratios)), xlabel="speed as a multiple of LibTorch's, forward and backward"
+        xscale="log", xlim=(0.5, 3 * max(ratios)), xlabel="speed as a multiple of LibTorch's, forward and backward"
     )
     axes.xaxis.set_major_formatter("{x:g}")
     axes.invert_yaxis()
