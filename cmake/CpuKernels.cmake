@@ -21,6 +21,8 @@ foreach(set IN LISTS spool_cpu_sets)
   target_link_libraries(${objects} PRIVATE Eigen3::Eigen)
   # Integers wrap, as in PyTorch, and buffers of bytes are read as numbers.
   target_compile_options(${objects} PRIVATE ${spool_flags_${set}} -fwrapv -fno-strict-aliasing -fno-trapping-math)
+  # How vectors are passed may differ between the sets, as none calls another.
+  target_compile_options(${objects} PRIVATE -Wno-psabi)
   target_compile_definitions(${objects} PRIVATE SPOOL_KERNELS_ENTRY=${objects} EIGEN_DONT_PARALLELIZE EIGEN_MPL2_ONLY)
   spool_add_sealed(spool ${objects} ${objects})
   string(TOUPPER ${set} name)
