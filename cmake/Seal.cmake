@@ -1,6 +1,7 @@
 # The linker keeps one copy of each inline function. So code built for AVX2 would leak into the baseline and
 # crash old CPUs, or the other way round and run slowly, and our Eigen or spdlog would mix with a user's.
 # Sealing merges some objects into one, and makes every symbol local but a single entry point.
+# It also dissolves the groups by which the linker finds the copies.
 
 if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF" AND CMAKE_OBJCOPY AND CMAKE_LINKER)
   set(spool_can_seal ON)
@@ -18,8 +19,8 @@ function(spool_add_sealed library objects entry_point)
   set(sealed ${CMAKE_CURRENT_BINARY_DIR}/${objects}$<$<BOOL:${CMAKE_CONFIGURATION_TYPES}>:-$<CONFIG>>.o)
   add_custom_command(
     OUTPUT ${sealed}
-    COMMAND ${CMAKE_LINKER} -r --force-group-allocation -o ${sealed} $<TARGET_OBJECTS:${objects}>
-    COMMAND ${CMAKE_OBJCOPY} --keep-global-symbol=${entry_point} ${sealed}
+    COMMAND ${CMAKE_LINKER} -r -o ${sealed} $<TARGET_OBJECTS:${objects}>
+    COMMAND ${CMAKE_OBJCOPY} --remove-section=.group --keep-global-symbol=${entry_point} ${sealed}
     DEPENDS ${objects} $<TARGET_OBJECTS:${objects}>
     COMMENT "Sealing ${objects}"
     COMMAND_EXPAND_LISTS VERBATIM)
