@@ -6,13 +6,13 @@
 
 namespace spool::detail::math {
 
-/// exp(-rate x^2), for a rate that is a power of two. The square's rounding error would be magnified, so it is kept.
+/// exp(-rate x^2), for a positive rate that is a power of two. The square's rounding error would be magnified, so it is
+/// kept.
 template <Real L>
 SPOOL_INLINE L gaussian(L x, Element<L> rate) {
   const L size = min(splat<L>(kIsSingle<L> ? 15 : 39), abs(x));
   const Sum<L> square = exact_product(size, size * -rate);
-  const auto [n, rest] = exp_parts(max(splat<L>(-kExpRange<L>), square.high), square.low);
-  return times_power_of_two(rest + 1, n);
+  return exp_of_negative(square.high, square.low);
 }
 
 /// For x >= 0.

@@ -34,6 +34,14 @@ SPOOL_INLINE L exp(L x) {
   return times_power_of_two(rest + 1, n);
 }
 
+/// exp(x + low) for x <= 0, which needs half the guards.
+template <Real L>
+SPOOL_INLINE L exp_of_negative(L x, L low = -L{}) {
+  const auto [n, rest] = exp_parts(max(splat<L>(-kExpRange<L>), x), low);
+  const L scale = power_of_two(n, 96);
+  return fma(rest, scale, scale) * Element<L>(0x1p-96);
+}
+
 /// expm1 for x between -60 and 60.
 template <Real L>
 SPOOL_INLINE L moderate_expm1(L x) {
@@ -180,20 +188,29 @@ SPOOL_INLINE L tanh(L x) {
 
 template <Real L>
 SPOOL_INLINE L sigmoid(L x) {
-  const L e = exp(-abs(x));
+  const L e = exp_of_negative(-abs(x));
   return select(x < 0, e, splat<L>(1)) / (e + 1);
 }
 
 /// From x, since y (1 - y) has lost every digit where y rounds to 1.
 template <Real L>
 SPOOL_INLINE L sigmoid_slope(L x) {
-  const L e = exp(-abs(x));
+  const L e = exp_of_negative(-abs(x));
   return e / fma(e, e + 2, splat<L>(1));
+}
+
+/// log(1 + exp(-|x|)). The argument of the logarithm is at most 2, so it need not be rounded to be split.
+template <Real L>
+SPOOL_INLINE L softplus_rest(L x) {
+  const L e = exp_of_negative(-abs(x));
+  const auto is_high = e > Element<L>(0.41421356237309505);
+  const L half = splat<L>(0.5);
+  return log_from_parts(LogParts<L>{select(is_high, splat<L>(1), L{}), select(is_high, fma(e, half, -half), e)});
 }
 
 template <Real L>
 SPOOL_INLINE L softplus(L x) {
-  return max(L{}, x) + log1p(exp(-abs(x)));
+  return max(L{}, x) + softplus_rest(x);
 }
 
 }  // namespace spool::detail::math

@@ -172,18 +172,20 @@ SPOOL_INLINE L floor(L x) {
   return select(nearest > x, nearest - 1, nearest);
 }
 
-/// 2^n, for an integer n in the range of normal exponents.
+/// 2^(n + more), for an integer sum in the range of normal exponents.
 template <Real L>
-SPOOL_INLINE L power_of_two(L n) {
-  return from_bits<L>(bits_of(n + (Format<L>::kAllIntegers + Format<L>::kBias)) << Format<L>::kFractionBits);
+SPOOL_INLINE L power_of_two(L n, int more = 0) {
+  using F = Format<L>;
+  return from_bits<L>(bits_of(n + (F::kAllIntegers + Element<L>(F::kBias + more))) << F::kFractionBits);
 }
 
 /// x 2^n, for an integer n of up to twice that range.
 template <Real L>
 SPOOL_INLINE L times_power_of_two(L x, L n) {
-  constexpr Element<L> kShift = Format<L>::kAllIntegers * 3 / 2;
-  const L half = fma(n, splat<L>(0.5), splat<L>(kShift)) - kShift;
-  return x * power_of_two(half) * power_of_two(n - half);
+  using F = Format<L>;
+  const Bits<L> both = bits_of(n + (F::kAllIntegers + 2 * F::kBias));  // its low bits are the sum of two exponents
+  const Bits<L> half = both >> 1;
+  return x * from_bits<L>(half << F::kFractionBits) * from_bits<L>((both - half) << F::kFractionBits);
 }
 
 /// The exponent of a positive normal number.

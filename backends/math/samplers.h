@@ -40,6 +40,7 @@ template <Real L>
 SPOOL_INLINE L draw_log_gamma(const Dice& dice, L index, L a) {
   const L d = select(a < 1, a + 1, a) - 1.0 / 3;
   const L spread = 1 / (3 * sqrt(d));
+  const L log_d = log(d);  // here, it fills the waits of the first attempt
   L log_cube{};
   L slack{};  // by which the draw was accepted: the log of a fresh uniform number
   auto active = a > 0 && is_finite(a);
@@ -54,7 +55,8 @@ SPOOL_INLINE L draw_log_gamma(const Dice& dice, L index, L a) {
     slack = select(active, log(u.values[2]) - bound, slack);
     active = active && !(slack < 0);
   }
-  return select(a > 0, log(d) + log_cube + select(a < 1, slack / a, L{}), log(a));
+  const L limit = select(a == 0, splat<L>(-Format<L>::kInfinity), splat<L>(Format<L>::kNan));
+  return select(a > 0, log_d + log_cube + select(a < 1, slack / a, L{}), limit);
 }
 
 /// Walks up from 0, for a small mean. Each probability is the last times (rise - fall k) / (k + 1).

@@ -126,7 +126,7 @@ SPOOL_INLINE L lead_over(L a, L b) {
 struct Logaddexp : Formula<KernelId::kLogaddexp, 2, kReals, kCostly> {
   template <class L>
   SPOOL_INLINE L operator()(L a, L b) const {
-    return max(a, b) + log1p(exp(-abs(lead_over(a, b))));
+    return max(a, b) + softplus_rest(lead_over(a, b));
   }
 };
 

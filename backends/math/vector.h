@@ -55,6 +55,7 @@ struct LaneTraits<Doubles> {
   using Bits = DoubleBits;
 };
 
+// min and max are here since, with a constant operand, GCC makes a comparison and a blend of their general forms.
 #if defined(__AVX512F__)
 
 inline Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
@@ -64,6 +65,10 @@ inline Doubles sqrt(Doubles x) { return _mm512_maskz_sqrt_pd(0xff, x); }
 inline bool any(FloatMask mask) { return _mm512_movepi32_mask(reinterpret_cast<__m512i>(mask)) != 0; }
 inline bool any(DoubleMask mask) { return _mm512_movepi64_mask(reinterpret_cast<__m512i>(mask)) != 0; }
 inline Doubles widen(HalfOfFloats x) { return _mm512_maskz_cvtps_pd(0xff, x); }
+inline Floats min(Floats a, Floats b) { return _mm512_maskz_min_ps(0xffff, a, b); }
+inline Doubles min(Doubles a, Doubles b) { return _mm512_maskz_min_pd(0xff, a, b); }
+inline Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(0xffff, a, b); }
+inline Doubles max(Doubles a, Doubles b) { return _mm512_maskz_max_pd(0xff, a, b); }
 
 #elif defined(__AVX2__)
 
@@ -74,6 +79,10 @@ inline Doubles sqrt(Doubles x) { return _mm256_sqrt_pd(x); }
 inline bool any(FloatMask mask) { return _mm256_movemask_ps(reinterpret_cast<__m256>(mask)) != 0; }
 inline bool any(DoubleMask mask) { return _mm256_movemask_pd(reinterpret_cast<__m256d>(mask)) != 0; }
 inline Doubles widen(HalfOfFloats x) { return _mm256_cvtps_pd(x); }
+inline Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+inline Doubles min(Doubles a, Doubles b) { return _mm256_min_pd(a, b); }
+inline Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+inline Doubles max(Doubles a, Doubles b) { return _mm256_max_pd(a, b); }
 
 #else
 
@@ -94,6 +103,10 @@ inline Floats sqrt(Floats x) { return _mm_sqrt_ps(x); }
 inline Doubles sqrt(Doubles x) { return _mm_sqrt_pd(x); }
 inline bool any(FloatMask mask) { return _mm_movemask_ps(reinterpret_cast<__m128>(mask)) != 0; }
 inline bool any(DoubleMask mask) { return _mm_movemask_pd(reinterpret_cast<__m128d>(mask)) != 0; }
+inline Floats min(Floats a, Floats b) { return _mm_min_ps(a, b); }
+inline Doubles min(Doubles a, Doubles b) { return _mm_min_pd(a, b); }
+inline Floats max(Floats a, Floats b) { return _mm_max_ps(a, b); }
+inline Doubles max(Doubles a, Doubles b) { return _mm_max_pd(a, b); }
 #else
 inline Floats sqrt(Floats x) { return Floats{std::sqrt(x[0]), std::sqrt(x[1]), std::sqrt(x[2]), std::sqrt(x[3])}; }
 inline Doubles sqrt(Doubles x) { return Doubles{std::sqrt(x[0]), std::sqrt(x[1])}; }

@@ -41,7 +41,7 @@ void softmax_row(T* y, const T* x, int64_t length, bool is_safe) {
     // A product that underflows is slow, so what would give zero never gets there.
     const L exponent = load_some(x + i, count, kLowest) - top;
     const auto is_lost = exponent < -math::kExpRange<L>;
-    const L weight = math::select(is_lost, L{}, math::exp(math::select(is_lost, L{}, exponent)));
+    const L weight = math::select(is_lost, L{}, math::exp_of_negative(math::select(is_lost, L{}, exponent)));
     store_some(y + i, count, weight);
     return weight;
   });
