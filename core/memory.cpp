@@ -9,6 +9,7 @@
 #include <bit>
 #include <cstdlib>
 #include <mutex>
+#include <utility>
 
 #if defined(__has_feature)
 #if __has_feature(address_sanitizer)
@@ -54,6 +55,10 @@ struct ThreadCache {
   std::array<Size, kSmallBlockBytes / kLine + 1> sizes{};
   bool opened = false;
 
+  static constexpr size_t kStackBytes = size_t{1} << 20;
+  std::byte* stack = nullptr;  // for scratch
+  size_t stack_top = 0, stack_blocks = 0;
+
   void reset(size_t bytes_per_size) {
     for (size_t lines = 1; lines < sizes.size(); ++lines) {
       while (void* block = sizes[lines].blocks.pop()) std::free(block);
@@ -65,14 +70,21 @@ constinit thread_local ThreadCache thread_cache;
 
 [[gnu::noinline]] void open_thread_cache() {
   struct Closer {
-    ~Closer() { thread_cache.reset(0); }
+    ~Closer() {
+      thread_cache.reset(0);
+      std::free(std::exchange(thread_cache.stack, nullptr));
+    }
   };
   const thread_local Closer closer;
   thread_cache.opened = true;
   thread_cache.reset(ThreadCache::kBytesPerSize);
+  thread_cache.stack = static_cast<std::byte*>(std::aligned_alloc(kLine, ThreadCache::kStackBytes));
 }
 
 size_t lines_for(size_t bytes) { return std::max<size_t>((bytes + kLine - 1) / kLine, 1); }
+
+/// A size at which a block is aligned to a cache line.
+size_t aligned_size(size_t bytes) { return kCaching ? std::max(bytes, kSmallBlockBytes + 1) : bytes; }
 
 /// Large blocks, in eight sizes for each power of two.
 class SharedCache {
@@ -205,6 +217,24 @@ void free_block(void* block, size_t bytes) noexcept {
   }
   --size.room;
   size.blocks.push(block);
+}
+
+void* allocate_scratch(size_t bytes) {
+  ThreadCache& cache = thread_cache;
+  if (kCaching && !cache.opened) open_thread_cache();
+  if (cache.stack == nullptr || bytes >= ThreadCache::kStackBytes - cache.stack_top) {
+    return allocate_block(aligned_size(bytes));
+  }
+  ++cache.stack_blocks;
+  return cache.stack + std::exchange(cache.stack_top, cache.stack_top + lines_for(bytes) * kLine);
+}
+
+void free_scratch(void* block, size_t bytes) noexcept {
+  ThreadCache& cache = thread_cache;
+  const size_t offset = reinterpret_cast<uintptr_t>(block) - reinterpret_cast<uintptr_t>(cache.stack);
+  if (cache.stack == nullptr || offset >= ThreadCache::kStackBytes) return free_block(block, aligned_size(bytes));
+  if (offset + lines_for(bytes) * kLine == cache.stack_top) cache.stack_top = offset;
+  if (--cache.stack_blocks == 0) cache.stack_top = 0;  // some may have been freed out of turn
 }
 
 size_t cached_bytes() { return SharedCache::instance().cached(); }

@@ -24,13 +24,18 @@ void free_block(void* block, size_t bytes) noexcept;
 /// The bytes that wait in the shared cache.
 size_t cached_bytes();
 
+/// Memory that this thread gives back before long, aligned to a cache line. Up to a limit it comes from a stack of the
+/// thread's own, so it takes no lock and is still in that core's cache.
+void* allocate_scratch(size_t bytes);
+void free_scratch(void* block, size_t bytes) noexcept;
+
 /// A kernel's uninitialised working memory.
 template <class T>
 class Scratch {
  public:
   explicit Scratch(int64_t count)
-      : bytes_(static_cast<size_t>(count) * sizeof(T)), data_(static_cast<T*>(allocate_block(bytes_))) {}
-  ~Scratch() { free_block(data_, bytes_); }
+      : bytes_(static_cast<size_t>(count) * sizeof(T)), data_(static_cast<T*>(allocate_scratch(bytes_))) {}
+  ~Scratch() { free_scratch(data_, bytes_); }
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
 

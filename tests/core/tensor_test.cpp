@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <iomanip>
+#include <random>
 
 namespace spool::test {
 namespace {
@@ -97,6 +98,25 @@ TEST(Memory, IsReusedAndBounded) {
   EXPECT_LT(detail::cached_bytes(), size_t{80} << 20);
   empty_cache();
   EXPECT_EQ(detail::cached_bytes(), 0);
+}
+
+TEST(Memory, ScratchIsAlignedAndApartInWhateverOrderItIsFreed) {
+  const void* bottom = detail::Scratch<char>(1).data();
+  {
+    std::mt19937 bits(1);
+    std::array<std::optional<detail::Scratch<char>>, 5> blocks;
+    std::array<int64_t, 5> sizes{};
+    for (int turn = 0; turn < 500; ++turn) {
+      const auto k = static_cast<char>(bits() % blocks.size());
+      if (blocks[k]) {
+        EXPECT_EQ(std::count(blocks[k]->data(), blocks[k]->data() + sizes[k], k), sizes[k]);
+      }
+      sizes[k] = static_cast<int64_t>(bits() % (size_t{1} << (bits() % 22)));
+      std::fill_n(blocks[k].emplace(sizes[k]).data(), sizes[k], k);
+      EXPECT_EQ(reinterpret_cast<uintptr_t>(blocks[k]->data()) % 64, 0);
+    }
+  }
+  EXPECT_EQ(detail::Scratch<char>(1).data(), bottom);
 }
 #endif
 
