@@ -26,7 +26,7 @@ TEST(Cumprod, GradientAtAZero) {
 
 TEST(Cumprod, AgreesWithStepByStepProductsOnAnyAxis) {
   for (const Sizes& sizes :
-       {Sizes{5000}, Sizes{3, 700}, Sizes{300, 19}, Sizes{19, 300}, Sizes{7, 33, 5}, Sizes{40, 530}}) {
+       {Sizes{5000}, Sizes{2304, 2}, Sizes{3, 700}, Sizes{300, 19}, Sizes{19, 300}, Sizes{7, 33, 5}, Sizes{40, 530}}) {
     for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
       for (const ScanOptions options : kAllOptions) {
         const Tensor signs = sign(randn(sizes, kFloat64));
@@ -77,6 +77,38 @@ TEST(Cumprod, ComesBackFromBeyondTheRange) {
         const Tensor last = select(cumprod(x, 1), 1, -1);
         EXPECT_TRUE(has_values(last, Values(rows, 1)));
         EXPECT_TRUE(has_values(gradient(last, x), values_of(1 / x)));
+      }
+    }
+  }
+}
+
+/// A long row is cut into segments if it is alone, and goes step by step if there are many.
+void expect_alike_alone_and_among_many(const Tensor& x, const Tensor& g) {
+  const double tolerance = x.dtype() == kFloat32 ? 2e-7 : 1e-12;
+  const auto many = [](const Tensor& row) { return expand(row, {4, row.size(0)}); };
+  for (const ScanOptions options : kAllOptions) {
+    EXPECT_TRUE(has_values(cumprod(x, 0, options), values_of(cumprod(many(x), 1, options)[3]), tolerance));
+    EXPECT_TRUE(has_values(cumprod_grad(x, g, 0, options), values_of(cumprod_grad(many(x), many(g), 1, options)[3]),
+                           tolerance));
+  }
+}
+
+TEST(Cumprod, ALongRowKeepsItsRangeAndItsZerosFromSegmentToSegment) {
+  constexpr int64_t kSteps = 9001;
+  for (const Dtype dtype : {kFloat32, kFloat64}) {
+    const Tensor g = rand({kSteps}, dtype) + 0.5;
+    const Tensor wave = sin(arange(kSteps, dtype) / 500);
+    for (const double height : {0.0, 0.1, -0.1, 1.0, -1.0, 8.0, -8.0}) {  // the products reach exp(1000 height)
+      const Tensor x = exp(height * wave + randn({kSteps}, dtype) / 100);
+      expect_alike_alone_and_among_many(x, g);
+      expect_alike_alone_and_among_many(x, g * (arange(kSteps) == 6283));
+      for (const double special : {0.0, kInf, kNan}) {
+        const Tensor odd = x.clone();
+        odd[4000] = special;
+        expect_alike_alone_and_among_many(odd, g);
+        odd[511] = 0;
+        expect_alike_alone_and_among_many(odd, g);
+        expect_alike_alone_and_among_many(x, where(arange(kSteps) == 8990, special, g));
       }
     }
   }
