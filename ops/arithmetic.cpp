@@ -52,7 +52,9 @@ constexpr Op kMul{
     .kernel = KernelId::kMul,
     .saves = Saves::kOtherFactor,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {e.needs(0) ? chain(g, e.input(1)) : Tensor(), e.needs(1) ? chain(g, e.input(0)) : Tensor()};
+      const Tensor first = e.needs(0) ? chain(g, e.input(1)) : Tensor();
+      if (!e.needs(1)) return {first, Tensor()};
+      return {first, e.needs(0) && e.input(0).is_same(e.input(1)) ? first : chain(g, e.input(0))};
     },
 };
 

@@ -11,13 +11,11 @@ using math::kVectorBytes;
 
 constexpr int64_t kTileBytes = 4096;
 constexpr int64_t kBand = 64;
-constexpr int64_t kLongRow = 256;  // from here on, rows are read in place
+constexpr int64_t kBandTileBytes = 16384;  // so that a transposed operand is read in runs of some cache lines
+constexpr int64_t kLongRow = 256;          // from here on, rows are read in place
 
 struct alignas(kVectorBytes) LaneBuffer {
   std::byte bytes[kVectorBytes];
-};
-struct alignas(kVectorBytes) TileBuffer {
-  std::byte bytes[kTileBytes];
 };
 
 /// Fills a lane with copies of one element of the loop's type.
@@ -118,27 +116,29 @@ void visit_summable(Dtype dtype, const Visit& visit) {
   return dtype == kFloat64 ? visit(double{}) : visit(Complex{});
 }
 
-/// For a band of a large transposed operand: the hardware does not see so many short runs coming.
-/// It must be inline, since GCC drops a call that only prefetches.
-SPOOL_INLINE void fetch_tile_below(const Grid& tile, int64_t rows, int64_t columns) {
-  if (!is_transposed(tile.row_stride, tile.column_stride) || std::abs(tile.column_stride) <= 1024 || columns > kBand)
-    return;
-  Lookahead below(tile.at(rows, 0), rows, columns);
-  const int64_t lines = divide_up(rows * std::abs(tile.row_stride), Lookahead::kLine) * columns;
-  for (int64_t line = 0; line < lines; ++line) below.next_line();
-}
-
 /// Takes one piece of a walk through the loop, a tile at a time.
 class Tiler {
  public:
   using Bases = std::array<std::byte*, kMaxOperands>;
 
-  Tiler(const Loop& loop, const ElementwiseOperands& operands, const Walk& walk, const Bases& bases)
-      : loop_(loop), operands_(operands), walk_(walk), bases_(bases), by_rows_(walk.columns().size >= kLongRow) {
+  Tiler(const Loop& loop, const ElementwiseOperands& operands, const Walk& walk, const Bases& bases,
+        int64_t tile_bytes = kTileBytes)
+      : tile_bytes_(tile_bytes),
+        buffers_(operands.count * tile_bytes),
+        loop_(loop),
+        operands_(operands),
+        walk_(walk),
+        bases_(bases),
+        by_rows_(walk.columns().size >= kLongRow) {
     for (int k = 0; k < operands.count; ++k) {
       access_[k] = choose_access(k);
-      arrays_.data[k] = access_[k] == Access::kUnused ? nullptr : buffers_[k].bytes;
+      arrays_.data[k] = access_[k] == Access::kUnused ? nullptr : buffer(k);
       arrays_.masks[k] = access_[k] == Access::kConstant || access_[k] == Access::kConstantInRow ? 0 : -1;
+      for (int other = operands.outputs; other < k && access_[k] == Access::kBuffered; ++other) {
+        if (access_[other] != Access::kBuffered || operands.views[other] != operands.views[k]) continue;
+        access_[k] = Access::kRepeated;
+        arrays_.data[k] = buffer(other);
+      }
       if (access_[k] == Access::kConstant) repeat(arrays_.data[k], bases[k], dtype(k), loop);
       buffered_ = buffered_ || access_[k] == Access::kBuffered || access_[k] == Access::kSameRows;
     }
@@ -146,7 +146,7 @@ class Tiler {
 
   void run(int64_t begin, int64_t end) {
     const int64_t width = walk_.columns().size;
-    int64_t tile = buffered_ ? kTileBytes / size() : end - begin;
+    int64_t tile = buffered_ ? tile_bytes_ / size() : end - begin;
     if (!by_rows_ && width <= tile) tile -= tile % width;  // whole rows make fewer rectangles
     // Then every tile starts at the same place in a row, so an operand with the same rows is buffered just once.
     const bool is_in_step = tile % width == 0;
@@ -162,9 +162,10 @@ class Tiler {
   }
 
  private:
-  enum class Access : uint8_t { kUnused, kLinear, kInRow, kConstant, kConstantInRow, kBuffered, kSameRows };
+  enum class Access : uint8_t { kUnused, kLinear, kInRow, kConstant, kConstantInRow, kBuffered, kSameRows, kRepeated };
 
   int64_t size() const { return element_size(loop_.dtype); }
+  std::byte* buffer(int k) const { return &buffers_[k * tile_bytes_]; }
   Dtype dtype(int k) const { return operands_.views[k]->dtype; }
 
   Access choose_access(int k) const {
@@ -189,8 +190,8 @@ class Tiler {
         begin, begin + count, [&](int64_t index, const Strides& offsets, int64_t rows, int64_t columns) {
           for (int k = first; k < last; ++k) {
             if (access_[k] != access) continue;
-            const Grid buffer{buffers_[k].bytes + (index - begin) * size(), loop_.dtype, columns * size(), size()};
-            visit(k, grid_of(walk_, k, bases_[k] + offsets[k], dtype(k)), buffer, rows, columns);
+            const Grid dense{buffer(k) + (index - begin) * size(), loop_.dtype, columns * size(), size()};
+            visit(k, grid_of(walk_, k, bases_[k] + offsets[k], dtype(k)), dense, rows, columns);
           }
         });
   }
@@ -198,7 +199,6 @@ class Tiler {
   void read(Access access, int64_t begin, int64_t count) {
     for_each_buffered(access, operands_.outputs, operands_.count, begin, count,
                       [](int, const Grid& tensor, const Grid& buffer, int64_t rows, int64_t columns) {
-                        fetch_tile_below(tensor, rows, columns);
                         copy_grid(buffer, tensor, rows, columns);
                       });
   }
@@ -221,7 +221,8 @@ class Tiler {
                       });
   }
 
-  std::array<TileBuffer, kMaxOperands> buffers_;
+  int64_t tile_bytes_;
+  Scratch<std::byte> buffers_;
   const Loop& loop_;
   const ElementwiseOperands& operands_;
   const Walk& walk_;
@@ -315,7 +316,7 @@ void run_in_bands(const Loop& loop, const ElementwiseOperands& operands, const W
   const int last = walk.rank() - 1;
   const int64_t height = walk.count() / walk[last].size;
   const int64_t bands = divide_up(walk[last].size, kBand);
-  const Partition rows(height, walk[last].size * loop.cost, 16, divide_up(height, 128));
+  const Partition rows(height, walk[last].size * loop.cost, 16, divide_up(height, 512));
   parallel_for(Partition(rows.pieces() * bands, rows.per_piece * kBand * loop.cost), [&](int64_t begin, int64_t end) {
     for (int64_t block = begin; block < end; ++block) {
       const int64_t first = block % bands * kBand;
@@ -323,7 +324,8 @@ void run_in_bands(const Loop& loop, const ElementwiseOperands& operands, const W
       const int64_t width = band[last].size = std::min(kBand, walk[last].size - first);
       Tiler::Bases starts = bases;
       for (int k = 0; k < operands.count; ++k) starts[k] += first * walk[last].strides[k];
-      Tiler(loop, operands, band, starts).run(rows.begin(block / bands) * width, rows.end(block / bands) * width);
+      Tiler(loop, operands, band, starts, kBandTileBytes)
+          .run(rows.begin(block / bands) * width, rows.end(block / bands) * width);
     }
   });
 }
