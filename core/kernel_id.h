@@ -169,6 +169,12 @@ constexpr bool is_random(KernelId id) {
   return id >= KernelId::kUniform || (id >= KernelId::kLogGammaDraw && id <= KernelId::kBinomialDraw);
 }
 
+/// Whether it is `kChain` of its second input and a costly function of its first, to the bit.
+constexpr bool weighs_a_slope(KernelId id) {
+  return id == KernelId::kTanhGrad || id == KernelId::kSigmoidGrad || id == KernelId::kSoftplusGrad ||
+         id == KernelId::kGeluGrad || id == KernelId::kGaussGrad;
+}
+
 constexpr bool is_solver(KernelId id) { return id >= KernelId::kCholesky && id <= KernelId::kSvd; }
 
 /// Whether what an output held before matters, though it is not among the inputs.

@@ -1,5 +1,6 @@
 #include <spool/autograd/capture/plan.h>
 
+#include <cstring>
 #include <unordered_map>
 
 namespace spool::detail::plan {
@@ -21,6 +22,66 @@ void drop_dead_steps(Plan& plan) {
     }
   }
   std::erase_if(plan.steps, [](const Step& step) { return step.op == nullptr; });
+}
+
+Operand one(Plan& plan, Dtype dtype) {
+  const int constant = plan.add_constant(element_size(dtype));
+  visit_dtype(dtype, [&]<class T>(T) {
+    const T value = convert<T>(1.0);
+    std::memcpy(plan.buffers[constant].storage->data(), &value, sizeof value);
+  });
+  return {{.numel = 1, .dtype = dtype, .device = kCPU}, constant};
+}
+
+/// For each step that weighs a slope on the CPU, the first that has the same slope. For the others, none.
+std::vector<const Step*> first_users_of_slopes(const Plan& plan) {
+  std::vector<const Step*> firsts;
+  std::unordered_map<int, const Step*> known;  // by the buffer of x, since it was last written
+  for (const Step& step : plan.steps) {
+    const Step*& first = firsts.emplace_back();
+    const bool is_real = step.dtype == kFloat32 || step.dtype == kFloat64;
+    if (weighs_a_slope(step.id) && is_real && step.device().is_cpu() && step.operands[1].view.contiguous) {
+      const Step*& earlier = known[step.operands[1].buffer];
+      if (earlier == nullptr || earlier->id != step.id || earlier->dtype != step.dtype ||
+          earlier->attributes.reals != step.attributes.reals ||
+          earlier->operands[1].offset != step.operands[1].offset ||
+          !have_one_layout(earlier->operands[1].view, step.operands[1].view)) {
+        earlier = &step;
+      }
+      first = earlier;
+    }
+    for (const Operand& output : std::span(step.operands).first(step.outputs)) known.erase(output.buffer);
+  }
+  return firsts;
+}
+
+/// A higher derivative weighs one slope by many gradients. That slope is computed once, with a gradient of 1.
+void share_slopes(Plan& plan) {
+  const std::vector<const Step*> firsts = first_users_of_slopes(plan);
+  std::unordered_map<const Step*, Operand> slopes;
+  for (size_t at = 0; at < firsts.size(); ++at) {
+    if (firsts[at] != nullptr && firsts[at] != &plan.steps[at]) slopes[firsts[at]] = {};
+  }
+  if (slopes.empty()) return;
+
+  std::vector<Step> steps;
+  for (size_t at = 0; at < firsts.size(); ++at) {
+    Step& step = plan.steps[at];
+    if (const auto found = slopes.find(firsts[at]); found != slopes.end()) {
+      Operand& slope = found->second;
+      if (slope.buffer < 0) {
+        slope.view = step.operands[1].view;
+        slope.view.dtype = step.dtype;
+        slope.buffer = plan.add({Buffer::kTemporary, kCPU, slope.view.numel * element_size(step.dtype)});
+        steps.emplace_back(step).operands = {slope, step.operands[1], one(plan, step.dtype)};
+      }
+      step.id = KernelId::kChain;
+      step.kernel = backend(kCPU).kernels.find(step.id, step.dtype);
+      step.operands = {step.operands[0], step.operands[2], slope};
+    }
+    steps.push_back(std::move(step));
+  }
+  plan.steps = std::move(steps);
 }
 
 /// Replaces a step that alone writes a temporary, wherever the same values are to be had already.
@@ -156,6 +217,7 @@ class Sharing {
 void simplify(Plan& plan) {
   drop_dead_steps(plan);
   Sharing(plan).run();
+  share_slopes(plan);
 }
 
 }  // namespace spool::detail::plan

@@ -390,6 +390,35 @@ TEST(Capture, ThreadsMayShareAFunctionOrItsParameters) {
   EXPECT_TRUE(has_values(w.grad(), Values(3, 300300)));
 }
 
+TEST(Capture, HigherDerivativesShareASlopeUntilItsArgumentIsWritten) {
+  const std::vector<Tensor (*)(const Tensor&)> activations{
+      tanh, sigmoid, erf, [](const Tensor& x) { return softplus(x); }, [](const Tensor& x) { return gelu(x); }};
+  for (const Dtype dtype : {kFloat16, kFloat32, kFloat64}) {
+    compare([&](Script& s) {
+      const Tensor x = leaf(noise({70, 3}, dtype));
+      const Function f = s.wrap([&](In in) {
+        Tensors found;
+        for (const auto activation : activations) {
+          for (int round = 0; round < 2; ++round) {
+            const Tensor first = autograd::grad({activation(x)}, {x}, {in[0]}, true, true)[0];
+            found.push_back(autograd::grad({sum(first * first + activation(x) * in[1])}, {x})[0]);
+            x.detach().mul_(0.9);
+          }
+        }
+        return found;
+      });
+      for (int k = 0; k < 3; ++k) s.see(f({relu(noise({70, 3}, dtype)), noise({3}, dtype)}));
+    });
+  }
+
+  const Tensor x = leaf(ones({5}));
+  const CapturedFunction f = capture([&](In in) {
+    return Tensors{autograd::grad({tanh(x)}, {x}, {in[0]})[0], autograd::grad({tanh(x)}, {x}, {in[1]})[0]};
+  });
+  f({rand({5}), rand({5})});
+  EXPECT_EQ(f.statistics().kernels, 3) << f;  // the slope, and two products
+}
+
 TEST(Capture, APlanIsSmallerThanItsRecordingAndCanBeShown) {
   const ThreadCount two(2);
   const CapturedFunction f = capture([](In in) {
