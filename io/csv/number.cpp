@@ -61,6 +61,36 @@ CellReading read_grouped(std::string_view text, size_t digits, bool spaces_group
   return {value ? kind : CellKind::kWord, value.value_or(NAN)};
 }
 
+/// Of a number whose mark, if it has one, comes after so many digits.
+inline CellKind kind_of(std::string_view text, size_t digits) {
+  const char mark = digits < text.size() ? text[digits] : '\0';
+  if (mark != '.' && mark != ',') return CellKind::kWhole;
+  if (text.size() == digits + 4 && opens_group(text, digits) && leading_digits(text.substr(digits + 1)) == 3) {
+    return mark == '.' ? CellKind::kMaybePoint : CellKind::kMaybeComma;
+  }
+  return mark == '.' ? CellKind::kPoint : CellKind::kComma;
+}
+
+/// Most cells are a few digits, with one mark at most. Those digits and a power of ten are then exact as doubles, so
+/// their quotient is rounded correctly (Clinger, "How to read floating point numbers accurately", 1990).
+/// Any other cell is a word here.
+CellReading read_short(std::string_view text) {
+  static constexpr std::array kPowers{1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14};
+  if (text.empty() || text.size() > kPowers.size() || !is_digit(text[0])) return {CellKind::kWord, NAN};
+  int64_t whole = 0;
+  size_t mark = text.size();
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (is_digit(text[at])) {
+      whole = 10 * whole + (text[at] - '0');
+    } else if (mark == text.size() && (text[at] == '.' || text[at] == ',')) {
+      mark = at;
+    } else {
+      return {CellKind::kWord, NAN};
+    }
+  }
+  return {kind_of(text, mark), static_cast<double>(whole) / kPowers[mark < text.size() ? text.size() - mark - 1 : 0]};
+}
+
 CellReading read_unsigned(std::string_view text, bool spaces_group) {
   const size_t digits = leading_digits(text);
   const char mark = digits < text.size() ? text[digits] : '\0';
@@ -75,11 +105,7 @@ CellReading read_unsigned(std::string_view text, bool spaces_group) {
   }
   if (!value)
     return opens_group(text, digits) ? read_grouped(text, digits, spaces_group) : CellReading{CellKind::kWord, NAN};
-  if (mark != '.' && mark != ',') return {std::isnan(*value) ? CellKind::kMissing : CellKind::kWhole, *value};
-  if (text.size() == digits + 4 && opens_group(text, digits) && leading_digits(text.substr(digits + 1)) == 3) {
-    return {mark == '.' ? CellKind::kMaybePoint : CellKind::kMaybeComma, *value};
-  }
-  return {mark == '.' ? CellKind::kPoint : CellKind::kComma, *value};
+  return {std::isnan(*value) ? CellKind::kMissing : kind_of(text, digits), *value};
 }
 
 }  // namespace
@@ -87,6 +113,10 @@ CellReading read_unsigned(std::string_view text, bool spaces_group) {
 CellReading read_number(std::string_view text, bool spaces_group) {
   constexpr std::string_view kMinus = "\u2212";
   if (text.empty()) return {CellKind::kMissing, NAN};
+  const auto minus = static_cast<size_t>(text[0] == '-');  // with no branch, which signs would keep mispredicting
+  if (const CellReading usual = read_short(text.substr(minus)); usual.is_number()) {
+    return {usual.kind, std::copysign(usual.value, 0.5 - static_cast<double>(minus))};
+  }
   const size_t sign = text[0] == '-' || text[0] == '+' ? 1 : (text.starts_with(kMinus) ? kMinus.size() : 0);
   CellReading reading = read_unsigned(text.substr(sign), spaces_group);
   if (reading.kind == CellKind::kWord && is_missing(text)) reading.kind = CellKind::kMissing;

@@ -1,5 +1,7 @@
 #include "support/files.h"
 
+#include <random>
+
 namespace spool::test {
 namespace {
 
@@ -68,6 +70,21 @@ TEST_F(Csv, ReadsTablesWithNoHeaderOrNoRowsOrOneColumn) {
   EXPECT_TRUE(has_values(load("  1   2\n3\t4 \n", {.delimiter = ' '}).matrix(), {1, 2, 3, 4}));
   EXPECT_EQ(load("x,y\n").matrix().sizes(), (Shape{0, 2}));
   EXPECT_EQ(load("Title,\na,b\nc,d\n").text("b"), Names{"d"});
+}
+
+TEST_F(Csv, NumbersOfEveryLengthAreRoundedCorrectly) {
+  std::mt19937 bits(3);
+  std::string text = "x\n";
+  Values expected;
+  for (int row = 0; row < 5000; ++row) {
+    std::string cell(1 + row % 20, '0');
+    for (char& digit : cell) digit = static_cast<char>('0' + bits() % 10);
+    if (bits() % 4 != 0) cell.insert(bits() % (cell.size() + 1), ".");
+    if (bits() % 2 != 0) cell.insert(0, "-");
+    expected.push_back(std::stod(cell));
+    text += cell + "\n";
+  }
+  EXPECT_TRUE(has_same_bits(load(text).column(0), tensor(expected, kFloat64)));
 }
 
 TEST_F(Csv, KeepsTextAndPicksColumns) {
