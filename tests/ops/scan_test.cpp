@@ -82,12 +82,12 @@ TEST(Cumprod, ComesBackFromBeyondTheRange) {
   }
 }
 
-/// A long row is cut into segments if it is alone, and goes step by step if there are many.
+/// The gradient of a long row is cut into segments if it is alone, and goes step by step if there are many.
 void expect_alike_alone_and_among_many(const Tensor& x, const Tensor& g) {
   const double tolerance = x.dtype() == kFloat32 ? 2e-7 : 1e-12;
   const auto many = [](const Tensor& row) { return expand(row, {4, row.size(0)}); };
   for (const ScanOptions options : kAllOptions) {
-    EXPECT_TRUE(has_values(cumprod(x, 0, options), values_of(cumprod(many(x), 1, options)[3]), tolerance));
+    EXPECT_TRUE(has_values(cumprod(x, 0, options), values_of(cumprod(many(x), 1, options)[3])));
     EXPECT_TRUE(has_values(cumprod_grad(x, g, 0, options), values_of(cumprod_grad(many(x), many(g), 1, options)[3]),
                            tolerance));
   }
@@ -112,6 +112,27 @@ TEST(Cumprod, ALongRowKeepsItsRangeAndItsZerosFromSegmentToSegment) {
       }
     }
   }
+}
+
+TEST(Cumprod, SeedsThatCancelExactlyDoSoBeforeLargeFactorsInALongRow) {
+  for (const Dtype dtype : {kFloat32, kFloat64}) {
+    for (const double factor : {1.01, 1.1, 1.3, 30.0}) {
+      const Tensor steps = arange(2048, dtype);
+      const Tensor x = where(steps < 500, factor + sin(steps) / 100, 1);
+      const Tensor g = zeros_like(x);
+      g[10] = 1;
+      g[505] = -1;
+      g[600] = 1;
+      const Tensor dx = cumprod_grad(x, g, 0);
+      EXPECT_TRUE(is_near(dx[0], prod(x.slice(0, 1, 11)), 1e-6));
+      EXPECT_TRUE(has_values(dx.slice(0, 11, 506), Values(495, 0)));
+    }
+  }
+}
+
+TEST(Cumprod, FactorsUpToOneNeverMakeALongProductRise) {
+  const Tensor y = cumprod(where(rand({20000}) < 0.9, 1, 1 - rand({20000}, kFloat64) / 100), 0);
+  EXPECT_TRUE(all(y.slice(0, 1) <= y.slice(0, 0, -1)).item<bool>());
 }
 
 TEST(Cumprod, AProductThatOnlyShrinksEndsInZero) {

@@ -10,6 +10,7 @@ using math::conjugate;
 constexpr int kGroup = std::min(4, 16 / kWidth<Doubles>);
 constexpr int64_t kFewestLanes = 4;  // for vectors to pay
 constexpr int64_t kSegment = 256;
+constexpr double kMostCancelledBits = 20;
 
 /// A scan in one direction. `next(arithmetic, carry, a, b)` is the carry after a step, and `Inputs` is 1 or 2.
 template <class A, class L, int Group, int Inputs, class T, class Next>
@@ -18,7 +19,6 @@ bool scan_forward(const Tiles<T>& tiles, L start, const Next& next) {
   const int64_t vectors = tiles.pitch() / kWidth<L>;
   const PerVector<A> watches(vectors, vectors, A());
   const PerVector<N> carries(vectors, vectors, A::lift(start));
-  if (!resume<A, L>(tiles, &Carried::product, carries.data())) return false;
   const bool exclusive = tiles.exclusive();
   for (int64_t tile = 0; tile < tiles.count(); ++tile) {
     T* a = tiles.read(kFirst, tile);
@@ -140,9 +140,8 @@ struct CumprodGrad {
   }
 };
 
-/// Leaves each segment's own product where its carries will be, and with `HasSums` the sum that it alone sends back.
+/// Finds each segment's own product, and the sum that it alone sends back.
 /// Other segments may bring either back into sight, so floats too are watched as doubles are.
-template <bool HasSums>
 struct Totals {
   template <class L, int Group, class T>
   static void run(const Tiles<T>& tiles) {
@@ -166,13 +165,11 @@ struct Totals {
         arithmetic.watch(product);
       };
       if (!sweep<A, L, Group, false>(tiles, tile, watches.data(), products.data(), multiply)) return false;
-      if constexpr (HasSums) {
-        const T* g = tiles.read(kSecond, tile);
-        const auto back = [=](A & arithmetic, N & later, int64_t i) __attribute__((always_inline)) {
-          step_back(arithmetic, later, A::lift(load<L>(x + i)), A::lift(load<L>(g + i)), exclusive);
-        };
-        if (!sweep<A, L, Group, true>(tiles, tile, watches.data(), sums.data(), back)) return false;
-      }
+      const T* g = tiles.read(kSecond, tile);
+      const auto back = [=](A & arithmetic, N & later, int64_t i) __attribute__((always_inline)) {
+        step_back(arithmetic, later, A::lift(load<L>(x + i)), A::lift(load<L>(g + i)), exclusive);
+      };
+      if (!sweep<A, L, Group, true>(tiles, tile, watches.data(), sums.data(), back)) return false;
     }
     for (int lane = 0; lane < std::ssize(tiles.carried()); ++lane) {
       const auto [vector, place] = std::div(lane, kWidth<L>);
@@ -214,30 +211,34 @@ Plan segments_of(ScanOperands row, int64_t first_step, int64_t count, int64_t le
   return Plan(row);
 }
 
-/// Turns the totals of segments into their carries. False at an infinity or NaN, where the order of the steps matters.
+/// Turns the totals of segments into their carries. False where the order of the steps matters: at an infinity or NaN,
+/// and where sums cancel, which step by step they may do exactly, before any large factor meets them.
 bool carry_over(std::span<Carried> segments) {
   Scaled<double> sum(0);
   for (auto each = segments.rbegin(); each != segments.rend(); ++each) {
     if (!math::is_finite(each->product.fraction) || !math::is_finite(each->sum.fraction)) return false;
-    sum = std::exchange(each->sum, sum) + each->product * sum;
+    const Scaled<double> own = std::exchange(each->sum, sum);
+    sum = own + each->product * sum;
+    if (sum.exponent < own.exponent - kMostCancelledBits) return false;
   }
   Scaled<double> product(1);
   for (Carried& each : segments) product = std::exchange(each.product, product) * product;
   return true;
 }
 
-/// In one long row each product waits for the last. So its segments go side by side, twice: first for their totals.
-template <class Scan, class T>
-void run_in_segments(const ScanOperands& row) {
+/// In one long row each step waits for the last. So its segments go side by side, twice: first for their totals.
+/// The forward scans do not, since a product of factors up to 1 could then rise from one segment to the next.
+template <class T>
+void gradient_in_segments(const ScanOperands& row) {
   const auto [whole, rest] = std::div(row.steps.size, kSegment);
   const Scratch<Carried> carried(whole + 1);
   const auto run = [&, count = whole, last = rest]<class Pass>(Pass) {
     run_panels<Pass, T, Doubles, kGroup>(segments_of(row, 0, count, kSegment), carried.data());
     if (last > 0) run_panels<Pass, T, Doubles, kGroup>(segments_of(row, count * kSegment, 1, last), &carried[count]);
   };
-  run(Totals<std::same_as<Scan, CumprodGrad>>());
-  if (carry_over({carried.data(), carried.data() + whole + (rest > 0 ? 1 : 0)})) return run(Scan());
-  run_panels<Scan, T, double, 1>(segments_of(row, 0, 1, row.steps.size));
+  run(Totals());
+  if (carry_over({carried.data(), carried.data() + whole + (rest > 0 ? 1 : 0)})) return run(CumprodGrad());
+  run_panels<CumprodGrad, T, double, 1>(segments_of(row, 0, 1, row.steps.size));
 }
 
 template <class Scan, class T>
@@ -245,12 +246,12 @@ void scan(const KernelCall& call) {
   const Plan plan{ScanOperands(call)};
   if constexpr (Real<T>) {
     if (plan.panels.lanes().size >= kFewestLanes) return run_panels<Scan, T, Doubles, kGroup>(plan);
-    if constexpr (std::same_as<Scan, Cumprod> || std::same_as<Scan, CumprodGrad>) {
+    if constexpr (std::same_as<Scan, CumprodGrad>) {
       if (plan.rows.count() < kFewestLanes && plan.steps.size >= 8 * kSegment) {
         for (int64_t index = 0; index < plan.rows.count(); ++index) {
           ScanOperands row = plan;
           for (size_t k = 0; k < row.starts.size(); ++k) row.starts[k] += plan.rows.offsets(index)[k];
-          run_in_segments<Scan, T>(row);
+          gradient_in_segments<T>(row);
         }
         return;
       }

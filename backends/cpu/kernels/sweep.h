@@ -26,7 +26,8 @@ struct Plan : ScanOperands {
       : ScanOperands(operands), panels(rows, kOut, element_size(views[kOut]->dtype)) {}
 };
 
-/// What comes into a segment of a row: the product of all before it, and the gradient's sum over all after it.
+/// For a segment of a row: first its own totals, and then what comes into it, which is the product of all before it
+/// and the gradient's sum over all after it.
 struct Carried {
   Scaled<double> product, sum;
 };
@@ -96,7 +97,7 @@ struct Plain {
   SPOOL_INLINE static L lower(L x) { return x; }
   SPOOL_INLINE static L times(L a, L b) { return Real<L> ? a * b : math::product_or_zero(a, b); }
   static Scaled<double> get(L vector, int lane) { return Scaled<double>(lane_at(vector, lane)); }
-  /// False if the watches below would not be enough for it.
+  /// Stores a lane. False if `x` is past what the watches below assume: any float, or a double far from the ends.
   static bool set(L& vector, int lane, Scaled<double> x) {
     math::set_lane(vector, lane, x.value());
     return std::same_as<T, float> ? x.exponent < 128 : x.fraction == 0 || std::abs(x.exponent) < 500;
