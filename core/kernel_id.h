@@ -169,7 +169,7 @@ constexpr bool is_random(KernelId id) {
   return id >= KernelId::kUniform || (id >= KernelId::kLogGammaDraw && id <= KernelId::kBinomialDraw);
 }
 
-/// Whether it is `kChain` of its second input and a costly function of its first, to the bit.
+/// Whether it is `kChain` of its second input and a costly function of its first, with the same rounding.
 constexpr bool weighs_a_slope(KernelId id) {
   return id == KernelId::kTanhGrad || id == KernelId::kSigmoidGrad || id == KernelId::kSoftplusGrad ||
          id == KernelId::kGeluGrad || id == KernelId::kGaussGrad;

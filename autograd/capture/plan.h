@@ -167,7 +167,7 @@ Step copy_step(const char* op, const Operand& to, const Operand& from);
 Operand bytes_of(const Plan& plan, int buffer);
 
 // The passes, in their order.
-/// Drops dead steps, shares repeated ones, and computes small constants once.
+/// Drops dead steps, shares repeated steps and slopes, and computes small constants once.
 void simplify(Plan& plan);
 /// Gives a GPU's graphs addresses that do not move, for the arguments and the small results.
 void stage_for_graphs(Plan& plan);

@@ -1,6 +1,7 @@
 #include <spool/autograd/capture/plan.h>
 
 #include <cstring>
+#include <map>
 #include <unordered_map>
 
 namespace spool::detail::plan {
@@ -36,15 +37,14 @@ Operand one(Plan& plan, Dtype dtype) {
 /// For each step that weighs a slope on the CPU, the first that has the same slope. For the others, none.
 std::vector<const Step*> first_users_of_slopes(const Plan& plan) {
   std::vector<const Step*> firsts;
-  std::unordered_map<int, const Step*> known;  // by the buffer of x, since it was last written
+  // By the buffer of x since it was last written, and then by the kernel and the offset.
+  std::unordered_map<int, std::map<std::pair<KernelId, int64_t>, const Step*>> known;
   for (const Step& step : plan.steps) {
     const Step*& first = firsts.emplace_back();
     const bool is_real = step.dtype == kFloat32 || step.dtype == kFloat64;
     if (weighs_a_slope(step.id) && is_real && step.device().is_cpu() && step.operands[1].view.contiguous) {
-      const Step*& earlier = known[step.operands[1].buffer];
-      if (earlier == nullptr || earlier->id != step.id || earlier->dtype != step.dtype ||
-          earlier->attributes.reals != step.attributes.reals ||
-          earlier->operands[1].offset != step.operands[1].offset ||
+      const Step*& earlier = known[step.operands[1].buffer][{step.id, step.operands[1].offset}];
+      if (earlier == nullptr || earlier->dtype != step.dtype || earlier->attributes.reals != step.attributes.reals ||
           !have_one_layout(earlier->operands[1].view, step.operands[1].view)) {
         earlier = &step;
       }
@@ -75,7 +75,7 @@ void share_slopes(Plan& plan) {
         slope.buffer = plan.add({Buffer::kTemporary, kCPU, slope.view.numel * element_size(step.dtype)});
         steps.emplace_back(step).operands = {slope, step.operands[1], one(plan, step.dtype)};
       }
-      step.id = KernelId::kChain;
+      std::tie(step.op, step.id) = std::pair("chain", KernelId::kChain);
       step.kernel = backend(kCPU).kernels.find(step.id, step.dtype);
       step.operands = {step.operands[0], step.operands[2], slope};
     }

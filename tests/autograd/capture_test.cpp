@@ -413,10 +413,14 @@ TEST(Capture, HigherDerivativesShareASlopeUntilItsArgumentIsWritten) {
 
   const Tensor x = leaf(ones({5}));
   const CapturedFunction f = capture([&](In in) {
-    return Tensors{autograd::grad({tanh(x)}, {x}, {in[0]})[0], autograd::grad({tanh(x)}, {x}, {in[1]})[0]};
+    Tensors found;
+    for (const Tensor& g : in) {
+      for (const Tensor& y : {tanh(x), sigmoid(x)}) found.push_back(autograd::grad({y}, {x}, {g})[0]);
+    }
+    return found;
   });
   f({rand({5}), rand({5})});
-  EXPECT_EQ(f.statistics().kernels, 3) << f;  // the slope, and two products
+  EXPECT_EQ(f.statistics().kernels, 6) << f;  // two slopes, and four products
 }
 
 TEST(Capture, APlanIsSmallerThanItsRecordingAndCanBeShown) {
