@@ -54,7 +54,9 @@ constexpr Op kMul{
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor first = e.needs(0) ? chain(g, e.input(1)) : Tensor();
       if (!e.needs(1)) return {first, Tensor()};
-      return {first, e.needs(0) && e.input(0).is_same(e.input(1)) ? first : chain(g, e.input(0))};
+      // Not where it is differentiated again, as the two seeds would be added first, and could overflow.
+      const bool is_shared = e.needs(0) && e.input(0).is_same(e.input(1)) && !first.requires_grad();
+      return {first, is_shared ? first : chain(g, e.input(0))};
     },
 };
 
