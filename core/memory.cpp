@@ -53,7 +53,7 @@ struct ThreadCache {
     size_t room = 0;
   };
   std::array<Size, kSmallBlockBytes / kLine + 1> sizes{};
-  bool opened = false;
+  bool opened = false, wants_stack = true;
 
   static constexpr size_t kStackBytes = size_t{1} << 20;
   std::byte* stack = nullptr;  // for scratch
@@ -72,13 +72,13 @@ constinit thread_local ThreadCache thread_cache;
   struct Closer {
     ~Closer() {
       thread_cache.reset(0);
+      thread_cache.wants_stack = false;
       std::free(std::exchange(thread_cache.stack, nullptr));
     }
   };
   const thread_local Closer closer;
   thread_cache.opened = true;
   thread_cache.reset(ThreadCache::kBytesPerSize);
-  thread_cache.stack = static_cast<std::byte*>(std::aligned_alloc(kLine, ThreadCache::kStackBytes));
 }
 
 size_t lines_for(size_t bytes) { return std::max<size_t>((bytes + kLine - 1) / kLine, 1); }
@@ -221,7 +221,10 @@ void free_block(void* block, size_t bytes) noexcept {
 
 void* allocate_scratch(size_t bytes) {
   ThreadCache& cache = thread_cache;
-  if (kCaching && !cache.opened) open_thread_cache();
+  if (kCaching && std::exchange(cache.wants_stack, false)) {
+    if (!cache.opened) open_thread_cache();
+    cache.stack = static_cast<std::byte*>(std::aligned_alloc(kLine, ThreadCache::kStackBytes));
+  }
   if (cache.stack == nullptr || bytes >= ThreadCache::kStackBytes - cache.stack_top) {
     return allocate_block(aligned_size(bytes));
   }

@@ -6,7 +6,7 @@
 
 namespace spool {
 
-/// Hands the host memory that Spool has cached back to the system.
+/// Hands the host memory that Spool has cached back to the system, but for a few megabytes that each thread keeps.
 void empty_cache();
 
 namespace detail {

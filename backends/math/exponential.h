@@ -34,7 +34,7 @@ SPOOL_INLINE L exp(L x) {
   return times_power_of_two(rest + 1, n);
 }
 
-/// exp(x + low) for x <= 0, which needs half the guards.
+/// exp(x + low) for x <= 0. It cannot overflow, and 2^(n + 96) is always normal, so one scale is enough.
 template <Real L>
 SPOOL_INLINE L exp_of_negative(L x, L low = -L{}) {
   const auto [n, rest] = exp_parts(max(splat<L>(-kExpRange<L>), x), low);

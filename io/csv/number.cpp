@@ -73,7 +73,7 @@ inline CellKind kind_of(std::string_view text, size_t digits) {
 
 /// Most cells are a few digits, with one mark at most. Those digits and a power of ten are then exact as doubles, so
 /// their quotient is rounded correctly (Clinger, "How to read floating point numbers accurately", 1990).
-/// Any other cell is a word here.
+/// For any other cell this says kWord, and the general reader decides.
 CellReading read_short(std::string_view text) {
   static constexpr std::array kPowers{1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14};
   if (text.empty() || text.size() > kPowers.size() || !is_digit(text[0])) return {CellKind::kWord, NAN};

@@ -100,8 +100,7 @@ void gemm(const GemmSizes& sizes, Rows<const T> a, Rows<const T> b, Rows<T> c, R
   const int64_t most_depth = divide_up(k, divide_up(k, kGemmDepth));
   const int64_t block = std::min<int64_t>(kBlockBytes / sizeof(T), round_up(n, kPanel));
   const bool packs_a = a.step != 1 && a.step * most_depth * sizeof(T) > 16384;
-  // Only large blocks of memory are aligned.
-  const Scratch<T> packed(most_depth * (block + (packs_a ? kRowsPerPack : 0)) + kSmallBlockBytes);
+  const Scratch<T> packed(most_depth * (block + (packs_a ? kRowsPerPack : 0)));
   T* const packed_a = packed.data() + most_depth * block;
 
   for (int64_t first = 0; first < k; first += most_depth, start = c) {
