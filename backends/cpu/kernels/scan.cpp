@@ -215,10 +215,11 @@ Plan segments_of(ScanOperands row, int64_t first_step, int64_t count, int64_t le
 /// and where sums cancel, which step by step they may do exactly, before any large factor meets them.
 bool carry_over(std::span<Carried> segments) {
   Scaled<double> sum(0);
-  for (auto each = segments.rbegin(); each != segments.rend(); ++each) {
-    if (!math::is_finite(each->product.fraction) || !math::is_finite(each->sum.fraction)) return false;
-    const Scaled<double> own = std::exchange(each->sum, sum);
-    sum = own + each->product * sum;
+  for (int64_t index = std::ssize(segments) - 1; index >= 0; --index) {
+    Carried& each = segments[index];
+    if (!math::is_finite(each.product.fraction) || !math::is_finite(each.sum.fraction)) return false;
+    const Scaled<double> own = std::exchange(each.sum, sum);
+    sum = own + each.product * sum;
     if (sum.exponent < own.exponent - kMostCancelledBits) return false;
   }
   Scaled<double> product(1);
