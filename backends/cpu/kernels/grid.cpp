@@ -35,6 +35,14 @@ SPOOL_INLINE void move_every_second(std::byte* to, const std::byte* from, int64_
   }
 }
 
+/// The hardware does not foresee short runs that lie a page or more apart, such as a band of a transposed matrix.
+SPOOL_INLINE void prefetch_short_row(const Grid& grid, int64_t row, int64_t columns) {
+  constexpr int64_t kLine = 64;
+  const int64_t bytes = columns * grid.column_stride;
+  if (grid.row_stride < 4096 || grid.column_stride > kLine || bytes > 16 * kLine) return;
+  for (int64_t at = 0; at < bytes; at += kLine) __builtin_prefetch(grid.at(row, 0).data + at);
+}
+
 /// Moves bits, so one loop serves all the dtypes of a size.
 template <class Word>
 void move_words(const Grid to, const Grid from, int64_t rows, int64_t columns) {
@@ -51,6 +59,7 @@ void move_words(const Grid to, const Grid from, int64_t rows, int64_t columns) {
     } else if (to.column_stride == kSize && from.column_stride == 0) {
       std::fill_n(reinterpret_cast<Word*>(target), columns, Word(*reinterpret_cast<const Word*>(source)));
     } else {
+      prefetch_short_row(from, std::min(row + 2, rows - 1), columns);
 #pragma GCC unroll 4
       for (int64_t i = 0; i < columns; ++i) {
         std::memcpy(target + i * to.column_stride, source + i * from.column_stride, kSize);
