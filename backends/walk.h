@@ -19,6 +19,14 @@ struct Axis {
   Strides strides{};
 };
 
+/// The quotient and remainder of two counts. Where they fit 32 bits, Intel cores before Ice Lake take a third as long.
+inline std::pair<int64_t, int64_t> divide_counts(int64_t count, int64_t by) {
+  if (((count | by) >> 32) != 0) return {count / by, count % by};
+  const auto small_count = static_cast<uint32_t>(count);
+  const auto small_by = static_cast<uint32_t>(by);
+  return {small_count / small_by, small_count % small_by};
+}
+
 /// Axes that several operands step through together, in row-major order. Neighbours that are one stretch of
 /// memory in every operand are merged. There are always at least two, so that the last two make a rectangle.
 class Walk {
@@ -72,9 +80,10 @@ class Walk {
   /// Where each operand has the element with this row-major index.
   Strides offsets(int64_t index) const {
     Strides result{};
-    for (int i = rank_ - 1; index != 0; index /= axes_[i--].size) {
-      const int64_t step = index % axes_[i].size;
+    for (int i = rank_ - 1; index != 0; --i) {
+      const auto [outer, step] = divide_counts(index, axes_[i].size);
       for (int k = 0; k < kMaxOperands; ++k) result[k] += step * axes_[i].strides[k];
+      index = outer;
     }
     return result;
   }
@@ -84,10 +93,11 @@ class Walk {
   void for_each_rectangle(int64_t begin, int64_t end, const Visit& visit) const {
     const int64_t width = columns().size;
     while (begin < end) {
-      const int64_t column = begin % width;
+      const auto [row, column] = divide_counts(begin, width);
       const int64_t length = std::min(width - column, end - begin);
-      const int64_t height =
-          length < width ? 1 : std::min((end - begin) / width, rows().size - begin / width % rows().size);
+      const int64_t height = length < width ? 1
+                                            : std::min(divide_counts(end - begin, width).first,
+                                                       rows().size - divide_counts(row, rows().size).second);
       visit(begin, offsets(begin), height, length);
       begin += height * length;
     }

@@ -103,8 +103,7 @@ void accumulate(const Grid& sums, const T* values, int64_t rows, int64_t columns
       even += load<L>(values + i);
       odd += load<L>(values + i + kWidth<L>);
     }
-    Wide<T> total{};
-    for (int lane = 0; lane < kWidth<L>; ++lane) total += lane_at(even + odd, lane);
+    Wide<T> total = fold_lane(even + odd, std::plus());
     for (; i < columns; ++i) total += values[i];
     *target += total;
   }
@@ -185,7 +184,7 @@ class Tiler {
   /// have that access.
   template <class Visit>
   void for_each_buffered(Access access, int first, int last, int64_t begin, int64_t count, const Visit& visit) {
-    if (std::count(&access_[first], access_.data() + last, access) == 0) return;
+    if (std::none_of(&access_[first], access_.data() + last, [&](Access each) { return each == access; })) return;
     walk_.for_each_rectangle(
         begin, begin + count, [&](int64_t index, const Strides& offsets, int64_t rows, int64_t columns) {
           for (int k = first; k < last; ++k) {

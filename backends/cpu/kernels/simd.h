@@ -87,7 +87,7 @@ SPOOL_INLINE void store_some(T* to, int64_t count, LaneOf<T> lane) {
 template <class L, int Distance = kWidth<L> / 2, class Combine>
 SPOOL_INLINE math::Element<L> fold_lane(L lane, const Combine& combine) {
   if constexpr (Distance == 0) {
-    return lane[0];
+    return lane_at(lane, 0);
   } else {
     const auto partners = [&]<int... I>(std::integer_sequence<int, I...>) {
       return __builtin_shufflevector(lane, lane, (I ^ Distance)...);
