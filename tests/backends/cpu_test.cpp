@@ -1,5 +1,6 @@
 // The kernels cut their work in many ways by shape and layout. These seeded sweeps go through those ways.
 #include <spool/backends/cpu/thread_pool.h>
+#include <spool/backends/walk.h>
 
 #include "support/check.h"
 
@@ -116,6 +117,17 @@ TEST(Kernels, MatrixProductsOfAnyShapeAndLayout) {
     };
     for (const int count : {2, 3, 8}) {
       ASSERT_TRUE(has_same_bits(on_threads(count), on_threads(1))) << m << " " << n << " " << k << " " << count;
+    }
+  }
+}
+
+TEST(Walk, FindsElementsOnBothSidesOf32Bits) {
+  for (const int64_t width : {int64_t{7}, (int64_t{1} << 32) - 1, (int64_t{1} << 32) + 3}) {
+    detail::Walk walk;
+    walk.push_back({int64_t{1} << 31, {1, 0}});
+    walk.push_back({width, {0, 1}});
+    for (const int64_t index : {int64_t{5}, (int64_t{1} << 32) - 1, int64_t{1} << 32, (int64_t{3} << 32) + 1}) {
+      EXPECT_EQ(walk.offsets(index), (detail::Strides{index / width, index % width})) << width << " " << index;
     }
   }
 }
