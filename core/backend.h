@@ -110,6 +110,8 @@ struct Backend {
   bool (*owns)(Device device, const void* data) = nullptr;
   /// Calls `launch(stream)` with the call's device current, and checks what it launched.
   void (*run_foreign)(const KernelCall& call, const std::function<void(CUstream_st*)>& launch) = nullptr;
+  /// Whether a fused kernel of the table suits these operands and this GPU. If not, the op composes its result.
+  bool (*suits)(KernelId id, const KernelCall& call) = nullptr;
   bool (*can_chain)(KernelId id, Dtype dtype) = nullptr;
   void (*run_chain)(const KernelChain& chain, const KernelCall& call) = nullptr;
   /// Of the kernels that the function launches, which do not run now. Null if that failed.

@@ -143,6 +143,21 @@ enum class KernelId : uint8_t {
   kLayerNormGrad,   // of (x, weight, g), by all three
   kAttention,       // of (query, key, value, mask or not), whose rows are dense. ints: causal. reals: scale
   kAttentionGrad,   // of (g, query, key, value, mask or not), by the three
+
+  // More fused forms, which save a GPU its launches.
+  kRowLogSoftmax,      // as kRowSoftmax
+  kRowLogSoftmaxGrad,  // of (y, g)
+  kCrossEntropy,       // see ops/cross_entropy.cpp
+  kCrossEntropyGrad,
+  kBatchNorm,  // see ops/normalisation.cpp
+  kBatchNormGrad,
+  kMaxPoolGrad,  // of (g, the result of kWindowArgmax). The attributes are a Window's
+  // Of whole lists of dense tensors. The operands of one tensor follow those of the one before.
+  kAdamOfList,   // see nn/optimizers.cpp
+  kSgdOfList,    // likewise
+  kNormOfList,   // see nn/utils.cpp
+  kScaleOfList,  // likewise
+
   // LAPACK's routines, in place, on dense stacks of column-major float64 matrices. See backends/cpu/factorisations.h.
   kCholesky,
   kLu,

@@ -139,6 +139,12 @@ inline bool has_kernel(KernelId id, const Tensor& like) {
   return backend(like.device()).kernels.find(id, like.dtype()) != nullptr;
 }
 
+/// The same, for a kernel that may turn down some shapes or devices.
+inline bool has_kernel(KernelId id, Dtype dtype, const KernelCall& call) {
+  const Backend& device = backend(call.inputs[0]->device);
+  return device.kernels.find(id, dtype) != nullptr && (device.suits == nullptr || device.suits(id, call));
+}
+
 inline const View* view_of(const Tensor& tensor) { return &tensor.impl().view; }
 
 }  // namespace spool::detail
