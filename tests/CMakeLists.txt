@@ -15,12 +15,13 @@ add_library(spool_test_support OBJECT support/check.cpp support/files.cpp suppor
 spool_configure_tests(spool_test_support)
 
 set(SPOOL_ONLY_TESTS "" CACHE STRING "Patterns of the test sources to build, in place of all")
-set(patterns core/*.cpp ops/*.cpp autograd/*.cpp backends/*.cpp nn/*.cpp io/*.cpp robustness/*.cpp cuda/kernels_test.cpp
-             cuda/runtime_test.cpp)
+set(patterns core/*.cpp ops/*.cpp autograd/*.cpp backends/*.cpp nn/*.cpp io/*.cpp robustness/*.cpp cuda/*_test.cpp)
 if(SPOOL_ONLY_TESTS)
   set(patterns ${SPOOL_ONLY_TESTS})
 endif()
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+set(emulator_only "/cuda/(emulator_[a-z_]*|[a-z_]*_launches_)test[.]")
+list(FILTER sources EXCLUDE REGEX "${emulator_only}|/cuda/interop_test")  # cuda/CMakeLists.txt builds these
 add_library(spool_test_objects OBJECT ${sources})
 spool_configure_tests(spool_test_objects)
 target_compile_definitions(spool_test_objects PRIVATE SPOOL_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
@@ -114,11 +115,6 @@ foreach(sanitizer IN ITEMS address thread)
 endforeach()
 
 if(SPOOL_CUDA)
-  add_library(spool_user_kernel_test OBJECT cuda/user_kernel_test.cu)
-  spool_use_cuda_20(spool_user_kernel_test)
-  target_include_directories(spool_user_kernel_test PRIVATE . ${spool_include_dir})
-  target_include_directories(spool_user_kernel_test SYSTEM PRIVATE $<TARGET_PROPERTY:GTest::gtest,INTERFACE_INCLUDE_DIRECTORIES>)
-  target_sources(spool_tests PRIVATE $<TARGET_OBJECTS:spool_user_kernel_test>)
   add_subdirectory(cuda)
 endif()
 

@@ -1,68 +1,12 @@
 // What only the emulator can show: that it notices mistakes, and how the backend treats the host and the driver.
 #include "emulator/emulator.h"
 
-#include <spool/backends/cuda/kernels/layout.h>
-
 #include "support/check.h"
 
 #include <cstdlib>
-#include <numeric>
 
 namespace spool::test {
 namespace {
-
-constexpr int kThreads = 64;
-
-TEST(Emulator, ADivisorDividesAnyIndex) {
-  for (int trial = 0; trial < 20000; ++trial) {
-    const auto below = [](int bits) { return randint(INT64_MAX >> (63 - bits), {}).item<int64_t>(); };
-    const int64_t divisor = below(1 + trial % 58) + 1;
-    const int64_t number = trial % 3 == 0 ? INT64_MAX / divisor * divisor - trial % 2 : below(1 + trial % 63);
-    const auto [quotient, remainder] = detail::gpu::Divisor(divisor).divide(number);
-    ASSERT_EQ(std::pair(quotient, remainder), std::pair(number / divisor, number % divisor))
-        << number << " / " << divisor;
-  }
-}
-
-/// What one block leaves in a buffer of an int for each thread.
-std::vector<int> run(void (*kernel)(int*)) {
-  std::vector<int> result(kThreads);
-  void* data = nullptr;
-  cudaMalloc(&data, sizeof(int) * kThreads);
-  cudaLaunchConfig_t config{};
-  config.blockDim = dim3(kThreads);
-  config.gridDim = dim3(1);
-  cudaLaunchKernelEx(&config, kernel, static_cast<int*>(data));
-  cudaMemcpyAsync(result.data(), data, sizeof(int) * kThreads, cudaMemcpyDeviceToHost, nullptr);
-  cudaStreamSynchronize(nullptr);
-  cudaFree(data);
-  return result;
-}
-
-template <bool HasBarrier, int Shift>
-void reverse(int* out) {
-  __shared__ int passed[kThreads];
-  passed[threadIdx.x] = static_cast<int>(threadIdx.x);
-  if (HasBarrier) __syncthreads();
-  out[static_cast<int>(threadIdx.x) + Shift] = passed[kThreads - 1 - threadIdx.x];
-}
-
-TEST(Emulator, ShowsAMissingBarrier) {
-  std::vector<int> reversed(kThreads);
-  std::iota(reversed.rbegin(), reversed.rend(), 0);
-  EXPECT_EQ(run(reverse<true, 0>), reversed);
-  EXPECT_NE(run(reverse<false, 0>), reversed);
-}
-
-TEST(EmulatorDeathTest, ShowsAWrongIndex) {
-  EXPECT_DEATH(run(reverse<true, 1>), "wrote outside its buffer");
-  EXPECT_DEATH(run(reverse<true, -1>), "wrote outside its buffer");
-}
-
-TEST(EmulatorDeathTest, ShowsThreadsThatPartWays) {
-  EXPECT_DEATH(run([](int*) { threadIdx.x < 32 ? __syncthreads() : void(); }), "only some threads came to a barrier");
-  EXPECT_DEATH(run([](int* out) { *out = threadIdx.x == 3 ? 0 : __shfl_xor_sync(~0U, 1, 1); }), "came to a shuffle");
-}
 
 TEST(Emulator, ShowsAMissingWait) {
   const cuda::Stream side = cuda::stream_from_pool();

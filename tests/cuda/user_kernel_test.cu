@@ -1,4 +1,4 @@
-// A user's own kernel, as the manual shows it. nvcc builds this for a GPU, and the host compiler for the emulator.
+// A user's own kernel, as the manual shows it.
 #include "support/check.h"
 
 #include <cuda_runtime.h>

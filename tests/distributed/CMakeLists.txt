@@ -48,7 +48,7 @@ if(TARGET spool_emulator AND SPOOL_NCCL_INCLUDE_DIR)
   spool_add_warnings(spool_emulated_nccl)
 
   add_executable(spool_emulated_rank_tests)
-  target_link_libraries(spool_emulated_rank_tests PRIVATE spool_emulated_nccl spool_emulator spool_emulated_kernels
+  target_link_libraries(spool_emulated_rank_tests PRIVATE spool_emulated_nccl spool_emulator
                                                           spool_rank_objects spool_test_support spool::distributed)
   target_link_options(spool_emulated_rank_tests PRIVATE LINKER:--no-as-needed)
   spool_add_job(OnEmulatedGpus ${MPIEXEC_EXECUTABLE} -n 2 $<TARGET_FILE:spool_emulated_rank_tests> --gpu-only ${quick})

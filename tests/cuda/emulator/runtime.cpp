@@ -1,9 +1,10 @@
 // Stands in for the calls to the CUDA runtime that Spool makes. SPOOL_EMULATE=no-driver or no-gpu takes those away.
-#include "cuda_runtime.h"
 #include "emulator.h"
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
@@ -48,7 +49,7 @@ constexpr int kDevices = 2;
 constexpr int kPinned = -1;  // in place of a device
 constexpr int kMostBlocks = 7;
 constexpr size_t kGuard = 256;  // also the alignment that cudaMalloc promises
-constexpr char kFiller = '\xff';
+constexpr auto kFiller = static_cast<char>(kFillerByte);
 
 struct Allocation {
   size_t bytes;
@@ -119,13 +120,17 @@ cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
   return cudaSuccess;
 }
 
-cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> thread) {
-  const dim3 grid = config.gridDim;
-  const dim3 block = config.blockDim;
-  if (grid.x == 0 || grid.x > kMostBlocks || grid.y * grid.z * block.y * block.z != 1) {
-    return cudaErrorInvalidConfiguration;
-  }
-  return enqueue(config.stream, [=, thread = std::move(thread)] { run_grid(grid.x, block.x, thread); });
+std::span<std::byte> allocation_for_kernel(int device, uint64_t address) {
+  const auto* const data = std::bit_cast<const char*>(address);
+  const Lock lock(machine.mutex);
+  if (!lies_on(device, data, 1) && !lies_on(kPinned, data, 1)) return {};
+  const auto& [start, allocation] = *std::prev(machine.allocations.upper_bound(data));
+  return {std::bit_cast<std::byte*>(start), allocation.bytes};
+}
+
+void halt(const std::string& message) {
+  std::fprintf(stderr, "CUDA emulator: %s\n", message.c_str());
+  std::abort();
 }
 
 }  // namespace emulator
@@ -133,7 +138,6 @@ cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> threa
 using namespace emulator;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
-cudaError_t cudaGetLastError() { return cudaSuccess; }
 const char* cudaGetErrorString(cudaError_t /*status*/) { return "an emulated error"; }
 const char* cudaGetErrorName(cudaError_t status) {
   thread_local std::string name;
