@@ -1,7 +1,6 @@
 // Reads the bodies of functions: their names, labels and calls. Other instructions go to the tables of decoders.
 #include "statement.h"
 
-#include <cstring>
 #include <map>
 #include <set>
 
@@ -60,14 +59,6 @@ void decode_by_table(Statement& s) {
   const auto found = table.find(s.opcode);
   if (found == table.end()) s.unknown();
   found->second(s);
-}
-
-/// Takes a constant for each of: where to, where from, and how many bytes.
-void copy_local(Warp& warp, const Instruction& in) {
-  for (const int lane : EachLane{warp.active()}) {
-    std::byte* const to = warp.reach(in, Space::kLocal, in.operands[0], lane, 1, true);
-    std::memcpy(to, warp.reach(in, Space::kLocal, in.operands[1], lane, 1, false), warp[in.operands[2]][0]);
-  }
 }
 
 uint64_t round_up(uint64_t number, uint64_t step) { return (number + step - 1) / step * step; }
@@ -140,6 +131,8 @@ class Decoder {
       tokens.skip_past(";");
     } else if (word.starts_with(".reg")) {
       read_registers(tokens);
+    } else if (word == ".param") {
+      if (!scopes_.back().names.contains(std::string(read_declaration(tokens).name))) bind_to_next_call(tokens);
     } else if (word.starts_with('.')) {
       declare(read_declaration(tokens));
     } else if (Tokens ahead = tokens; ahead.next(), ahead.take(":")) {
@@ -242,9 +235,8 @@ class Decoder {
   }
 
   std::vector<Operand> read_argument(Statement& s, Tokens& tokens) {
-    const std::string_view closing = tokens.take("{") ? "}" : tokens.take("(") ? ")" : tokens.take("[") ? "]" : "";
+    const std::string_view closing = tokens.take("{") ? "}" : tokens.take("[") ? "]" : "";
     std::vector<Operand> operands;
-    if (closing == ")" && tokens.take(closing)) return operands;
     do {
       operands.push_back(read_operand(s, tokens));
     } while (tokens.take(closing.empty() ? "|" : ","));
@@ -270,7 +262,7 @@ class Decoder {
     } else if (s.opcode == "brx" && s.take("idx")) {
       read_indexed_branch(s, tokens);
     } else if (s.opcode == "call") {
-      read_call(s, tokens);
+      emit_call(s, read_call(tokens).callee);
     } else if (s.opcode == "ret") {
       emit_return(s);
     } else {
@@ -302,29 +294,52 @@ class Decoder {
     return_place_ ? s.emit(nullptr, {*return_place_}, Flow::kReturn) : s.emit(nullptr, {}, Flow::kExit);
   }
 
-  /// `call (result), function, (arguments)`, which are all variables in the parameter space.
-  void read_call(Statement& s, Tokens& tokens) {
-    const auto results = tokens.peek() == "(" ? read_argument(s, tokens) : std::vector<Operand>{};
+  struct Call {
+    const Routine* callee;  // null if the driver provides it
+    std::vector<std::string_view> results, arguments;
+  };
+
+  /// What follows `call`: `(result), function, (arguments)`.
+  Call read_call(Tokens& tokens) const {
+    const auto read_names = [&] {
+      std::vector<std::string_view> names;
+      for (bool is_open = tokens.take("("); is_open && !tokens.take(")"); tokens.take(","))
+        names.push_back(tokens.next());
+      return names;
+    };
+    Call call{nullptr, read_names(), {}};
     tokens.take(",");
-    const auto found = routines_.find(tokens.next());
-    const auto arguments = tokens.take(",") ? read_argument(s, tokens) : std::vector<Operand>{};
-    if (found == routines_.end()) {
+    if (const auto found = routines_.find(tokens.next()); found != routines_.end()) call.callee = &found->second;
+    if (tokens.take(",")) call.arguments = read_names();
+    return call;
+  }
+
+  /// A caller declares variables for a call just before it. They are made the callee's own, so nothing is copied.
+  void bind_to_next_call(Tokens ahead) {
+    while (!is_call(ahead.next())) {
+      if (ahead.peek().empty()) ahead.fail("expected a call");
+    }
+    const auto [callee, results, arguments] = read_call(ahead);
+    const auto bind = [&](const std::vector<std::string_view>& names, const std::vector<Variable>* variables) {
+      for (size_t k = 0; k < names.size(); ++k) {
+        const Variable variable =
+            variables != nullptr ? variables->at(k) : place_local({.name = names[k], .alignment = 8, .bytes = 8});
+        scopes_.back().names[std::string(names[k])] = constant(variable.address);
+      }
+    };
+    bind(results, callee != nullptr ? &callee->results : nullptr);
+    bind(arguments, callee != nullptr ? &callee->parameters : nullptr);
+  }
+
+  void emit_call(Statement& s, const Routine* callee) {
+    if (callee == nullptr) {
       s.emit([](Warp& warp,
                 const Instruction& in) { warp.fail(in, *EachLane{warp.active()}, "a kernel called the driver"); },
              {});
       return;
     }
-    const Routine& callee = found->second;
-    for (size_t k = 0; k < arguments.size(); ++k) {
-      const Variable& parameter = callee.parameters.at(k);
-      s.emit(copy_local, {constant(parameter.address), arguments[k], constant(parameter.bytes)});
-    }
-    s.move(callee.return_place, constant(here() + 2));
-    s.emit(nullptr, {}, Flow::kBranch).target = callee.start;
-    for (size_t k = 0; k < results.size(); ++k) {
-      const Variable& result = callee.results.at(k);
-      s.emit(copy_local, {results[k], constant(result.address), constant(result.bytes)});
-    }
+    s.move(callee->return_place, constant(here() + 2));
+    s.emit(nullptr, {}, Flow::kBranch).target = callee->start;
   }
 
   const Module& module_;

@@ -22,7 +22,7 @@ std::string_view take_ordering(Statement& s) {
 
 /// The type in which a load or a store moves each of its values.
 Type moved_type(Statement& s) {
-  s.take_any({"v2", "v4", "v8"});
+  s.take_any({"v2", "v4"});
   s.take("weak");
   take_cache_hints(s);
   const Type type = s.type();
@@ -36,48 +36,53 @@ T read(const std::byte* data) {
   return value;
 }
 
-bool is_uniform(const Lanes& values) {
-  uint64_t differences = 0;
-  for (const uint64_t value : values) differences |= value ^ values[0];
-  return differences == 0;
-}
-
-template <class T>
+template <class T, size_t Count>
 void load(Warp& warp, const Instruction& in) {
-  const size_t count = in.operands.size() - 1;
-  const Operand address = in.operands[count];
+  const Operand address = in.operands[Count];
+  std::array<Lanes*, Count> results;
+  for (size_t k = 0; k < Count; ++k) results[k] = &warp.result(in.operands[k]);
+  const auto put = [results](int lane, const std::byte* data) {
+    for (size_t k = 0; k < Count; ++k) (*results[k])[lane] = to_bits(read<T>(data + k * sizeof(T)));
+  };
+  if (address.constant == nullptr || address.constant->front() >= kLocalStart || warp.active() != kAllLanes) {
+    return warp.reach_each(in, address, Count * sizeof(T), false, put);
+  }
   // Most loads are of a kernel's parameters, which are the same for every lane.
-  if (warp.active() == kAllLanes && warp[address][0] - kParameterStart < kLocalStart - kParameterStart &&
-      (address.constant != nullptr || is_uniform(warp[address]))) {
-    const std::byte* const data = warp.reach(in, in.space, address, 0, count * sizeof(T), false);
-    for (size_t k = 0; k < count; ++k) warp.result(in.operands[k]).fill(to_bits(read<T>(data + k * sizeof(T))));
-    return;
-  }
-  for (const int lane : EachLane{warp.active()}) {
-    const std::byte* const data = warp.reach(in, in.space, address, lane, count * sizeof(T), false);
-    for (size_t k = 0; k < count; ++k) warp.result(in.operands[k])[lane] = to_bits(read<T>(data + k * sizeof(T)));
-  }
+  put(0, warp.reach(in, in.space, address, 0, Count * sizeof(T), false));
+  for (Lanes* result : results) result->fill(uint64_t{result->front()});
 }
 
-template <class T>
+template <class T, size_t Count>
 void store(Warp& warp, const Instruction& in) {
-  const size_t count = in.operands.size() - 1;
-  for (const int lane : EachLane{warp.active()}) {
-    std::byte* const data = warp.reach(in, in.space, in.operands[0], lane, count * sizeof(T), true);
-    for (size_t k = 0; k < count; ++k) std::memcpy(data + k * sizeof(T), &warp[in.operands[k + 1]][lane], sizeof(T));
-  }
+  std::array<const Lanes*, Count> values;
+  for (size_t k = 0; k < Count; ++k) values[k] = &warp[in.operands[k + 1]];
+  warp.reach_each(in, in.operands[0], Count * sizeof(T), true, [values](int lane, std::byte* data) {
+    for (size_t k = 0; k < Count; ++k) std::memcpy(data + k * sizeof(T), &(*values[k])[lane], sizeof(T));
+  });
+}
+
+template <bool Loads>
+Execute transfer(Statement& s) {
+  const Type type = moved_type(s);
+  return with_integer(type, [&]<class T>(T /*zero*/) -> Execute {
+    const size_t count = s.operands().size() - 1;
+    if (count == 1) return Loads ? load<T, 1> : store<std::make_unsigned_t<T>, 1>;
+    if (count == 2) return Loads ? load<T, 2> : store<std::make_unsigned_t<T>, 2>;
+    if (count == 4) return Loads ? load<T, 4> : store<std::make_unsigned_t<T>, 4>;
+    s.unknown();
+  });
 }
 
 void decode_load(Statement& s) {
   const std::string_view ordering = take_ordering(s);
   s.program().waits_for_blocks |= ordering == "relaxed" || ordering == "acquire";
-  const Execute execute = with_integer(moved_type(s), []<class T>(T /*zero*/) -> Execute { return load<T>; });
+  const Execute execute = transfer<true>(s);
   s.emit(execute, s.operands(), ordering.empty() ? Flow::kNext : Flow::kPause).space = s.space();
 }
 
 void decode_store(Statement& s) {
   take_ordering(s);
-  const Execute execute = with_integer(moved_type(s), []<class T>(T /*zero*/) -> Execute { return store<T>; });
+  const Execute execute = transfer<false>(s);
   s.emit(execute, s.operands()).space = s.space();
 }
 

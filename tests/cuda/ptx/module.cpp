@@ -24,7 +24,7 @@ std::vector<std::string_view> skip_body(Tokens& tokens) {
     if (token.empty()) tokens.fail("expected }");
     if (token == "{") ++depth;
     if (token == "}") --depth;
-    if (token == "call" || token == "call.uni") {
+    if (is_call(token)) {
       if (tokens.take("(")) tokens.skip_past(",");
       callees.push_back(tokens.next());
     }

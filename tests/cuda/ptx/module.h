@@ -32,6 +32,8 @@ struct Declaration {
 };
 Declaration read_declaration(Tokens& tokens);
 
+inline bool is_call(std::string_view word) { return word == "call" || word == "call.uni"; }
+
 struct Function {
   bool is_kernel = false;
   std::vector<Declaration> results, parameters;

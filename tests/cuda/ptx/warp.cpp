@@ -136,10 +136,22 @@ Mask Warp::where(Operand predicate) const {
   return mask;
 }
 
-void Warp::find_region(const Instruction& instruction, uint64_t address, int lane, size_t bytes, bool writes) {
-  const std::optional<Region> found = block_.region_of(address, bytes);
-  if (!found) fail(instruction, lane, std::string("a kernel ") + (writes ? "wrote" : "read") + " outside its buffer");
-  region_ = *found;
+std::byte* Warp::reach(const Instruction& instruction, Space space, Operand address, int lane, size_t bytes,
+                       bool writes) {
+  uint64_t first = (*this)[address][lane] + address.offset;
+  if (space == Space::kShared) first = static_cast<uint32_t>(first);
+  if (!region_.holds(first, bytes)) {
+    const std::optional<Region> found = block_.region_of(first, bytes);
+    if (!found) fail(instruction, lane, std::string("a kernel ") + (writes ? "wrote" : "read") + " outside its buffer");
+    region_ = *found;
+  }
+  if ((first & (bytes - 1)) != 0) fail(instruction, lane, "a kernel used a misaligned address");
+  // The parameters of a function that is no kernel lie in local memory.
+  if (space != region_.space && space != Space::kGeneric &&
+      (space != Space::kParameter || region_.space != Space::kLocal)) {
+    fail(instruction, lane, "a kernel used an address of another space");
+  }
+  return region_.data + (first - region_.address) + thread(lane) * region_.thread_stride;
 }
 
 void Warp::fail(const Instruction& instruction, int lane, const std::string& problem) const {

@@ -74,6 +74,9 @@ class Warp {
   Mask where(Operand predicate) const;
   /// The host's memory for a lane's access at the address that an operand gives. It checks the access.
   std::byte* reach(const Instruction& instruction, Space space, Operand address, int lane, size_t bytes, bool writes);
+  /// Calls `use(lane, memory)` for each active lane. It is `reach`, only faster.
+  template <class Use>
+  void reach_each(const Instruction& instruction, Operand address, size_t bytes, bool writes, Use use);
   std::vector<PendingCopy>& pending_copies() { return pending_copies_; }
   [[noreturn]] void fail(const Instruction& instruction, int lane, const std::string& problem) const;
 
@@ -84,7 +87,6 @@ class Warp {
   void go_to(Mask lanes, uint32_t place);
   Mask lanes_at(uint32_t place) const;
   uint32_t earliest(Mask lanes) const;
-  void find_region(const Instruction& instruction, uint64_t address, int lane, size_t bytes, bool writes);
 
   Block& block_;
   const Instruction* code_;
@@ -100,18 +102,25 @@ class Warp {
   std::vector<PendingCopy> pending_copies_;
 };
 
-inline std::byte* Warp::reach(const Instruction& instruction, Space space, Operand address, int lane, size_t bytes,
-                              bool writes) {
-  uint64_t first = (*this)[address][lane] + address.offset;
-  if (space == Space::kShared) first = static_cast<uint32_t>(first);
-  if (!region_.holds(first, bytes)) find_region(instruction, first, lane, bytes, writes);
-  if ((first & (bytes - 1)) != 0) fail(instruction, lane, "a kernel used a misaligned address");
-  // The parameters of a function that is no kernel lie in local memory.
-  if (space != region_.space && space != Space::kGeneric &&
-      (space != Space::kParameter || region_.space != Space::kLocal)) {
-    fail(instruction, lane, "a kernel used an address of another space");
+template <class Use>
+void Warp::reach_each(const Instruction& instruction, Operand address, size_t bytes, bool writes, Use use) {
+  const Lanes& addresses = (*this)[address];
+  for (Mask rest = active_; rest != 0;) {
+    // One lane has the whole check. The next ones need only be aligned and in the same region.
+    const int first = std::countr_zero(rest);
+    std::byte* const memory = reach(instruction, instruction.space, address, first, bytes, writes);
+    const size_t stride = region_.thread_stride;
+    std::byte* const region = region_.data + thread(0) * stride;
+    const uint64_t origin = addresses[first] - (memory - region - first * stride);
+    const uint64_t last = region_.bytes - bytes;
+    const uint64_t aligned = addresses[first];
+    for (; rest != 0; rest &= rest - 1) {
+      const int lane = std::countr_zero(rest);
+      const uint64_t offset = addresses[lane] - origin;
+      if (offset > last || ((addresses[lane] ^ aligned) & (bytes - 1)) != 0) break;
+      use(lane, region + offset + lane * stride);
+    }
   }
-  return region_.data + (first - region_.address) + thread(lane) * region_.thread_stride;
 }
 
 template <class T>
