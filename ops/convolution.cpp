@@ -1,5 +1,6 @@
 // The sum of conv(x, w) g is linear in each of the three, and the three ops here are its derivatives. So the gradient
 // of each is made of the other two. They are told their shapes, and the number of groups follows from those.
+#include <spool/core/grad_mode.h>
 #include <spool/core/window.h>
 #include <spool/ops/ops.h>
 #include <spool/ops/registry.h>
@@ -11,15 +12,17 @@ using namespace detail;
 
 namespace {
 
-/// For a backend with no kernel of its own: as products with the unfolded windows, a share of the images at a time.
+/// Where the backend has no kernel that suits: as products with the unfolded windows, a share of the images at a time.
 struct Unfolded {
-  static constexpr int64_t kMostElements = 1 << 26;
+  static constexpr int64_t kMostElements = 1 << 24;  // of a temporary, unless a single image needs more
 
   const Call& call;
   Shape x, weight, y;
   int64_t groups = x[1] / weight[1];
   int64_t taps = weight[1] * weight[2] * weight[3];
-  int64_t images_at_once = std::max<int64_t>(kMostElements / (groups * taps * y[2] * y[3]), 1);
+  // For each image: its windows, its result, and with groups, the copy of the weight that a batched product makes.
+  int64_t elements_of_image = std::max(std::max(groups * taps, y[1]) * y[2] * y[3], groups > 1 ? y[1] * taps : 0);
+  int64_t images_at_once = std::max<int64_t>(kMostElements / elements_of_image, 1);
 
   Shape windows(int64_t images) const { return {images, x[1], weight[2], weight[3], y[2], y[3]}; }
   Tensor filters(const Tensor& w) const { return reshape(w, {groups, -1, taps}); }
@@ -60,8 +63,11 @@ void input_grad_unfolded(const Call& call, const Tensor& dx) {
 void weight_grad_unfolded(const Call& call, const Tensor& dw) {
   const Unfolded u{call, call.view(0).sizes, dw.sizes(), call.view(1).sizes};
   const Tensor total = zeros_like(u.filters(dw), compute_dtype(dw.dtype()));
+  // The images join the places, so that one product sums over both.
+  const auto joined = [](const Tensor& rows) { return flatten(permute(rows, {1, 2, 0, 3}), 2); };
   u.for_each_share([&](const auto& share) {
-    total.add_(sum(matmul(u.rows(share(call.input(1))), mT(u.unfold(share(call.input(0))))), 0, false, total.dtype()));
+    const Tensor windows = joined(u.unfold(share(call.input(0))));
+    total.add_(matmul(joined(u.rows(share(call.input(1)))), mT(windows)));
   });
   u.filters(dw).copy_(total);
 }
@@ -70,13 +76,10 @@ template <KernelId Kernel, void (*Otherwise)(const Call&, const Tensor&)>
 Tensor run(const Call& call) {
   Tensor result = empty(*call.shape, call.input(0).options());
   if (result.numel() == 0 || call.view(0).numel == 0) return result.zero_();
-  if (!has_kernel(Kernel, result)) {
-    Otherwise(call, result);
-    return result;
-  }
   const View* output = view_of(result);
   const std::array inputs{&call.view(0), &call.view(1), view_of(*call.inputs.back())};
-  launch(Kernel, result.dtype(), {call.op.name, {&output, 1}, {inputs.data(), call.inputs.size()}, call.attributes});
+  const KernelCall whole{call.op.name, {&output, 1}, {inputs.data(), call.inputs.size()}, call.attributes};
+  has_kernel(Kernel, result.dtype(), whole) ? launch(Kernel, result.dtype(), whole) : Otherwise(call, result);
   return result;
 }
 
@@ -112,6 +115,27 @@ constexpr Op kConvWeightGrad{
     .saves = Saves::kOtherFactor,
     .gradient = [](const Context& e, const Tensor& w) -> Gradients {
       return {by_input(e, 0, kConvInputGrad, e.input(1), w), by_input(e, 1, kConv, e.input(0), w)};
+    },
+};
+
+/// Of (x, winners): the pixel that wins each window, by its index within the image.
+constexpr Op kMaxPool{
+    .name = "max_pool2d",
+    .forward =
+        [](const Call& call) {
+          return reshape(gather(flatten(call.input(0), 2), 2, flatten(call.input(1), 2)), call.view(1).sizes);
+        },
+    .saves = Saves::kSecondInput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Shape& shape = e.input_shape(0);
+      if (!GradMode::is_enabled() && has_kernel(KernelId::kMaxPoolGrad, g)) {
+        Tensor by_pixel = empty(shape, g.options());
+        launch(e.op().name, KernelId::kMaxPoolGrad, g.dtype(), {view_of(by_pixel)}, {view_of(g), view_of(e.input(1))},
+               e.attributes());
+        return {std::move(by_pixel), Tensor()};
+      }
+      const Tensor nothing = expand(zeros({}, g.options()), {shape[0], shape[1], shape[2] * shape[3]});
+      return {reshape(scatter_add(nothing, 2, flatten(e.input(1), 2), flatten(g, 2)), shape), Tensor()};
     },
 };
 
@@ -168,7 +192,7 @@ Fit fit_pool(const char* op, const Tensor& images, IntArrayRef size, IntArrayRef
 
 }  // namespace
 
-OpList detail::convolution_ops() { return {&kConv, &kConvInputGrad, &kConvWeightGrad}; }
+OpList detail::convolution_ops() { return {&kConv, &kConvInputGrad, &kConvWeightGrad, &kMaxPool}; }
 
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, IntArrayRef stride, IntArrayRef padding,
               IntArrayRef dilation, int64_t groups) {
@@ -213,7 +237,7 @@ Tensor max_pool2d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride, 
     const Tensor winners = empty(fit.shape, x.options().dtype(kInt32));
     launch("max_pool2d", KernelId::kWindowArgmax, x.dtype(), {view_of(winners)}, {view_of(dense)},
            fit.window.attributes());
-    return reshape(gather(flatten(dense, 2), 2, flatten(winners, 2)), fit.shape);
+    return call_op(kMaxPool, {dense, winners}, fit.window.attributes());
   });
 }
 
@@ -236,23 +260,32 @@ Tensor avg_pool2d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride, 
   return on_batch("avg_pool2d", x, 2, [&](const Tensor& images) {
     if (divisor_override == 0) fail("avg_pool2d", "the divisor is 0");
     const Fit fit = fit_pool("avg_pool2d", images, kernel_size, stride, padding, 1, ceil_mode);
+    const Slide& down = fit.window.down;
+    const Slide& across = fit.window.across;
+    const bool is_unpadded = down.padding == 0 && across.padding == 0;
+    if (is_unpadded && down.size == images.size(2) && across.size == images.size(3) && !divisor_override)
+      return mean(images, {2, 3}, true);
+
     const Tensor planes = widened(unsqueeze(flatten(images, 0, 1), 1));
     // A power of two, so small that no sum overflows.
-    const double share = std::exp2(-std::ceil(std::log2(fit.window.down.size * fit.window.across.size)));
+    const double share = std::exp2(-std::ceil(std::log2(down.size * across.size)));
+    const Tensor box = full({1, 1, down.size, across.size}, share, planes.options());
     const auto totals = [&](const Tensor& values, const Window& window) {
-      const Tensor box = full({1, 1, window.down.size, window.across.size}, share, planes.options());
       return call_op(kConv, {values, box}, window.attributes(), {values.size(0), 1, fit.shape[2], fit.shape[3]});
     };
-    // What counts is the image, with or without its padding.
+    const Tensor sums = totals(planes, fit.window);
+    if (divisor_override || (!ceil_mode && (is_unpadded || count_include_pad))) {
+      const double divisor = static_cast<double>(divisor_override.value_or(down.size * across.size)) * share;
+      return reshape(narrowed(divisor == 1 ? sums : sums / divisor, x), fit.shape);
+    }
+    // The windows differ in how much they count: the image, with or without its padding.
     Window counting = fit.window;
     Shape counted{1, 1, images.size(2), images.size(3)};
     if (count_include_pad) {
       counted[2] += 2 * std::exchange(counting.down.padding, 0);
       counted[3] += 2 * std::exchange(counting.across.padding, 0);
     }
-    const Tensor divisor = divisor_override ? full({}, static_cast<double>(*divisor_override) * share, planes.options())
-                                            : totals(ones(counted, planes.options()), counting);
-    return reshape(narrowed(totals(planes, fit.window) / divisor, x), fit.shape);
+    return reshape(narrowed(sums / totals(ones(counted, planes.options()), counting), x), fit.shape);
   });
 }
 

@@ -30,6 +30,17 @@ void run_foreign(const KernelCall& call, const std::function<void(CUstream_st*)>
   check(cudaGetLastError(), "launching a kernel", call.op);
 }
 
+bool suits(KernelId id, const KernelCall& call) {
+  switch (id) {
+    case KernelId::kConv:
+    case KernelId::kConvInputGrad:
+    case KernelId::kConvWeightGrad:
+      return suits_convolution(id, call);
+    default:
+      return true;
+  }
+}
+
 Backend make_backend() {
   Backend made{.allocate = allocate,
                .free = release,
@@ -38,6 +49,7 @@ Backend make_backend() {
                .drain = drain,
                .owns = owns,
                .run_foreign = run_foreign,
+               .suits = suits,
                .can_chain = can_chain,
                .run_chain = run_chain,
                .make_graph = make_graph};

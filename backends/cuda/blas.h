@@ -10,7 +10,7 @@ bool blas_takes(const View& out, const View& a);
 /// Makes the handle that the first product on that queue would.
 void start_blas(Queue& queue);
 
-/// out = a b, or out += a b. `out` is dense, and all three have one batch shape.
-void blas_product(Work& work, const View& out, const View& a, const View& b, bool accumulate);
+/// out = a b, plus the bias if there is one. `out` is dense, and has the batch shape of a and b.
+void blas_product(Work& work, const View& out, const View& a, const View& b, const View* bias);
 
 }  // namespace spool::detail::gpu

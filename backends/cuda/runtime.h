@@ -58,6 +58,7 @@ struct Queue {
   std::mutex mutex;             // for the rest, since threads may share a stream
   std::deque<Staging> staging;  // oldest first
   cublasContext* blas = nullptr;
+  void* blas_workspace = nullptr;
   cusolverDnContext* solver = nullptr;
 
   static Queue& of(Device device, cudaStream_t stream);

@@ -31,6 +31,17 @@ set_target_properties(spool_emulated_solver PROPERTIES OUTPUT_NAME cusolver SOVE
 target_link_libraries(spool_emulated_solver PRIVATE spool_emulator)
 spool_add_warnings(spool_emulated_solver)
 
+find_file(SPOOL_CUDNN_HEADER cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+if(SPOOL_CUDNN_HEADER)
+  set(emulated_cudnn spool_emulated_cudnn)
+  add_library(spool_emulated_cudnn SHARED emulator/cudnn.cpp)
+  set_target_properties(spool_emulated_cudnn PROPERTIES OUTPUT_NAME cudnn SOVERSION 9 LIBRARY_OUTPUT_DIRECTORY emulator)
+  target_link_libraries(spool_emulated_cudnn PRIVATE spool_emulator)
+  target_link_options(spool_emulated_cudnn INTERFACE LINKER:--no-as-needed)
+  target_compile_options(spool_emulated_cudnn PRIVATE -O1)
+  spool_add_warnings(spool_emulated_cudnn)
+endif()
+
 # Tests with kernels of their own.
 function(spool_add_kernel_tests target)
   add_library(${target} OBJECT ${ARGN})
@@ -50,8 +61,8 @@ list(FILTER emulator_test_sources INCLUDE REGEX ${emulator_only})
 add_executable(spool_emulated_tests ${emulator_test_sources} $<TARGET_OBJECTS:spool_kernel_tests>
                                     $<TARGET_OBJECTS:spool_faulty_kernel_tests>)
 # The emulator must come before the real runtime, which the library brings.
-target_link_libraries(spool_emulated_tests PRIVATE spool_emulated_solver spool_emulator spool_test_objects
-                                                   spool_test_support)
+target_link_libraries(spool_emulated_tests PRIVATE spool_emulated_solver ${emulated_cudnn} spool_emulator
+                                                   spool_test_objects spool_test_support)
 target_link_options(spool_emulated_tests PRIVATE LINKER:--no-as-needed)
 target_compile_options(spool_emulated_tests PRIVATE -O0)
 spool_add_warnings(spool_emulated_tests)
@@ -82,7 +93,7 @@ set_tests_properties(Emulated.EveryKernelWasLaunched ${properties} FIXTURES_REQU
 
 function(spool_add_emulated_program name source)
   add_executable(emulated_${name} ${PROJECT_SOURCE_DIR}/${source})
-  target_link_libraries(emulated_${name} PRIVATE spool_emulator spool::spool)
+  target_link_libraries(emulated_${name} PRIVATE ${emulated_cudnn} spool_emulator spool::spool)
 endfunction()
 
 spool_add_emulated_program(gpu_bench bench/gpu/kernels.cpp)

@@ -19,6 +19,8 @@ void add_scan_kernels(KernelTable& table);
 void add_matmul_kernels(KernelTable& table);
 void add_generate_kernels(KernelTable& table);
 
+bool suits_convolution(KernelId id, const KernelCall& call);
+
 bool can_chain(KernelId id, Dtype dtype);
 void run_chain(const KernelChain& chain, const KernelCall& call);
 

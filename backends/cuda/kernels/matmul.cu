@@ -55,8 +55,7 @@ void matmul(const KernelCall& call) {
   const View& b = *call.inputs[1];
   const View* bias = call.inputs.size() > 2 ? call.inputs[2] : nullptr;
   if (!blas_takes(out, a)) return multiply_plainly<T>(work, out, a, b, bias);
-  if (bias != nullptr) launch(call.op, KernelId::kCopy, out.dtype, {&out}, {bias});
-  blas_product(work, out, a, b, bias != nullptr);
+  blas_product(work, out, a, b, bias);
 }
 
 }  // namespace

@@ -1,137 +1,270 @@
-// A thread for each element of the output, so that nothing is added in an order that could vary.
+// Windows that slide over images: pooling, depthwise convolution, and the unfolding that stands in for cuDNN.
+// There is a thread for each element of the output, so that nothing is added in an order that could vary.
+#include <spool/backends/cuda/cudnn.h>
+#include <spool/backends/cuda/dense.h>
 #include <spool/backends/cuda/kernels/kernels.h>
-#include <spool/backends/cuda/kernels/layout.h>
 #include <spool/backends/cuda/kernels/operand.h>
 #include <spool/core/window.h>
 
 namespace spool::detail::gpu {
 namespace {
 
-/// The extent of an image, or of the places of a window on it.
-struct Plane {
-  int64_t height, width;
-  Divisor by_height, by_width;
+/// How a window meets one axis of an image. `Index` is unsigned, so a pixel before the first is beyond the last.
+template <class Index>
+struct Track {
+  Index taps, stride, padding, dilation;
+  Index pixels, places;
 
-  explicit Plane(const View& view)
-      : height(view.sizes[view.sizes.rank() - 2]), width(view.sizes.back()), by_height(height), by_width(width) {}
+  Track(const Slide& slide, int64_t image_length, int64_t result_length)
+      : taps(slide.size),
+        stride(slide.stride),
+        padding(slide.padding),
+        dilation(slide.dilation),
+        pixels(image_length),
+        places(result_length) {}
+
+  SPOOL_DEVICE Index pixel_at(Index place, Index tap) const { return place * stride + tap * dilation - padding; }
+
+  /// Calls `visit(pixel, tap)` for each tap of the window at `place` that is not in the padding.
+  template <class Visit>
+  SPOOL_DEVICE void for_each_pixel(Index place, const Visit& visit) const {
+#pragma unroll 1
+    for (Index tap = 0; tap < taps; ++tap) {
+      if (const Index pixel = pixel_at(place, tap); pixel < pixels) visit(pixel, tap);
+    }
+  }
+
+  /// Calls `visit(place, tap)` for each window that has a tap on `pixel`, from the last place to the first.
+  template <class Visit>
+  SPOOL_DEVICE void for_each_place(Index pixel, const Visit& visit) const {
+    const Index last = (pixel + padding) / stride;
+#pragma unroll 1
+    for (Index place = last < places ? last : places - 1; place < places; --place) {
+      const Index distance = pixel + padding - place * stride;
+      const Index tap = dilation == 1 ? distance : distance / dilation;
+      if (tap >= taps) return;
+      if (tap * dilation == distance) visit(place, tap);
+    }
+  }
+};
+
+/// What the kernels below share. Their operands are dense, and stored as S: float, double, or 16 bits of `dtype`.
+template <class S, class Index>
+struct Job {
+  using T = std::conditional_t<sizeof(S) == 2, float, S>;
+
+  Track<Index> down, across;
+  Dtype dtype;
+  Index channels;
+  const S* in;
+  const std::byte *second, *third;  // further inputs
+  std::byte* out;
 
   struct Point {
-    int64_t plane, row, column;
+    Index plane, row, column;
   };
 
-  SPOOL_DEVICE Point locate(int64_t index) const {
-    const Divisor::Result across = by_width.divide(index);
-    const Divisor::Result down = by_height.divide(across.quotient);
-    return {down.quotient, down.remainder, across.remainder};
+  SPOOL_DEVICE Point as_pixel(Index item) const {
+    const Index line = item / across.pixels;
+    return {line / down.pixels, line % down.pixels, item % across.pixels};
   }
-  SPOOL_DEVICE bool has(int64_t row, int64_t column) const {
-    return row >= 0 && row < height && column >= 0 && column < width;
+  SPOOL_DEVICE Point as_place(Index item) const {
+    const Index line = item / across.places;
+    return {line / down.places, line % down.places, item % across.places};
   }
-  SPOOL_DEVICE int64_t index(int64_t plane, int64_t row, int64_t column) const {
-    return (plane * height + row) * width + column;
+  SPOOL_DEVICE Index pixel(Index plane, Index row, Index column) const {
+    return (plane * down.pixels + row) * across.pixels + column;
   }
-};
-
-/// Both operands are dense.
-template <class T>
-struct Job {
-  Window window;
-  Operand<T> in, out;
-  Plane from, to;
-  int64_t bytes, count;
-
-  explicit Job(const KernelCall& call)
-      : window(Window::of(call.attributes)),
-        in(call.inputs[0]),
-        out(call.outputs[0]),
-        from(*call.inputs[0]),
-        to(*call.outputs[0]),
-        bytes(element_size(call.inputs[0]->dtype)),
-        count(call.outputs[0]->numel) {}
-};
-
-SPOOL_DEVICE int64_t reached(const Slide& slide, int64_t place, int64_t tap) {
-  return place * slide.stride + tap * slide.dilation - slide.padding;
-}
-
-/// The place from which a tap reaches `target`, or else a negative number.
-SPOOL_DEVICE int64_t reaching(const Slide& slide, int64_t target, int64_t tap) {
-  const int64_t distance = target + slide.padding - tap * slide.dilation;
-  return distance % slide.stride == 0 ? distance / slide.stride : -1;
-}
-
-template <class T>
-SPOOL_KERNEL unfold_kernel(SPOOL_SHARED_ARGUMENT Job<T> job, Divisor tap_rows, Divisor tap_columns) {
-  for (int64_t item = first_item(); item < job.count; item += item_stride()) {
-    const Plane::Point at = job.to.locate(item);
-    const Divisor::Result across = tap_columns.divide(at.plane);
-    const Divisor::Result down = tap_rows.divide(across.quotient);
-    const int64_t row = reached(job.window.down, at.row, down.remainder);
-    const int64_t column = reached(job.window.across, at.column, across.remainder);
-    job.out.write(item * job.bytes, job.from.has(row, column)
-                                        ? job.in.read(job.from.index(down.quotient, row, column) * job.bytes)
-                                        : T{});
+  SPOOL_DEVICE Index place(Index plane, Index row, Index column) const {
+    return (plane * down.places + row) * across.places + column;
   }
-}
+  SPOOL_DEVICE Index tap(Index plane, Index row, Index column) const {
+    return (plane * down.taps + row) * across.taps + column;
+  }
 
-template <class T>
-SPOOL_KERNEL fold_kernel(SPOOL_SHARED_ARGUMENT Job<T> job) {
-  for (int64_t item = first_item(); item < job.count; item += item_stride()) {
-    const Plane::Point at = job.to.locate(item);
-    int64_t tap = at.plane * job.window.down.size * job.window.across.size;
+  SPOOL_DEVICE T read(const void* from, Index at) const { return unpack<T>(static_cast<const S*>(from)[at], dtype); }
+  SPOOL_DEVICE void write(Index at, T value) const { reinterpret_cast<S*>(out)[at] = pack<S>(value, dtype); }
+
+  /// The sum of `term(place's row, place's column, tap's row, tap's column)` over the windows that meet a pixel.
+  template <class Term>
+  SPOOL_DEVICE T sum_over_windows(const Point& at, const Term& term) const {
     T sum{};
-    for (int64_t i = 0; i < job.window.down.size; ++i) {
-      const int64_t row = reaching(job.window.down, at.row, i);
-      for (int64_t j = 0; j < job.window.across.size; ++j, ++tap) {
-        const int64_t column = reaching(job.window.across, at.column, j);
-        if (job.from.has(row, column)) sum += job.in.read(job.from.index(tap, row, column) * job.bytes);
-      }
-    }
-    job.out.write(item * job.bytes, sum);
+    down.for_each_place(at.row, [&](Index row, Index i) {
+      across.for_each_place(at.column, [&](Index column, Index j) { sum += term(row, column, i, j); });
+    });
+    return sum;
   }
-}
+};
 
-template <class T>
-SPOOL_KERNEL argmax_kernel(SPOOL_SHARED_ARGUMENT Job<T> job) {
-  for (int64_t item = first_item(); item < job.count; item += item_stride()) {
-    const Plane::Point at = job.to.locate(item);
-    int64_t best = -1;
-    T top{};
-    for (int64_t i = 0; i < job.window.down.size; ++i) {
-      for (int64_t j = 0; j < job.window.across.size; ++j) {
-        const int64_t row = reached(job.window.down, at.row, i);
-        const int64_t column = reached(job.window.across, at.column, j);
-        if (!job.from.has(row, column)) continue;
-        const T value = job.in.read(job.from.index(at.plane, row, column) * job.bytes);
-        if (best >= 0 && !(value > top) && !math::is_nan(value)) continue;
+// Each of these computes one element of an output.
+
+struct Unfold {
+  template <class S, class Index>
+  SPOOL_DEVICE static void run(const Job<S, Index>& job, Index item) {
+    const auto at = job.as_place(item);
+    const Index tap_row = at.plane / job.across.taps;
+    const Index row = job.down.pixel_at(at.row, tap_row % job.down.taps);
+    const Index column = job.across.pixel_at(at.column, at.plane % job.across.taps);
+    const bool is_inside = row < job.down.pixels && column < job.across.pixels;
+    reinterpret_cast<S*>(job.out)[item] = is_inside ? job.in[job.pixel(tap_row / job.down.taps, row, column)] : S{};
+  }
+};
+
+struct Fold {
+  template <class S, class Index>
+  SPOOL_DEVICE static void run(const Job<S, Index>& job, Index item) {
+    const auto at = job.as_pixel(item);
+    job.write(item, job.sum_over_windows(at, [&](Index row, Index column, Index i, Index j) {
+      return job.read(job.in, job.place(job.tap(at.plane, i, j), row, column));
+    }));
+  }
+};
+
+struct Argmax {
+  template <class S, class Index>
+  SPOOL_DEVICE static void run(const Job<S, Index>& job, Index item) {
+    const auto at = job.as_place(item);
+    const S* image = job.in + job.pixel(at.plane, 0, 0);
+    int32_t best = -1;
+    typename Job<S, Index>::T top{};
+    job.down.for_each_pixel(at.row, [&](Index row, Index /*tap*/) {
+      job.across.for_each_pixel(at.column, [&](Index column, Index /*tap*/) {
+        const auto value = job.read(image, job.pixel(0, row, column));
+        if (best >= 0 && !(value > top) && !math::is_nan(value)) return;
         top = value;
-        best = job.from.index(0, row, column);
-      }
-    }
-    reinterpret_cast<int32_t*>(job.out.data)[item] = static_cast<int32_t>(best);
+        best = static_cast<int32_t>(job.pixel(0, row, column));
+      });
+    });
+    reinterpret_cast<int32_t*>(job.out)[item] = best;
   }
+};
+
+struct MaxPoolGrad {
+  template <class S, class Index>
+  SPOOL_DEVICE static void run(const Job<S, Index>& job, Index item) {
+    const auto at = job.as_pixel(item);
+    const auto own = static_cast<int32_t>(job.pixel(0, at.row, at.column));
+    job.write(item, job.sum_over_windows(at, [&](Index row, Index column, Index /*i*/, Index /*j*/) {
+      const Index place = job.place(at.plane, row, column);
+      const auto g = job.read(job.in, place);  // at once, so that the two loads overlap
+      return reinterpret_cast<const int32_t*>(job.second)[place] == own ? g : 0;
+    }));
+  }
+};
+
+/// Each channel has one filter of its own.
+struct Depthwise {
+  template <class S, class Index>
+  SPOOL_DEVICE static void run(const Job<S, Index>& job, Index item) {
+    using T = typename Job<S, Index>::T;
+    const auto at = job.as_place(item);
+    const Index channel = at.plane % job.channels;
+    T sum{};
+    job.down.for_each_pixel(at.row, [&](Index row, Index i) {
+      T of_row{};  // so that the error grows with the window's side, not with its area
+      job.across.for_each_pixel(at.column, [&](Index column, Index j) {
+        of_row += job.read(job.in, job.pixel(at.plane, row, column)) * job.read(job.second, job.tap(channel, i, j));
+      });
+      sum += of_row;
+    });
+    job.write(item, job.third != nullptr ? sum + job.read(job.third, channel) : sum);
+  }
+};
+
+struct DepthwiseInputGrad {
+  template <class S, class Index>
+  SPOOL_DEVICE static void run(const Job<S, Index>& job, Index item) {
+    const auto at = job.as_pixel(item);
+    const Index channel = at.plane % job.channels;
+    job.write(item, job.sum_over_windows(at, [&](Index row, Index column, Index i, Index j) {
+      return job.read(job.in, job.place(at.plane, row, column)) * job.read(job.second, job.tap(channel, i, j));
+    }));
+  }
+};
+
+/// Enough to spread the cost of preparing the divisions.
+constexpr int kItemsOfThread = 4;
+
+template <class Element, class S, class Index>
+SPOOL_KERNEL window_kernel(SPOOL_SHARED_ARGUMENT Job<S, Index> job, Index count) {
+#pragma unroll 1
+  for (auto item = static_cast<Index>(first_item()); item < count; item += static_cast<Index>(item_stride()))
+    Element::run(job, item);
 }
 
-template <class T>
-void add_for(KernelTable& table) {
-  table.add(KernelId::kUnfold, kDtypeOf<T>, [](const KernelCall& call) {
-    const Job<T> job(call);
-    launch_threads(Work(call), unfold_kernel<T>, job.count, job, Divisor(job.window.down.size),
-                   Divisor(job.window.across.size));
-  });
-  table.add(KernelId::kFold, kDtypeOf<T>, [](const KernelCall& call) {
-    launch_threads(Work(call), fold_kernel<T>, call.outputs[0]->numel, Job<T>(call));
-  });
-  table.add(KernelId::kWindowArgmax, kDtypeOf<T>, [](const KernelCall& call) {
-    launch_threads(Work(call), argmax_kernel<T>, call.outputs[0]->numel, Job<T>(call));
-  });
+/// Whether the output is laid out as the image is, and the first input as the places of the window are.
+template <class Element>
+constexpr bool kIsAdjoint =
+    std::same_as<Element, Fold> || std::same_as<Element, MaxPoolGrad> || std::same_as<Element, DepthwiseInputGrad>;
+
+template <class Element>
+void slide(const KernelCall& call) {
+  Work work(call);
+  const View& out = call.output();
+  const View& in = *call.inputs[0];
+  std::array<const std::byte*, 3> inputs{};
+  for (size_t k = 0; k < call.inputs.size(); ++k)
+    inputs.at(k) = call.inputs[k]->contiguous ? call.inputs[k]->data : dense_copy(work, *call.inputs[k]).data;
+  const Window window = Window::of(call.attributes);
+  const Shape& image = kIsAdjoint<Element> ? out.sizes : in.sizes;
+  const Shape& places = kIsAdjoint<Element> ? in.sizes : out.sizes;
+  const int64_t rows = places[places.rank() - 2];
+
+  const auto launch_as = [&]<class S, class Index>(S, Index) {
+    const Job<S, Index> job{{window.down, image[2], rows},
+                            {window.across, image[3], places.back()},
+                            in.dtype,
+                            static_cast<Index>(image[1]),
+                            reinterpret_cast<const S*>(inputs[0]),
+                            inputs[1],
+                            inputs[2],
+                            out.data};
+    launch_threads(work, window_kernel<Element, S, Index>, divide_up(out.numel, kItemsOfThread), job,
+                   static_cast<Index>(out.numel));
+  };
+  const auto reach = [](const Slide& s, int64_t length) {
+    return length + 2 * s.padding + s.stride + s.size * s.dilation;
+  };
+  const bool fits_32_bits = std::max({in.numel, out.numel, call.inputs.back()->numel, reach(window.down, image[2]),
+                                      reach(window.across, image[3])}) <= INT32_MAX;
+  const auto launch_for = [&]<class S>(S) { fits_32_bits ? launch_as(S{}, uint32_t{}) : launch_as(S{}, uint64_t{}); };
+  if (is_half(in.dtype)) return launch_for(uint16_t{});
+  in.dtype == kFloat32 ? launch_for(float{}) : launch_for(double{});
+}
+
+/// Such a convolution has no matrix product in it, so cuDNN would gain nothing. avg_pool2d is one.
+bool is_depthwise(KernelId id, const KernelCall& call) {
+  const View& weight = *call.inputs[1];
+  return id != KernelId::kConvWeightGrad && weight.sizes[1] == 1 && weight.numel <= INT32_MAX &&
+         call.inputs[0]->sizes[1] == call.output().sizes[1];
+}
+
+template <KernelId Id>
+void convolve(const KernelCall& call) {
+  if (is_depthwise(Id, call)) return Id == KernelId::kConv ? slide<Depthwise>(call) : slide<DepthwiseInputGrad>(call);
+  Work work(call);
+  cudnn_convolve(work, Id, call);
+  if (call.inputs.size() < 3) return;
+  View bias = *call.inputs[2];
+  bias.sizes = {bias.sizes[0], 1, 1};
+  bias.strides = {bias.strides[0], 1, 1};
+  launch(call.op, KernelId::kAdd, bias.dtype, {&call.output()}, {&call.output(), &bias});
 }
 
 }  // namespace
 
+bool suits_convolution(KernelId id, const KernelCall& call) { return is_depthwise(id, call) || cudnn_takes(id, call); }
+
 void add_window_kernels(KernelTable& table) {
-  add_for<float>(table);
-  add_for<double>(table);
+  for (const Dtype computed : {kFloat32, kFloat64}) {
+    table.add(KernelId::kUnfold, computed, slide<Unfold>);
+    table.add(KernelId::kFold, computed, slide<Fold>);
+    table.add(KernelId::kWindowArgmax, computed, slide<Argmax>);
+    table.add(KernelId::kMaxPoolGrad, computed, slide<MaxPoolGrad>);
+    table.add(KernelId::kConv, computed, convolve<KernelId::kConv>);
+    table.add(KernelId::kConvInputGrad, computed, convolve<KernelId::kConvInputGrad>);
+    table.add(KernelId::kConvWeightGrad, computed, convolve<KernelId::kConvWeightGrad>);
+  }
 }
 
 }  // namespace spool::detail::gpu
