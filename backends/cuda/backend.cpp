@@ -36,6 +36,9 @@ bool suits(KernelId id, const KernelCall& call) {
     case KernelId::kConvInputGrad:
     case KernelId::kConvWeightGrad:
       return suits_convolution(id, call);
+    case KernelId::kAttention:
+    case KernelId::kAttentionGrad:
+      return suits_attention(id, call);
     default:
       return true;
   }
@@ -59,6 +62,7 @@ Backend make_backend() {
   add_special_kernels(made.kernels);
   add_shape_kernels(made.kernels);
   add_window_kernels(made.kernels);
+  add_attention_kernels(made.kernels);
   add_sort_kernels(made.kernels);
   add_solver_kernels(made.kernels);
   add_copy_kernels(made.kernels);

@@ -30,6 +30,18 @@ TEST(ProductLaunches, AConvolutionIsOneCallForEachResult) {
   EXPECT_EQ(launches_of(convolve, {{2, 4, 8, 8}, {6, 4, 3, 3}}), Counts(1, 2));
 }
 
+TEST(ProductLaunches, AttentionIn16BitsReadsViewsOfOneProjectionInPlace) {
+  const Tensor projection = randn({2, 20, 3, 2, 16}).to(kCUDA, kBFloat16);
+  Tensors heads = projection.permute({2, 0, 3, 1, 4}).unbind();
+  for (Tensor& each : heads) each = each.detach().requires_grad_();
+  const Tensor seed = ones({2, 20, 2, 16}, projection.options()).transpose(1, 2);
+  const int64_t start = emulator::launches();
+  const Tensor result = scaled_dot_product_attention(heads[0], heads[1], heads[2], {}, 0, true);
+  EXPECT_EQ(emulator::launches() - start, 1);
+  autograd::grad({result}, heads, {seed});
+  EXPECT_EQ(emulator::launches() - start, 3);
+}
+
 TEST(ProductLaunches, PoolsTakeFewLaunches) {
   const std::vector<Sizes> images{{2, 3, 8, 8}};
   EXPECT_EQ(launches_of([](const Tensors& in) { return max_pool2d(in[0], 3, 2, 1); }, images), Counts(2, 1));

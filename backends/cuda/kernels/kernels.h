@@ -11,6 +11,7 @@ void add_gamma_kernels(KernelTable& table);
 void add_special_kernels(KernelTable& table);
 void add_shape_kernels(KernelTable& table);
 void add_window_kernels(KernelTable& table);
+void add_attention_kernels(KernelTable& table);
 void add_sort_kernels(KernelTable& table);
 void add_copy_kernels(KernelTable& table);
 void add_index_kernels(KernelTable& table);
@@ -19,6 +20,7 @@ void add_scan_kernels(KernelTable& table);
 void add_matmul_kernels(KernelTable& table);
 void add_generate_kernels(KernelTable& table);
 
+bool suits_attention(KernelId id, const KernelCall& call);
 bool suits_convolution(KernelId id, const KernelCall& call);
 
 bool can_chain(KernelId id, Dtype dtype);
