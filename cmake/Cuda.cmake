@@ -16,7 +16,7 @@ if(NOT SPOOL_CUDA)
 endif()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "Code for Ampere and Hopper, and PTX for later GPUs")
+  set(CMAKE_CUDA_ARCHITECTURES "75-real;80-real;90" CACHE STRING "Code for Turing to Hopper, and PTX for later GPUs")
 endif()
 enable_language(CUDA)
 find_package(CUDAToolkit 12 REQUIRED)
@@ -44,5 +44,9 @@ target_compile_options(spool_cuda_kernels PRIVATE --fmad=false --Werror=cross-ex
 file(GLOB host_sources CONFIGURE_DEPENDS backends/cuda/*.cpp)
 target_sources(spool PRIVATE ${host_sources} $<TARGET_OBJECTS:spool_cuda_kernels>)
 set_property(SOURCE backends/cuda/library.cpp PROPERTY COMPILE_DEFINITIONS SPOOL_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+# The runtime holds each GPU against this list.
+string(REPLACE native "${CMAKE_CUDA_ARCHITECTURES_NATIVE}" spool_cuda_architectures "${CMAKE_CUDA_ARCHITECTURES}")
+string(REPLACE ";" "," spool_cuda_architectures "${spool_cuda_architectures}")
+set_property(SOURCE backends/cuda/runtime.cpp PROPERTY COMPILE_DEFINITIONS SPOOL_CUDA_ARCHITECTURES="${spool_cuda_architectures}")
 # Static, and without libcuda, so that a program starts where there is no driver.
 target_link_libraries(spool PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})

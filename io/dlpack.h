@@ -21,15 +21,19 @@ inline DLDataType dlpack_type(Dtype dtype) {
   return {static_cast<uint8_t>(kCodes[static_cast<size_t>(dtype)]), static_cast<uint8_t>(8 * element_size(dtype)), 1};
 }
 
+inline Device dlpack_device(DLDevice device) {
+  if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) return kCPU;
+  if (device.device_type == kDLCUDA) return {kCUDA, device.device_id};
+  if (device.device_type == kDLCUDAManaged) return kCUDA;  // any GPU can use it, so the current one does
+  fail("from_dlpack", "device type ", static_cast<int>(device.device_type), " is neither the CPU nor CUDA");
+}
+
 inline TensorOptions dlpack_options(const DLTensor& x) {
-  const bool is_cuda = x.device.device_type == kDLCUDA;
-  if (!is_cuda && x.device.device_type != kDLCPU && x.device.device_type != kDLCUDAHost) {
-    fail("from_dlpack", "device type ", static_cast<int>(x.device.device_type), " is neither the CPU nor CUDA");
-  }
+  const Device device = dlpack_device(x.device);
   for (const Dtype dtype : kDtypes) {
     const DLDataType type = dlpack_type(dtype);
     if (type.code == x.dtype.code && type.bits == x.dtype.bits && x.dtype.lanes == 1) {
-      return TensorOptions(dtype).device(is_cuda ? Device(kCUDA, x.device.device_id) : Device(kCPU));
+      return TensorOptions(dtype).device(device);
     }
   }
   fail("from_dlpack", "Spool has no dtype with code ", +x.dtype.code, ", ", +x.dtype.bits, " bits and ", x.dtype.lanes,
@@ -52,7 +56,7 @@ Managed* to_dlpack(const Tensor& x) {
   };
   if (x.is_cuda()) cuda::synchronize(x.device().index());
   auto* held = new Export{x.detach(), x.sizes(), x.strides(), {}};
-  held->managed.dl_tensor = {x.data_ptr(),
+  held->managed.dl_tensor = {x.numel() > 0 ? x.data_ptr() : nullptr,  // as DLPack asks
                              {x.is_cuda() ? kDLCUDA : kDLCPU, x.is_cuda() ? x.device().index() : 0},
                              static_cast<int>(x.dim()),
                              detail::dlpack_type(x.dtype()),

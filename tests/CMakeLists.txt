@@ -21,7 +21,7 @@ if(SPOOL_ONLY_TESTS)
 endif()
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
 set(emulator_only "/cuda/(emulator_[a-z_]*|[a-z_]*_launches_)test[.]")
-list(FILTER sources EXCLUDE REGEX "${emulator_only}|/cuda/interop_test")  # cuda/CMakeLists.txt builds these
+list(FILTER sources EXCLUDE REGEX ${emulator_only})  # cuda/CMakeLists.txt builds these
 add_library(spool_test_objects OBJECT ${sources})
 spool_configure_tests(spool_test_objects)
 target_compile_definitions(spool_test_objects PRIVATE SPOOL_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")

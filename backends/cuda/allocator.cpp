@@ -6,12 +6,15 @@
 #include <bit>
 #include <cstdlib>
 #include <map>
+#include <ranges>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 namespace spool::detail::gpu {
 namespace {
+
+constexpr size_t kLeastSlack = size_t{8} << 20;
 
 bool caching_from_environment() {
   const char* variable = std::getenv("SPOOL_CUDA_CACHE");
@@ -28,42 +31,40 @@ size_t rounded_size(size_t bytes) {
   return (bytes + step - 1) / step * step;
 }
 
-class Cache {
+/// Of one GPU.
+class Allocator {
  public:
   /// Never destroyed, for tensors that outlive main.
-  static Cache& instance() {
-    static auto* const cache = new Cache;
-    return *cache;
+  static Allocator& of(int index) {
+    static auto* const all = new std::vector<Allocator>(cuda::device_count());
+    return (*all)[index];
   }
 
   void* allocate(Queue& queue, size_t bytes) {
     bytes = std::max<size_t>(bytes, 1);
     const size_t size = caching_ ? rounded_size(bytes) : bytes;
     const std::lock_guard lock(mutex_);
-    Totals& totals = totals_[queue.device.index()];
-    std::vector<void*>& idle = idle_[{&queue, size}];
     void* data = nullptr;
-    if (!idle.empty()) {
-      data = idle.back();
-      idle.pop_back();
+    if (const auto found = idle_.find({size, &queue}); found != idle_.end() && !found->second.empty()) {
+      data = found->second.back();
+      found->second.pop_back();
     } else {
-      data = from_driver(queue.device, size);
+      data = from_pool(queue, size);
       if (data == nullptr) return nullptr;
-      blocks_[data] = {size, &queue, {}};
-      totals.reserved += size;
     }
-    totals.allocated += size;
+    allocated_ += size;
+    peak_ = std::max(peak_, allocated_);
     return data;
   }
 
   void release(void* data) {
     const std::lock_guard lock(mutex_);
     Block& block = blocks_.at(data);
-    totals_[block.home->device.index()].allocated -= block.size;
-    if (!caching_) return to_driver({data}, block.home->device);
+    allocated_ -= block.size;
     for (const Queue* guest : block.guests) block.home->wait(*guest);
     block.guests.clear();
-    idle_[{block.home, block.size}].push_back(data);
+    if (!caching_ && !block.home->is_users()) return to_pool(data, block.home->stream);
+    idle_[{block.size, block.home}].push_back(data);
   }
 
   void note_use(Queue& queue, void* inside) {
@@ -77,19 +78,22 @@ class Cache {
     }
   }
 
-  void clear() {
+  void empty_cache() {
     const std::lock_guard lock(mutex_);
-    for (const auto& [index, totals] : totals_) clear({kCUDA, index});
+    if (pool_ != nullptr) to_driver();
   }
 
-  struct Totals {
-    size_t allocated = 0;
-    size_t reserved = 0;
-  };
-
-  Totals totals(Device device) {
+  size_t allocated() {
     const std::lock_guard lock(mutex_);
-    return totals_[device.index()];
+    return allocated_;
+  }
+
+  size_t reserved() {
+    const std::lock_guard lock(mutex_);
+    uint64_t bytes = 0;
+    if (pool_ != nullptr)
+      check(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrReservedMemCurrent, &bytes), "asking about a memory pool");
+    return bytes;
   }
 
  private:
@@ -99,50 +103,87 @@ class Cache {
     std::vector<Queue*> guests;  // the other streams that have used it
   };
 
-  void* from_driver(Device device, size_t size) {
-    const DeviceScope scope(device);
+  /// A pool of our own, since the settings of the default one would hold for other libraries too.
+  void make_pool(Device device) {
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location = {cudaMemLocationTypeDevice, device.index()};
+    check(cudaMemPoolCreate(&pool_, &properties), "making a memory pool");
+    device_ = device;
+    uint64_t kept = UINT64_MAX;  // or each wait would hand the free memory back to the driver
+    check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept), "making a memory pool");
+  }
+
+  void* from_pool(Queue& queue, size_t size) {
+    const DeviceScope scope(queue.device);
+    if (pool_ == nullptr) make_pool(queue.device);
+    make_room(queue, size);
     void* data = nullptr;
-    cudaError_t status = cudaMalloc(&data, size);
-    if (status == cudaErrorMemoryAllocation) {
-      write_log(LogLevel::kInfo, "emptying the cache of ", device, " to find ", size, " bytes");
-      clear(device);
-      status = cudaMalloc(&data, size);
+    const auto ask = [&] {
+      const cudaError_t status = cudaMallocFromPoolAsync(&data, size, pool_, queue.stream);
+      if (status == cudaSuccess) return true;
+      if (status != cudaErrorMemoryAllocation) check(status, "allocating memory");
       cudaGetLastError();  // running out does the context no harm
-      if (status == cudaErrorMemoryAllocation) return nullptr;
-    }
-    check(status, "allocating memory");
+      write_log(LogLevel::kInfo, "emptying the cache of ", device_, " to find ", size, " bytes");
+      to_driver();
+      return false;
+    };
+    if (!ask() && !ask()) return nullptr;
+    blocks_[data] = {size, &queue, {}};
+    held_ += size;
     return data;
   }
 
-  void clear(Device device) {
-    for (auto& [key, idle] : idle_) {
-      if (key.first->device == device && !idle.empty()) to_driver(std::exchange(idle, {}), device);
+  /// Gives idle blocks to the pool, which can split and join them, so that with `size` more bytes we hold little more
+  /// than tensors have ever needed at once. The largest go first: getting one again costs least beside its kernels.
+  void make_room(const Queue& asking, size_t size) {
+    const size_t needed = std::max(peak_, allocated_ + size);
+    const size_t most = needed + std::max(needed / 4, kLeastSlack);
+    for (auto& [key, blocks] : std::views::reverse(idle_)) {
+      if (held_ + size <= most) return;
+      const Queue* home = key.second;
+      if (home != &asking && home->is_users()) continue;  // it may be gone
+      for (; !blocks.empty() && held_ + size > most; blocks.pop_back()) to_pool(blocks.back(), home->stream);
     }
   }
 
-  void to_driver(const std::vector<void*>& blocks, Device device) {
-    const DeviceScope scope(device);
-    check(cudaDeviceSynchronize(), "earlier work on the GPU");  // cudaFree does not promise to wait
-    for (void* data : blocks) {
-      totals_[device.index()].reserved -= blocks_.extract(data).mapped().size;
-      check(cudaFree(data), "freeing memory");
+  void to_pool(void* data, cudaStream_t stream) {
+    const DeviceScope scope(device_);
+    check(cudaFreeAsync(data, stream), "freeing memory");
+    held_ -= blocks_.extract(data).mapped().size;
+  }
+
+  void to_driver() {
+    check(wait_for_streams(device_), "earlier work on the GPU");
+    for (const auto& [key, blocks] : std::exchange(idle_, {})) {
+      for (void* data : blocks) to_pool(data, nullptr);
     }
+    check(wait_for_streams(device_), "freeing memory");  // the pool lets go only of what the host has seen freed
+    check(cudaMemPoolTrimTo(pool_, 0), "freeing memory");
+    peak_ = allocated_;
   }
 
   const bool caching_ = caching_from_environment();  // a cache hides overruns from compute-sanitizer
   std::mutex mutex_;
+  Device device_;
+  cudaMemPool_t pool_ = nullptr;
   std::map<void*, Block> blocks_;
-  std::map<std::pair<Queue*, size_t>, std::vector<void*>> idle_;
-  std::map<int, Totals> totals_;
+  std::map<std::pair<size_t, Queue*>, std::vector<void*>> idle_;
+  size_t allocated_ = 0;  // in tensors
+  size_t held_ = 0;       // those, and the idle blocks
+  size_t peak_ = 0;       // of allocated_
 };
 
 }  // namespace
 
-void* allocate(Device device, size_t bytes) { return Cache::instance().allocate(Queue::current(device), bytes); }
+void* allocate(Device device, size_t bytes) {
+  Queue& queue = Queue::current(device);
+  return Allocator::of(queue.device.index()).allocate(queue, bytes);
+}
 
-void release(Device /*device*/, void* data, size_t /*bytes*/) noexcept {
+void release(Device device, void* data, size_t /*bytes*/) noexcept {
   try {
-    Cache::instance().release(data);
+    Allocator::of(device.index()).release(data);
   } catch (const std::exception& error) {  // the context is broken, or gone at the end of the program
     write_log(LogLevel::kInfo, "a block of GPU memory was not freed: ", error.what());
   }
@@ -150,13 +191,14 @@ void release(Device /*device*/, void* data, size_t /*bytes*/) noexcept {
 
 void note_use(Queue& queue, std::span<const void* const> addresses) {
   if (!Queue::has_side_streams()) return;
-  for (const void* address : addresses) Cache::instance().note_use(queue, const_cast<void*>(address));
+  Allocator& allocator = Allocator::of(queue.device.index());
+  for (const void* address : addresses) allocator.note_use(queue, const_cast<void*>(address));
 }
 
 void note_use(Queue& queue, Views views) {
   if (!Queue::has_side_streams()) return;
   for (const View* view : views) {
-    if (view != nullptr && view->device.is_cuda()) Cache::instance().note_use(queue, view->data);
+    if (view != nullptr && view->device.is_cuda()) Allocator::of(queue.device.index()).note_use(queue, view->data);
   }
 }
 
@@ -164,11 +206,14 @@ void note_use(Queue& queue, Views views) {
 
 namespace spool::cuda {
 
-using detail::gpu::Cache;
+using detail::gpu::Allocator;
 using detail::gpu::resolve;
 
-size_t memory_allocated(Device device) { return Cache::instance().totals(resolve(device)).allocated; }
-size_t memory_reserved(Device device) { return Cache::instance().totals(resolve(device)).reserved; }
-void empty_cache() { Cache::instance().clear(); }
+size_t memory_allocated(Device device) { return Allocator::of(resolve(device).index()).allocated(); }
+size_t memory_reserved(Device device) { return Allocator::of(resolve(device).index()).reserved(); }
+
+void empty_cache() {
+  for (int index = 0; index < device_count(); ++index) Allocator::of(index).empty_cache();
+}
 
 }  // namespace spool::cuda

@@ -1,5 +1,6 @@
-// A freed block goes back to the stream that it was allocated on, whose later work cannot overtake the work that
-// used it. So it can be handed out again at once, with no wait and no call to the driver.
+// Memory comes from one of CUDA's stream-ordered pools. Freed blocks first wait, whole, for another request of their
+// size on their own stream, whose later work cannot overtake the work that used them. That spares a small op two calls
+// to the driver, and gives a replay the addresses that its CUDA Graph has, which the pool does not promise.
 #pragma once
 
 #include <spool/backends/cuda/runtime.h>

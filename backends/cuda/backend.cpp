@@ -5,16 +5,23 @@
 #include <spool/backends/cuda/transfer.h>
 #include <spool/backends/cuda/work.h>
 #include <spool/core/error.h>
+#include <spool/core/log.h>
 
 namespace spool::detail::gpu {
 namespace {
 
 void drain(Device device) noexcept {
+  cudaError_t status = cudaSuccess;
   try {
-    const DeviceScope scope(device);
-    cudaDeviceSynchronize();
-  } catch (const Error&) {  // with no context there is no work either
+    status = wait_for_streams(device);
+  } catch (const Error&) {  // there is no context, and so no work
+    return;
   }
+  // Any failure but a capture's means that the context is broken or gone: no kernel runs, and every call reports it.
+  if (status < cudaErrorStreamCaptureUnsupported || status > cudaErrorStreamCaptureWrongThread) return;
+  write_log(LogLevel::kWarn, "cannot wait for the kernels on ", device, " before releasing what they use, since other ",
+            "code is capturing one of Spool's streams, or a blocking one (", cudaGetErrorName(status), ")");
+  std::terminate();
 }
 
 bool owns(Device device, const void* data) {

@@ -20,6 +20,7 @@ class CudaGraph final : public Graph {
     const DeviceScope scope(queue_.device);
     note_use(queue_, touched);
     check(cudaGraphLaunch(graph_, queue_.stream), "launching a graph", "capture");
+    queue_.mark_work();
   }
 
  private:

@@ -1,7 +1,10 @@
+#include <spool/backends/cuda/architectures.h>
 #include <spool/backends/cuda/runtime.h>
 #include <spool/core/cuda.h>
 #include <spool/core/error.h>
+#include <spool/core/log.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <map>
@@ -13,18 +16,41 @@ namespace {
 
 constexpr int kMostDevices = INT8_MAX + 1;
 
+/// Why Spool cannot run on that GPU, or nothing. This makes no context there, as a trial launch would.
+std::string objection_to(int index) {
+  const auto attribute = [index](cudaDeviceAttr which) {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, which, index), "asking about a GPU");
+    return value;
+  };
+  const int major = attribute(cudaDevAttrComputeCapabilityMajor);
+  const int minor = attribute(cudaDevAttrComputeCapabilityMinor);
+  if (has_code_for(SPOOL_CUDA_ARCHITECTURES, 10 * major + minor)) return "";
+  return concat("cuda:", index, " has compute capability ", major, ".", minor, ", but this build has code only for ",
+                SPOOL_CUDA_ARCHITECTURES, "; build Spool with -DCMAKE_CUDA_ARCHITECTURES=", major, minor,
+                " and a CUDA toolkit that supports it");
+}
+
 struct Census {
-  cudaError_t status;
-  int count;
+  cudaError_t status = cudaSuccess;
+  int count = 0;
+  std::vector<std::string> objections;  // for each GPU
+  bool has_usable_gpu = false;
 };
 
 const Census& census() {
-  static const Census taken = [] {
-    int count = 0;
-    const cudaError_t status = cudaGetDeviceCount(&count);
-    return Census{status, status == cudaSuccess ? std::min(count, kMostDevices) : 0};
-  }();
-  return taken;
+  static const Census* const taken = new Census([] {
+    Census found;
+    found.status = cudaGetDeviceCount(&found.count);
+    found.count = found.status == cudaSuccess ? std::min(found.count, kMostDevices) : 0;
+    for (int index = 0; index < found.count; ++index) {
+      const std::string& objection = found.objections.emplace_back(objection_to(index));
+      if (objection.empty()) found.has_usable_gpu = true;
+      if (!objection.empty()) write_log(LogLevel::kWarn, objection);
+    }
+    return found;
+  }());
+  return *taken;
 }
 
 struct Registry {
@@ -41,6 +67,27 @@ struct Registry {
 constinit thread_local std::array<Queue*, kMostDevices> current_queues{};
 constinit std::atomic<bool> side_streams{false};
 
+std::vector<Queue*> queues_of(Device device) {
+  const std::lock_guard lock(Registry::instance().mutex);
+  std::vector<Queue*> found;
+  for (auto& [key, queue] : Registry::instance().queues) {
+    if (queue.device == device && queue.fault != nullptr) found.push_back(&queue);
+  }
+  return found;
+}
+
+/// By default, a capture that other code has begun on any thread forbids every wait, even for unrelated streams.
+class RelaxedCaptureScope {
+ public:
+  RelaxedCaptureScope() { check(cudaThreadExchangeStreamCaptureMode(&mode_), "setting the capture mode"); }
+  ~RelaxedCaptureScope() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCaptureScope(const RelaxedCaptureScope&) = delete;
+  RelaxedCaptureScope& operator=(const RelaxedCaptureScope&) = delete;
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
 }  // namespace
 
 void check(cudaError_t status, const char* doing, const char* op) {
@@ -51,7 +98,7 @@ void check(cudaError_t status, const char* doing, const char* op) {
 
 Device resolve(Device device) {
   if (!device.is_cuda()) fail("cuda", "device ", device, " is not a GPU");
-  const auto [status, count] = census();
+  const auto& [status, count, objections, has_usable_gpu] = census();
   if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
     fail("cuda", "there is no NVIDIA driver, or it is older than CUDA ", CUDART_VERSION / 1000);
   }
@@ -60,7 +107,29 @@ Device resolve(Device device) {
   if (device.index() >= count) fail("cuda", "there is no ", device, "; the GPUs are 0 to ", count - 1);
   int index = device.index();
   if (index < 0) check(cudaGetDevice(&index), "asking for the current GPU");
+  if (!objections[index].empty()) fail("cuda", objections[index]);
   return {kCUDA, index};
+}
+
+cudaError_t wait_for_streams(Device device) {
+  std::vector<cudaStream_t> streams{nullptr};
+  std::vector<cudaEvent_t> events;
+  for (const Queue* queue : queues_of(device)) {
+    if (queue->is_users() && queue != current_queues[device.index()]) {
+      events.push_back(queue->last_work);
+    } else if (queue->stream != nullptr) {
+      streams.push_back(queue->stream);
+    }
+  }
+  const DeviceScope scope(device);
+  const RelaxedCaptureScope relaxed;
+  for (cudaStream_t stream : streams) {
+    if (const cudaError_t status = cudaStreamSynchronize(stream); status != cudaSuccess) return status;
+  }
+  for (cudaEvent_t event : events) {
+    if (const cudaError_t status = cudaEventSynchronize(event); status != cudaSuccess) return status;
+  }
+  return cudaSuccess;
 }
 
 DeviceScope::DeviceScope(Device device) {
@@ -87,6 +156,8 @@ Queue& Queue::of(Device device, cudaStream_t stream) {
   queue.device = device;
   queue.stream = stream;
   check(cudaDeviceGetAttribute(&queue.most_blocks, cudaDevAttrMaxGridDimX, device.index()), "asking for a limit");
+  if (stream != nullptr && std::ranges::count(registry.pools[device.index()], stream) == 0)
+    check(cudaEventCreateWithFlags(&queue.last_work, cudaEventDisableTiming), "making an event");
   void* fault = nullptr;  // with unified addressing, kernels use the same pointer
   check(cudaHostAlloc(&fault, sizeof(IndexFault), cudaHostAllocMapped | cudaHostAllocPortable), "pinning memory");
   queue.fault = new (fault) IndexFault{};
@@ -136,7 +207,7 @@ namespace spool::cuda {
 
 using namespace detail::gpu;
 
-int device_count() { return census().count; }
+int device_count() { return census().has_usable_gpu ? census().count : 0; }
 
 int current_device() { return resolve(kCUDA).index(); }
 
@@ -144,12 +215,8 @@ void set_device(int index) { check(cudaSetDevice(resolve({kCUDA, index}).index()
 
 void synchronize(int index) {
   const Device device = resolve({kCUDA, index});
-  const DeviceScope scope(device);
-  check(cudaDeviceSynchronize(), "earlier work on the GPU");
-  const std::lock_guard lock(Registry::instance().mutex);
-  for (auto& [key, queue] : Registry::instance().queues) {
-    if (queue.device == device) queue.report_fault();
-  }
+  check(wait_for_streams(device), "earlier work on the GPU");
+  for (Queue* queue : queues_of(device)) queue->report_fault();
 }
 
 Stream::Stream(Device device, CUstream_st* handle) : device_(resolve(device)), handle_(handle) {
@@ -176,7 +243,7 @@ void set_current_stream(const Stream& stream) {
 Stream stream_from_pool(Device device) {
   constexpr size_t kPoolSize = 32;
   device = resolve(device);
-  const std::lock_guard lock(Registry::instance().mutex);
+  std::unique_lock lock(Registry::instance().mutex);
   std::deque<cudaStream_t>& pool = Registry::instance().pools[device.index()];
   cudaStream_t stream = nullptr;
   if (pool.size() < kPoolSize) {
@@ -187,6 +254,8 @@ Stream stream_from_pool(Device device) {
     pool.pop_front();
   }
   pool.push_back(stream);
+  lock.unlock();
+  Queue::of(device, stream);  // so that synchronize knows of it, even if only the user's own kernels go there
   return {device, stream};
 }
 

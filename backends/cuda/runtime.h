@@ -20,6 +20,10 @@ void check(cudaError_t status, const char* doing, const char* op = "cuda");
 /// The GPU with its index filled in. Says why, if there is no such GPU.
 Device resolve(Device device);
 
+/// Waits for the default stream, the pool's, the caller's current one, and the work that Spool has put on any other.
+/// cudaDeviceSynchronize will not do: it fails while any thread captures a graph, and spoils that graph.
+[[nodiscard]] cudaError_t wait_for_streams(Device device);
+
 /// Makes a GPU the current one for a scope. A null stream, a new event and new memory all belong to that one.
 class DeviceScope {
  public:
@@ -54,6 +58,8 @@ struct Queue {
   cudaStream_t stream = nullptr;
   int most_blocks = 0;  // in a grid
   volatile IndexFault* fault = nullptr;
+  /// Only for a user's own stream, which may have been destroyed by the time that someone waits for its work.
+  cudaEvent_t last_work = nullptr;
 
   std::mutex mutex;             // for the rest, since threads may share a stream
   std::deque<Staging> staging;  // oldest first
@@ -67,6 +73,11 @@ struct Queue {
   /// Whether the program has ever used any but the default streams.
   static bool has_side_streams();
 
+  bool is_users() const { return last_work != nullptr; }
+  /// Call this after putting work on the stream. A failure here shows again at the next call.
+  void mark_work() const noexcept {
+    if (is_users()) cudaEventRecord(last_work, stream);
+  }
   /// Makes the work that comes to this queue wait for what `other` has so far.
   void wait(const Queue& other) const;
   /// Waits for the work, and then reports a fault.

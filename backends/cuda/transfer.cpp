@@ -34,6 +34,7 @@ void upload(Queue& queue, std::byte* to, const std::byte* from, size_t bytes) {
     check(cudaMemcpyAsync(to + done, staging.data, size, cudaMemcpyHostToDevice, queue.stream), "a copy to the GPU");
     check(cudaEventRecord(staging.sent, queue.stream), "recording an event");
   }
+  queue.mark_work();
 }
 
 }  // namespace
@@ -54,7 +55,9 @@ void transfer(const View& to, const View& from) {
   queue.wait(source);
   check(cudaMemcpyPeerAsync(to.data, to.device.index(), from.data, from.device.index(), bytes, queue.stream),
         "a copy between GPUs");
+  queue.mark_work();
   source.wait(queue);  // before it changes or reuses what is being read
+  source.mark_work();
 }
 
 }  // namespace spool::detail::gpu

@@ -16,6 +16,9 @@ class Work {
     note_use(queue_, call.outputs);
     note_use(queue_, call.inputs);
   }
+  ~Work() { queue_.mark_work(); }
+  Work(const Work&) = delete;
+  Work& operator=(const Work&) = delete;
 
   const char* op() const { return op_; }
   Queue& queue() const { return queue_; }

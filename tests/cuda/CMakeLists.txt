@@ -21,6 +21,9 @@ target_include_directories(spool_emulator PUBLIC emulator ${spool_include_dir})
 target_include_directories(spool_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(spool_emulator PRIVATE ${CMAKE_DL_LIBS})
 spool_add_warnings(spool_emulator)
+string(REGEX MATCHALL "[0-9]+" capabilities "90,${spool_cuda_architectures}")
+list(POP_BACK capabilities capability)  # its GPUs are the last that the build has code for
+set_property(SOURCE emulator/runtime.cpp PROPERTY COMPILE_DEFINITIONS SPOOL_EMULATED_CAPABILITY=${capability})
 
 add_library(spool_emulated_solver SHARED emulator/solver.cpp $<TARGET_OBJECTS:spool_factorisations>)
 find_file(SPOOL_CUSOLVER_HEADER cusolver_common.h PATHS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)

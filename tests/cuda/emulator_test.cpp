@@ -4,6 +4,7 @@
 #include "support/check.h"
 
 #include <cstdlib>
+#include <thread>
 
 namespace spool::test {
 namespace {
@@ -25,6 +26,29 @@ TEST(EmulatorDeathTest, NoDriverAndNoGpuAreClearErrors) {
   };
   EXPECT_EXIT(without("no-driver", "there is no NVIDIA driver"), ::testing::ExitedWithCode(0), "");
   EXPECT_EXIT(without("no-gpu", "there is no GPU"), ::testing::ExitedWithCode(0), "");
+}
+
+TEST(EmulatorDeathTest, AGpuThatTheBuildHasNoCodeForIsAClearError) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto with = [](const char* what, int count, Device old) {
+    setenv("SPOOL_EMULATE", what, 1);
+    const bool is_clear = cuda::device_count() == count && cuda::is_available() == (count > 0) &&
+                          fails([&] { zeros({2}, old); }, "zeros", "has compute capability 3.0") &&
+                          fails([&] { ones({2}).to(old); }, "to", "-DCMAKE_CUDA_ARCHITECTURES=30") &&
+                          (count == 0 || has_values(sum(ones({2}, kCUDA)), {2}));
+    std::exit(is_clear ? 0 : 1);
+  };
+  EXPECT_EXIT(with("old-gpus", 0, kCUDA), ::testing::ExitedWithCode(0), "cuda:0 has compute capability 3.0");
+  EXPECT_EXIT(with("old-second-gpu", 2, Device(kCUDA, 1)), ::testing::ExitedWithCode(0), "cuda:1 has compute");
+}
+
+TEST(Emulator, ADeviceWideWaitSpoilsACapture) {
+  cudaStream_t stream = nullptr;
+  cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+  cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed);
+  std::thread([] { EXPECT_EQ(cudaDeviceSynchronize(), cudaErrorStreamCaptureUnsupported); }).join();
+  cudaGraph_t graph = nullptr;
+  EXPECT_EQ(cudaStreamEndCapture(stream, &graph), cudaErrorStreamCaptureInvalidated);
 }
 
 TEST(Emulator, TheCacheIsEmptiedBeforeMemoryRunsOut) {

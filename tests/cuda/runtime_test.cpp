@@ -1,4 +1,6 @@
 // Devices, copies, streams, memory and errors.
+#include <spool/backends/cuda/architectures.h>
+
 #include "support/check.h"
 
 #include <sstream>
@@ -25,6 +27,20 @@ TEST(Device, WithoutAGpuTheErrorSaysWhy) {
   EXPECT_FAILS(randn({2}, kCUDA), "randn", " no ");
   EXPECT_FAILS(cuda::synchronize(), "cuda", " no ");
   EXPECT_NO_THROW(cuda::empty_cache());
+}
+
+TEST(Device, RunsMachineCodeOfItsMajorVersionAndEarlierPtx) {
+  const auto taken = [](const char* architectures) {
+    std::vector<int> gpus{70, 75, 80, 86, 90, 100, 103, 120};
+    std::erase_if(gpus, [&](int capability) { return !detail::gpu::has_code_for(architectures, capability); });
+    return gpus;
+  };
+  EXPECT_EQ(taken("75-real,80-real,90"), (std::vector{75, 80, 86, 90, 100, 103, 120}));
+  EXPECT_EQ(taken("80-real"), (std::vector{80, 86}));
+  EXPECT_EQ(taken("86-real,103-virtual"), (std::vector{86, 103, 120}));
+  EXPECT_EQ(taken("90a,100f"), (std::vector{90, 100, 103}));
+  EXPECT_EQ(taken("100a-real"), (std::vector{100}));
+  EXPECT_EQ(taken("all-major").size(), 8);
 }
 
 TEST_F(Gpu, CopiesConvertBroadcastAndFollowStrides) {
@@ -103,7 +119,17 @@ TEST_F(Gpu, FreedMemoryIsUsedAgainOnItsOwnStream) {
     EXPECT_NE(empty({1000}, kCUDA).data_ptr(), first);
   }
   EXPECT_EQ(cuda::memory_allocated(), before);
-  EXPECT_GT(cuda::memory_reserved(), before);
+}
+
+constexpr size_t kMebibyte = 1 << 20;
+
+TEST_F(Gpu, FreedMemoryServesOtherSizesAndGoesBackWhenAskedFor) {
+  cuda::empty_cache();
+  const size_t before = cuda::memory_reserved();
+  for (int64_t mebibytes = 1; mebibytes <= 32; ++mebibytes) empty({mebibytes << 18}, kCUDA);
+  // CUDA's pool grows by 32 MiB at a time. A cache of whole blocks alone would hold over 400 MiB.
+  EXPECT_LE(cuda::memory_reserved(), before + 96 * kMebibyte);
+  EXPECT_GE(cuda::memory_reserved(), 32 * kMebibyte);
   cuda::empty_cache();
   EXPECT_EQ(cuda::memory_reserved(), before);
 }
@@ -181,6 +207,34 @@ TEST_F(Gpu, BorrowsOnlyItsOwnMemory) {
   EXPECT_TRUE(has_values(total, {6}));
   float on_host = 0;
   EXPECT_FAILS(from_blob(&on_host, {1}, kCUDA), "from_blob", "is not to memory of cuda:0");
+}
+
+TEST_F(Gpu, OtherThreadsMayWaitAndFreeWhileOneMakesAGraph) {
+  const Tensor owner = ones({4}, kCUDA);
+  const Tensor count = zeros({4}, kCUDA);
+  const cuda::Stream side = cuda::stream_from_pool();
+  const auto reuse = [&](void*) {
+    const cuda::StreamGuard guard(side);
+    owner.zero_();
+    side.synchronize();
+  };
+  cuda::synchronize();
+  Tensor total;
+  const auto graph = detail::backend(count.device()).make_graph(count.device(), [&] {
+    count.fill_(3);
+    std::thread([&] {
+      total = sum(from_blob(owner.data_ptr(), {4}, reuse, kCUDA));
+      EXPECT_NO_THROW(cuda::synchronize());
+      empty({1 << 20}, kCUDA);
+      EXPECT_NO_THROW(cuda::empty_cache());
+      EXPECT_FAILS(empty({int64_t{1} << 40}, kCUDA), "empty", "out of memory");
+    }).join();
+  });
+  EXPECT_TRUE(has_values(total, {4}));
+  ASSERT_NE(graph, nullptr);
+  EXPECT_TRUE(has_values(count, Values(4, 0)));
+  graph->launch({});
+  EXPECT_TRUE(has_values(count, Values(4, 3)));
 }
 
 TEST_F(Gpu, Tf32IsOffUntilAskedFor) {

@@ -26,8 +26,19 @@ TEST(Dlpack, GoesThereAndBackWithNoCopy) {
       EXPECT_TRUE(has_same_bits(back, x));
     }
   }
-  EXPECT_EQ(io::from_dlpack(io::to_dlpack(ones({0, 2}))).sizes(), (Shape{0, 2}));
   EXPECT_TRUE(has_values(io::from_dlpack(io::to_dlpack(leaf(ones({})))), {1}));
+}
+
+TEST(Dlpack, AnEmptyTensorHasANullPointer) {
+  for (const Device device : devices()) {
+    for (const Tensor& x : {ones({0, 2}, device), narrow(ones({3, 2}, device), 0, 1, 0)}) {
+      DLManagedTensor* managed = io::to_dlpack(x);
+      EXPECT_EQ(managed->dl_tensor.data, nullptr);
+      const Tensor back = io::from_dlpack(managed);
+      EXPECT_EQ(back.device(), x.device());
+      EXPECT_EQ((back + 1).cpu().sizes(), (Shape{0, 2}));
+    }
+  }
 }
 
 TEST(Dlpack, ReleasesAProducersMemoryOnceAndNotAfterAnError) {

@@ -1,4 +1,5 @@
-// Stands in for the calls to the CUDA runtime that Spool makes. SPOOL_EMULATE=no-driver or no-gpu takes those away.
+// Stands in for the calls to the CUDA runtime that Spool makes. SPOOL_EMULATE=no-driver or no-gpu takes those away,
+// and old-gpus or old-second-gpu gives a compute capability that no build has code for.
 #include "emulator.h"
 
 #include <algorithm>
@@ -24,6 +25,9 @@ struct CUstream_st {
   std::deque<std::function<void()>> pending;
   size_t done = 0;
   CUgraph_st* capturing = nullptr;
+  cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeRelaxed;
+  bool is_capture_spoiled = false;
+  bool is_destroyed = false;
 
   size_t queued() const { return done + pending.size(); }
 
@@ -42,11 +46,20 @@ struct CUevent_st {
   }
 };
 
+/// It never splits or joins anything: each allocation has guards of its own, and only the totals are a pool's.
+struct CUmemPoolHandle_st {
+  int device;
+  uint64_t in_use = 0;
+  uint64_t being_freed = 0;  // later allocations may have it, but the driver may not have it back yet
+  uint64_t reserved = 0;
+};
+
 namespace emulator {
 namespace {
 
 constexpr int kDevices = 2;
 constexpr int kPinned = -1;  // in place of a device
+constexpr int kOldCapability = 30;
 constexpr int kMostBlocks = 7;
 constexpr size_t kGuard = 256;  // also the alignment that cudaMalloc promises
 constexpr auto kFiller = static_cast<char>(kFillerByte);
@@ -54,6 +67,8 @@ constexpr auto kFiller = static_cast<char>(kFillerByte);
 struct Allocation {
   size_t bytes;
   int device;
+  cudaMemPool_t pool = nullptr;
+  bool is_managed = false;
 };
 
 struct Machine {
@@ -69,10 +84,34 @@ struct Machine {
 Machine& machine = *new Machine;
 thread_local int current = 0;
 thread_local bool is_bound = false;
+thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 
 using Lock = std::lock_guard<std::recursive_mutex>;
 
-CUstream_st& stream_of(cudaStream_t stream) { return stream != nullptr ? *stream : machine.streams[current]; }
+bool emulates(std::string_view what) {
+  const char* variable = std::getenv("SPOOL_EMULATE");
+  return variable != nullptr && variable == what;
+}
+
+CUstream_st& stream_of(cudaStream_t stream) {
+  if (stream != nullptr && stream->is_destroyed) halt("a stream was used after it was destroyed");
+  return stream != nullptr ? *stream : machine.streams[current];
+}
+
+/// A wait that covers a stream under capture fails, and spoils the capture. So does any wait during a capture in the
+/// global mode, unless the waiting thread has opted out.
+template <class Covers>
+cudaError_t begin_wait(const Covers& covers) {
+  cudaError_t status = cudaSuccess;
+  for (CUstream_st& stream : machine.streams) {
+    const bool is_global = stream.capture_mode == cudaStreamCaptureModeGlobal && capture_mode == stream.capture_mode;
+    if (stream.capturing == nullptr || !(is_global || covers(stream))) continue;
+    stream.is_capture_spoiled = true;
+    status = cudaErrorStreamCaptureUnsupported;
+  }
+  ++machine.host_waits;
+  return status;
+}
 
 const Allocation* allocation_of(const void* data, size_t bytes) {
   const auto* first = static_cast<const char*>(data);
@@ -85,15 +124,34 @@ const Allocation* allocation_of(const void* data, size_t bytes) {
 bool lies_on(int device, const void* data, size_t bytes) {
   const Lock lock(machine.mutex);
   const Allocation* allocation = allocation_of(data, bytes);
-  return allocation != nullptr && allocation->device == device;
+  return allocation != nullptr && (allocation->device == device || (allocation->is_managed && device != kPinned));
 }
 
-void* allocate(size_t bytes, int device) {
+/// Takes memory from the driver.
+bool reserve(size_t bytes, int device) {
   ++machine.host_waits;
+  if (machine.used[device] + bytes > machine.memory_size) return false;
+  machine.used[device] += bytes;
+  return true;
+}
+
+void* allocate(const Allocation& allocation) {
+  const size_t bytes = allocation.bytes;
   auto* block = static_cast<char*>(std::aligned_alloc(kGuard, (bytes + 3 * kGuard) / kGuard * kGuard));
   std::memset(block, kFiller, bytes + 2 * kGuard);
-  machine.allocations[block + kGuard] = {bytes, device};
+  machine.allocations[block + kGuard] = allocation;
   return block + kGuard;
+}
+
+Allocation release(void* data) {
+  auto* first = static_cast<char*>(data);
+  const auto found = machine.allocations.extract(first);
+  if (found.empty()) halt("memory was freed twice");
+  for (const char* guard : {first - kGuard, first + found.mapped().bytes}) {
+    if (std::count(guard, guard + kGuard, kFiller) != kGuard) halt("a kernel wrote outside its buffer");
+  }
+  std::free(first - kGuard);
+  return found.mapped();
 }
 
 cudaError_t copy(void* to, const void* from, size_t bytes, cudaStream_t stream, bool valid) {
@@ -145,8 +203,8 @@ const char* cudaGetErrorName(cudaError_t status) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  const char* lack = std::getenv("SPOOL_EMULATE");
-  if (lack != nullptr) return std::string_view(lack) == "no-driver" ? cudaErrorInsufficientDriver : cudaErrorNoDevice;
+  if (emulates("no-driver")) return cudaErrorInsufficientDriver;
+  if (emulates("no-gpu")) return cudaErrorNoDevice;
   *count = kDevices;
   return cudaSuccess;
 }
@@ -163,36 +221,102 @@ cudaError_t cudaSetDevice(int device) {
   return cudaSuccess;
 }
 
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
-  *value = kMostBlocks;
-  return attribute == cudaDevAttrMaxGridDimX ? cudaSuccess : cudaErrorNotSupported;
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
+  const bool is_old = emulates("old-gpus") || (emulates("old-second-gpu") && device == 1);
+  const int capability = is_old ? kOldCapability : SPOOL_EMULATED_CAPABILITY;
+  const std::map<cudaDeviceAttr, int> attributes{
+      {cudaDevAttrMaxGridDimX, kMostBlocks},
+      {cudaDevAttrComputeCapabilityMajor, capability / 10},
+      {cudaDevAttrComputeCapabilityMinor, capability % 10},
+  };
+  if (!attributes.contains(attribute)) return cudaErrorNotSupported;
+  *value = attributes.at(attribute);
+  return cudaSuccess;
 }
 
 cudaError_t cudaMalloc(void** data, size_t bytes) {
   const Lock lock(machine.mutex);
-  if (machine.used[current] + bytes > machine.memory_size) return cudaErrorMemoryAllocation;
-  machine.used[current] += bytes;
-  *data = allocate(bytes, current);
+  if (!reserve(bytes, current)) return cudaErrorMemoryAllocation;
+  *data = allocate({bytes, current});
+  return cudaSuccess;
+}
+
+cudaError_t cudaMallocManaged(void** data, size_t bytes, unsigned /*flags*/) {
+  const Lock lock(machine.mutex);
+  if (!reserve(bytes, current)) return cudaErrorMemoryAllocation;
+  *data = allocate({.bytes = bytes, .device = current, .is_managed = true});
   return cudaSuccess;
 }
 
 cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned /*flags*/) {
   const Lock lock(machine.mutex);
-  *data = allocate(bytes, kPinned);
+  ++machine.host_waits;
+  *data = allocate({bytes, kPinned});
   return cudaSuccess;
 }
 
+/// It may wait for the whole device, and so counts as such a wait. But it does not promise to, and here it does not.
 cudaError_t cudaFree(void* data) {
   const Lock lock(machine.mutex);
-  auto* first = static_cast<char*>(data);
-  const auto found = machine.allocations.extract(first);
-  if (found.empty()) halt("memory was freed twice");
-  for (const char* guard : {first - kGuard, first + found.mapped().bytes}) {
-    if (std::count(guard, guard + kGuard, kFiller) != kGuard) halt("a kernel wrote outside its buffer");
-  }
-  ++machine.host_waits;
-  machine.used.at(found.mapped().device) -= found.mapped().bytes;
-  std::free(first - kGuard);
+  if (const cudaError_t status = begin_wait([](const CUstream_st& each) { return each.device == current; }))
+    return status;
+  const Allocation freed = release(data);
+  machine.used.at(freed.device) -= freed.bytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
+  if (properties->allocType != cudaMemAllocationTypePinned || properties->location.type != cudaMemLocationTypeDevice)
+    return cudaErrorInvalidValue;
+  *pool = new CUmemPoolHandle_st{properties->location.id};
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr attribute, void* /*value*/) {
+  return attribute == cudaMemPoolAttrReleaseThreshold ? cudaSuccess : cudaErrorNotSupported;
+}
+
+cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, cudaMemPoolAttr attribute, void* value) {
+  const Lock lock(machine.mutex);
+  *static_cast<uint64_t*>(value) = pool->reserved;
+  return attribute == cudaMemPoolAttrReservedMemCurrent ? cudaSuccess : cudaErrorNotSupported;
+}
+
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, size_t kept) {
+  const Lock lock(machine.mutex);
+  const uint64_t spare = pool->reserved - std::min(pool->reserved, std::max(kept, pool->in_use + pool->being_freed));
+  pool->reserved -= spare;
+  machine.used[pool->device] -= spare;
+  return cudaSuccess;
+}
+
+/// Stricter than CUDA, which under capture would make memory that belongs to the graph.
+cudaError_t cudaMallocFromPoolAsync(void** data, size_t bytes, cudaMemPool_t pool, cudaStream_t stream) {
+  const Lock lock(machine.mutex);
+  if (stream_of(stream).capturing != nullptr) return cudaErrorStreamCaptureUnsupported;
+  if (stream_of(stream).device != pool->device) return cudaErrorInvalidResourceHandle;
+  const uint64_t needed = pool->in_use + bytes;
+  if (needed > pool->reserved && !reserve(needed - pool->reserved, pool->device)) return cudaErrorMemoryAllocation;
+  pool->reserved = std::max(pool->reserved, needed);
+  pool->in_use = needed;
+  *data = allocate({bytes, pool->device, pool});
+  return cudaSuccess;
+}
+
+cudaError_t cudaFreeAsync(void* data, cudaStream_t stream) {
+  const Lock lock(machine.mutex);
+  CUstream_st& queue = stream_of(stream);
+  const Allocation* allocation = allocation_of(data, 1);
+  if (allocation == nullptr || allocation->pool == nullptr || allocation->device != queue.device ||
+      queue.capturing != nullptr)
+    return cudaErrorInvalidValue;
+  allocation->pool->in_use -= allocation->bytes;
+  allocation->pool->being_freed += allocation->bytes;
+  queue.pending.emplace_back([data] {
+    const Allocation freed = release(data);
+    freed.pool->being_freed -= freed.bytes;
+  });
+  if (queue.pending.size() == 1) queue.run_until(queue.queued());  // so that a test's last buffers are checked too
   return cudaSuccess;
 }
 
@@ -202,6 +326,7 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
   *attributes = {};
   if (allocation == nullptr) return cudaSuccess;
   attributes->type = allocation->device == kPinned ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+  if (allocation->is_managed) attributes->type = cudaMemoryTypeManaged;
   attributes->device = allocation->device;
   return cudaSuccess;
 }
@@ -229,20 +354,28 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) 
   return cudaSuccess;
 }
 
+/// Its work still runs.
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  const Lock lock(machine.mutex);
+  stream_of(stream).is_destroyed = true;
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const Lock lock(machine.mutex);
-  if (stream_of(stream).capturing != nullptr) return cudaErrorStreamCaptureUnsupported;
-  ++machine.host_waits;
-  stream_of(stream).run_until(stream_of(stream).queued());
-  return cudaSuccess;
+  CUstream_st& queue = stream_of(stream);
+  const cudaError_t status = begin_wait([&](const CUstream_st& each) { return &each == &queue; });
+  if (status == cudaSuccess) queue.run_until(queue.queued());
+  return status;
 }
 
 cudaError_t cudaDeviceSynchronize() {
   const Lock lock(machine.mutex);
+  const cudaError_t status = begin_wait([](const CUstream_st& each) { return each.device == current; });
   for (CUstream_st& stream : machine.streams) {
-    if (stream.device == current) cudaStreamSynchronize(&stream);
+    if (status == cudaSuccess && stream.device == current) stream.run_until(stream.queued());
   }
-  return cudaSuccess;
+  return status;
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
@@ -270,25 +403,35 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   const Lock lock(machine.mutex);
-  ++machine.host_waits;
-  event->wait();
-  return cudaSuccess;
+  const cudaError_t status = begin_wait([](const CUstream_st&) { return false; });
+  if (status == cudaSuccess) event->wait();
+  return status;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
   return enqueue(stream, [recorded = *event] { recorded.wait(); });
 }
 
-cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
   const Lock lock(machine.mutex);
   if (stream == nullptr || stream->capturing != nullptr) return cudaErrorStreamCaptureUnsupported;
   stream->capturing = new CUgraph_st;
+  stream->capture_mode = mode;
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   const Lock lock(machine.mutex);
   *graph = std::exchange(stream->capturing, nullptr);
+  if (std::exchange(stream->is_capture_spoiled, false)) {
+    delete std::exchange(*graph, nullptr);
+    return cudaErrorStreamCaptureInvalidated;
+  }
   return *graph != nullptr ? cudaSuccess : cudaErrorIllegalState;
 }
 
