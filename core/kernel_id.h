@@ -64,6 +64,8 @@ enum class KernelId : uint8_t {
   kReluGrad,
   kGelu,
   kGeluGrad,
+  kGeluTanh,
+  kGeluTanhGrad,
   kExpSum,
   kSoftmax,
   kSoftmaxGrad,
@@ -137,9 +139,9 @@ enum class KernelId : uint8_t {
   kConv,            // of (x, weight, bias or not)
   kConvInputGrad,   // of (g, weight)
   kConvWeightGrad,  // of (x, g)
-  kRowSoftmax,      // along the last axis of dense operands of one dtype, as are the next three
+  kRowSoftmax,      // of dense operands of one dtype, as are the next three. ints: the mask of one axis
   kRowSoftmaxGrad,  // of (y, g)
-  kLayerNorm,       // of (x, weight, bias). reals: eps
+  kLayerNorm,       // of (x, weight, bias), along the last axis. reals: eps
   kLayerNormGrad,   // of (x, weight, g), by all three
   kAttention,       // of (query, key, value, mask or not), whose rows are dense. ints: causal. reals: scale
   kAttentionGrad,   // of (g, query, key, value, mask or not), by the three
@@ -149,11 +151,11 @@ enum class KernelId : uint8_t {
   kRowLogSoftmaxGrad,  // of (y, g)
   kCrossEntropy,       // see ops/cross_entropy.cpp
   kCrossEntropyGrad,
-  kBatchNorm,  // see ops/normalisation.cpp
+  kBatchNorm,  // see ops/batch_norm.cpp
   kBatchNormGrad,
   kMaxPoolGrad,  // of (g, the result of kWindowArgmax). The attributes are a Window's
   // Of whole lists of dense tensors. The operands of one tensor follow those of the one before.
-  kAdamOfList,   // see nn/optimizers.cpp
+  kAdamOfList,   // see nn/updates.cpp
   kSgdOfList,    // likewise
   kNormOfList,   // see nn/utils.cpp
   kScaleOfList,  // likewise
@@ -176,8 +178,12 @@ enum class KernelId : uint8_t {
   kCount,
 };
 
-/// Whether the kernel broadcasts its inputs. On a GPU, such a kernel also takes an input that is one number on the CPU.
 constexpr bool broadcasts(KernelId id) { return id < KernelId::kSum || id == KernelId::kCopy; }
+
+/// Whether, on a GPU, an input may be one number on the CPU.
+constexpr bool takes_host_numbers(KernelId id) {
+  return broadcasts(id) || id == KernelId::kAdamOfList || id == KernelId::kSgdOfList;
+}
 
 /// Whether its first two ints are a seed and a counter.
 constexpr bool is_random(KernelId id) {

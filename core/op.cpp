@@ -84,7 +84,7 @@ bool check_inputs(const Call& call) {
 
 void launch(KernelId id, Dtype dtype, const KernelCall& call) {
   const View* output = &call.output();
-  for (const View* input : call.inputs) check_device(call.op, output->device, *input, broadcasts(id));
+  for (const View* input : call.inputs) check_device(call.op, output->device, *input, takes_host_numbers(id));
   const Kernel kernel = backend(output->device).kernels.find(id, dtype);
   if (kernel == nullptr) fail(call.op, "dtype ", dtype, " is not supported");
   if (log_enabled(LogLevel::kDebug)) log_dispatch(dtype, output->device, call);

@@ -3,6 +3,7 @@
 #include <spool/core/error.h>
 #include <spool/core/grad_mode.h>
 #include <spool/nn/lbfgs.h>
+#include <spool/nn/updates.h>
 #include <spool/nn/utils.h>
 #include <spool/ops/ops.h>
 
@@ -120,8 +121,7 @@ void LBFGSOptions::check() const {
   if (search != "strong_wolfe") fail("LBFGS", "the line search '", search, "' is not 'strong_wolfe'");
 }
 
-void LBFGS::update(const Tensor& /*parameter*/, const Tensor& /*gradient*/, StateDict& /*state*/,
-                   const OptimizerOptions& /*options*/, std::span<const View> /*rates*/) {
+UpdateRule LBFGS::rule_for(const Tensor& /*values*/, StateDict& /*state*/, const OptimizerOptions& /*options*/) {
   fail("LBFGS", "it does not step one parameter at a time");
 }
 

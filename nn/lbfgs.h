@@ -30,8 +30,7 @@ class LBFGS : public Optimizer {
   Tensor step(const LossClosure& closure) override;
 
  private:
-  void update(const Tensor& parameter, const Tensor& gradient, StateDict& state, const OptimizerOptions& options,
-              std::span<const detail::View> rates) override;
+  detail::UpdateRule rule_for(const Tensor& values, StateDict& state, const OptimizerOptions& options) override;
   StateDict blank_state(const Shape& shape, const StateDict& given) const override;
 };
 

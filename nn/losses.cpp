@@ -1,6 +1,7 @@
 #include <spool/core/error.h>
 #include <spool/nn/losses.h>
 #include <spool/ops/chain.h>
+#include <spool/ops/cross_entropy.h>
 #include <spool/ops/ops.h>
 
 namespace spool {
@@ -9,10 +10,14 @@ using namespace detail;
 
 namespace {
 
-/// `count` divides the sum to give the mean, if it is not the number of elements.
-Tensor reduced(const char* op, const Tensor& losses, int64_t reduction, Dtype dtype, const Tensor& count = {}) {
+void check_reduction(const char* op, int64_t reduction) {
   if (reduction < Reduction::None || reduction > Reduction::Sum)
     fail(op, "the reduction ", reduction, " is not None, Mean or Sum");
+}
+
+/// `count` divides the sum to give the mean, if it is not the number of elements.
+Tensor reduced(const char* op, const Tensor& losses, int64_t reduction, Dtype dtype, const Tensor& count = {}) {
+  check_reduction(op, reduction);
   if (reduction == Reduction::Mean) return to(count.defined() ? sum(losses) / count : mean(losses), dtype);
   return to(reduction == Reduction::Sum ? sum(losses) : losses, dtype);
 }
@@ -147,9 +152,13 @@ Tensor cross_entropy_loss(const Tensor& input, const Tensor& target, const Tenso
   const Classes classes("cross_entropy_loss", input, weight);
   if (!(label_smoothing >= 0 && label_smoothing <= 1))
     fail(classes.op, "the smoothing ", label_smoothing, " is not in [0, 1]");
-  const Tensor log_p = log_softmax(widened(input), classes.axis);
-  if (classes.are_labels(target))
-    return classes.loss(log_p, target, reduction, ignore_index, label_smoothing, input.dtype());
+  check_reduction(classes.op, reduction);
+  const auto log_p = [&] { return log_softmax(widened(input), classes.axis); };
+  if (classes.are_labels(target)) {
+    Tensor fused = fused_cross_entropy(input, classes.axis, target, weight, reduction, ignore_index, label_smoothing);
+    if (fused.defined()) return fused;
+    return classes.loss(log_p(), target, reduction, ignore_index, label_smoothing, input.dtype());
+  }
   if (target.sizes() != input.sizes() || !target.is_floating_point()) {
     fail(classes.op, "the target is ", target.dtype(), " ", target.sizes(), ", but logits of shape ", input.sizes(),
          " need integer labels of shape ", classes.label_shape, " or probabilities of their own shape");
@@ -157,7 +166,7 @@ Tensor cross_entropy_loss(const Tensor& input, const Tensor& target, const Tenso
   const Tensor chances = label_smoothing > 0 ? (1 - label_smoothing) * widened(target) +
                                                    label_smoothing / static_cast<double>(input.size(classes.axis))
                                              : target;
-  return reduced(classes.op, -sum(chain(chances, classes.weighted(log_p)), classes.axis), reduction,
+  return reduced(classes.op, -sum(chain(chances, classes.weighted(log_p())), classes.axis), reduction,
                  promote_types(input.dtype(), target.dtype()));
 }
 

@@ -1,6 +1,7 @@
 #include <spool/core/grad_mode.h>
 #include <spool/core/recorder.h>
 #include <spool/nn/optimizers.h>
+#include <spool/nn/updates.h>
 #include <spool/ops/ops.h>
 #include <spool/ops/rules.h>
 
@@ -27,13 +28,9 @@ const View* state_for(const Tensor& parameter, Tensor& state) {
   return view_of(state);
 }
 
-/// Where the parameter is no longer the master's rounding, somebody has changed it, and the master follows.
 const Tensor& master_of(const Tensor& parameter, Tensor& master) {
-  if (const Recorder::Pause once;
-      !master.defined() || master.device() != parameter.device() || master.dtype() != kFloat32) {
-    master = to(master.defined() ? master : parameter, parameter.options().dtype(kFloat32));
-  }
-  return master.copy_(where(to(master, parameter.dtype()) == parameter, master, parameter));
+  const Recorder::Pause once;
+  return master = to(master.defined() ? master : parameter, parameter.options().dtype(kFloat32));
 }
 
 }  // namespace
@@ -148,26 +145,27 @@ Tensor Optimizer::step(const LossClosure& closure) {
     auto* row = reinterpret_cast<Rates*>(call.output().data);
     for (const auto& [index, options] : active) *row++ = advance(states_[index], *options);
   });
-  Tensor near = rates;  // a graph on a GPU would freeze a number from the host
+  Updates updates(name_);
+  Tensors near{rates};  // a graph on a GPU would freeze a number from the host
   for (size_t row = 0; row < active.size(); ++row) {
     const auto [index, options] = active[row];
     const Tensor& parameter = parameters_[index];
-    if (Recorder::current() != nullptr && near.device() != parameter.device()) near = to(rates, parameter.device());
+    if (Recorder::current() != nullptr && near.back().device() != parameter.device())
+      near.push_back(to(rates, parameter.device()));
     std::array<View, kRates> numbers;
     for (int k = 0; k < kRates; ++k) {
-      numbers[k] = {.data = view_of(near)->data,
-                    .numel = 1,
-                    .dtype = kFloat64,
-                    .device = near.device(),
-                    .storage = view_of(near)->storage};
+      const View& all = *view_of(near.back());
+      numbers[k] = {.data = all.data, .numel = 1, .dtype = kFloat64, .device = all.device, .storage = all.storage};
       numbers[k].advance(static_cast<int64_t>(row) * kRates + k);
     }
     StateDict& state = states_[index];
-    const Tensor values = is_half(parameter.dtype()) ? master_of(parameter, state["master"]) : reals(parameter);
-    update(values, reals(gradients[index]), state, *options, numbers);
-    if (is_half(parameter.dtype())) parameter.copy_(values);
+    const bool has_master = is_half(parameter.dtype());
+    const Tensor values = has_master ? master_of(parameter, state["master"]) : reals(parameter);
+    updates.add(rule_for(values, state, *options), values, has_master ? parameter : Tensor(), reals(gradients[index]),
+                numbers);
     parameter.impl().storage->mark_written();
   }
+  updates.finish();
   return loss;
 }
 
@@ -217,17 +215,17 @@ StateDict SGD::blank_state(const Shape& shape, const StateDict& /*given*/) const
   return {{"momentum_buffer", placeholder(shape)}};
 }
 
-void SGD::update(const Tensor& parameter, const Tensor& gradient, StateDict& state, const OptimizerOptions& options,
-                 std::span<const View> rates) {
+UpdateRule SGD::rule_for(const Tensor& values, StateDict& state, const OptimizerOptions& options) {
   const auto& sgd = static_cast<const SGDOptions&>(options);
   const double dampening =
       state.contains("momentum_buffer") ? sgd.dampening() : 0;  // the first velocity is the gradient itself
   if (dampening != sgd.dampening() && sgd.momentum() != 0)
     tell_recorder(&Recorder::refuse, "the first step of SGD has no dampening");
-  const View* velocity = sgd.momentum() != 0 ? state_for(parameter, state["momentum_buffer"]) : nullptr;
-  launch("SGD", KernelId::kSgd, parameter.dtype(), {view_of(parameter), velocity},
-         {view_of(parameter), velocity != nullptr ? velocity : view_of(gradient), view_of(gradient), rates.data()},
-         {{sgd.nesterov() ? 1 : 0}, {sgd.momentum(), dampening, sgd.weight_decay()}});
+  return {.kernel = KernelId::kSgd,
+          .list_kernel = KernelId::kSgdOfList,
+          .attributes = {{sgd.nesterov() ? 1 : 0}, {sgd.momentum(), dampening, sgd.weight_decay()}},
+          .rates = 1,
+          .state = {sgd.momentum() != 0 ? state_for(values, state["momentum_buffer"]) : nullptr}};
 }
 
 template <bool IsDecoupled>
@@ -256,14 +254,13 @@ auto BasicAdam<IsDecoupled>::advance(StateDict& state, const OptimizerOptions& o
 }
 
 template <bool IsDecoupled>
-void BasicAdam<IsDecoupled>::update(const Tensor& parameter, const Tensor& gradient, StateDict& state,
-                                    const OptimizerOptions& options, std::span<const View> rates) {
-  const View* mean = state_for(parameter, state["exp_avg"]);
-  const View* square = state_for(parameter, state["exp_avg_sq"]);
+UpdateRule BasicAdam<IsDecoupled>::rule_for(const Tensor& values, StateDict& state, const OptimizerOptions& options) {
   const auto [beta1, beta2, eps, weight_decay] = options.others();
-  launch("Adam", KernelId::kAdam, parameter.dtype(), {view_of(parameter), mean, square},
-         {view_of(parameter), mean, square, view_of(gradient), rates.data(), &rates[1], &rates[2]},
-         {{}, {beta1, beta2, eps, IsDecoupled ? 0 : weight_decay}});
+  return {.kernel = KernelId::kAdam,
+          .list_kernel = KernelId::kAdamOfList,
+          .attributes = {{}, {beta1, beta2, eps, IsDecoupled ? 0 : weight_decay}},
+          .rates = 3,
+          .state = {state_for(values, state["exp_avg"]), state_for(values, state["exp_avg_sq"])}};
 }
 
 template class BasicAdamOptions<false>;

@@ -8,7 +8,10 @@
 #include <spool/nn/option.h>
 
 #include <memory>
-#include <span>
+
+namespace spool::detail {
+struct UpdateRule;
+}
 
 namespace spool::optim {
 
@@ -123,11 +126,10 @@ class Optimizer {
  private:
   /// The host's part of a step.
   virtual Rates advance(StateDict& /*state*/, const OptimizerOptions& options) { return {options.get_lr()}; }
-  /// A complex parameter and its gradient come as pairs of reals, and a 16-bit parameter as its master.
-  virtual void update(const Tensor& parameter, const Tensor& gradient, StateDict& state,
-                      const OptimizerOptions& options, std::span<const detail::View> rates) = 0;
+  /// A complex parameter comes as pairs of reals, and a 16-bit parameter as its master.
+  virtual detail::UpdateRule rule_for(const Tensor& values, StateDict& state, const OptimizerOptions& options) = 0;
   void guard_recording() const;
-  /// Tensors of the shapes that a parameter's state has, if it has any. `shape` is that of what `update` is given.
+  /// Tensors of the shapes that a parameter's state has, if it has any. `shape` is that of what `rule_for` is given.
   virtual StateDict blank_state(const Shape& shape, const StateDict& given) const = 0;
 
   const char* name_;
@@ -157,8 +159,7 @@ class SGD : public Optimizer {
   SGD(const ParamGroups& parameters, const SGDOptions& options) : Optimizer("SGD", parameters, options) {}
 
  private:
-  void update(const Tensor& parameter, const Tensor& gradient, StateDict& state, const OptimizerOptions& options,
-              std::span<const detail::View> rates) override;
+  detail::UpdateRule rule_for(const Tensor& values, StateDict& state, const OptimizerOptions& options) override;
   StateDict blank_state(const Shape& shape, const StateDict& given) const override;
 };
 
@@ -187,8 +188,7 @@ class BasicAdam : public Optimizer {
 
  private:
   Rates advance(StateDict& state, const OptimizerOptions& options) override;
-  void update(const Tensor& parameter, const Tensor& gradient, StateDict& state, const OptimizerOptions& options,
-              std::span<const detail::View> rates) override;
+  detail::UpdateRule rule_for(const Tensor& values, StateDict& state, const OptimizerOptions& options) override;
   StateDict blank_state(const Shape& shape, const StateDict& given) const override;
 };
 

@@ -17,7 +17,7 @@ OpList arithmetic_ops();
 OpList attention_ops();
 OpList convolution_ops();
 OpList decomposition_ops();
-OpList normalisation_ops();
+OpList layer_norm_ops();
 OpList solve_ops();
 OpList chain_ops();
 OpList compare_ops();

@@ -1,4 +1,5 @@
 // ints[0] of each op is the mask of the axes that a row spans.
+#include <spool/core/grad_mode.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/chain.h>
 #include <spool/ops/copy.h>
@@ -40,20 +41,23 @@ Tensor normalise(const Call& call, KernelId kernel, const Tensor& top, const Ten
   return result;
 }
 
-/// Whether one kernel can make all the passes over a row.
+/// Whether one kernel can make all the passes over a row. The CPU's is for rows that fill its vectors.
 bool is_fused(const Call& call, KernelId kernel) {
   const View& first = call.view(0);
+  const AxisMask axes = call.attributes.ints[0];
   const auto is_alike = [&](const Input& x) { return x->dtype() == first.dtype && x->sizes() == first.sizes; };
-  return !first.sizes.empty() && call.attributes.ints[0] == AxisMask{1} << (first.sizes.rank() - 1) &&
-         first.sizes.back() >= 8 && has_kernel(kernel, call.input(0)) &&
-         std::all_of(call.inputs.begin(), call.inputs.end(), is_alike);
+  if (first.sizes.empty() || first.numel == 0 || !std::has_single_bit(static_cast<uint64_t>(axes))) return false;
+  if (first.device.is_cpu() && (axes != AxisMask{1} << (first.sizes.rank() - 1) || first.sizes.back() < 8))
+    return false;
+  return std::all_of(call.inputs.begin(), call.inputs.end(), is_alike) &&
+         has_kernel(kernel, first.dtype, {call.op.name, {}, std::array{&first}, call.attributes});
 }
 
 Tensor by_rows(const Call& call, KernelId kernel) {
   const Tensor first = contiguous(call.input(0));
   Tensor result = empty_like(first);
   launch(call.op.name, kernel, result.dtype(), {view_of(result)},
-         {view_of(first), view_of(call.inputs.size() == 1 ? first : contiguous(call.input(1)))});
+         {view_of(first), view_of(call.inputs.size() == 1 ? first : contiguous(call.input(1)))}, call.attributes);
   return result;
 }
 
@@ -122,16 +126,27 @@ constexpr Op kLogSoftmaxGrad{
     },
 };
 
+Tensor through_log_softmax(const Tensor& y, const Tensor& g, AxisMask axes) {
+  const std::array<Input, 2> inputs{y, g};
+  const Attributes attributes{{axes}};
+  const Call call{kLogSoftmaxGrad, inputs, attributes};
+  if (!GradMode::is_enabled() && is_fused(call, KernelId::kRowLogSoftmaxGrad))
+    return by_rows(call, KernelId::kRowLogSoftmaxGrad);
+  const Tensor total = sum_over(g, axes, reduced_shape(g.sizes(), axes, true), compute_dtype(g.dtype()));
+  return call_op(kLogSoftmaxGrad, {y, g, total});
+}
+
 constexpr Op kLogSoftmax{
     .name = "log_softmax",
     .forward =
         [](const Call& call) {
+          if (is_fused(call, KernelId::kRowLogSoftmax)) return by_rows(call, KernelId::kRowLogSoftmax);
           const RowSums sums(call);
           return normalise(call, KernelId::kLogSoftmax, sums.top, log1p(sums.rest));
         },
     .saves = Saves::kOutput,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {call_op(kLogSoftmaxGrad, {e.output(), g, sum_rows(e, g)})};
+      return {through_log_softmax(e.output(), g, e.integer(0))};
     },
 };
 
@@ -156,6 +171,10 @@ Tensor along(const Op& op, const Tensor& x, int64_t dim) {
 }  // namespace
 
 OpList detail::softmax_ops() { return {&kSoftmax, &kSoftmaxGrad, &kLogSoftmax, &kLogSoftmaxGrad, &kLogsumexp}; }
+
+Tensor detail::log_softmax_grad(const Tensor& y, const Tensor& g, int64_t dim) {
+  return through_log_softmax(y, g, AxisMask{1} << dim);
+}
 
 Tensor softmax(const Tensor& x, int64_t dim) { return along(kSoftmax, x, dim); }
 Tensor log_softmax(const Tensor& x, int64_t dim) { return along(kLogSoftmax, x, dim); }

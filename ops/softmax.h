@@ -8,4 +8,10 @@ Tensor softmax(const Tensor& x, int64_t dim);
 Tensor log_softmax(const Tensor& x, int64_t dim);
 Tensor logsumexp(const Tensor& x, IntArrayRef dims, bool keepdim = false);
 
+namespace detail {
+
+/// The gradient of log_softmax, from its result.
+Tensor log_softmax_grad(const Tensor& y, const Tensor& g, int64_t dim);
+
+}  // namespace detail
 }  // namespace spool

@@ -128,6 +128,37 @@ constexpr Op kGeluGrad{
         },
 };
 
+extern const Op kGeluTanhGrad;
+Tensor gelu_tanh_grad(const Tensor& x, const Tensor& g) { return call_op(kGeluTanhGrad, {x, g}); }
+
+constexpr Op kGeluTanh{
+    .name = "gelu_tanh",
+    .result = floating_elementwise,
+    .kernel = KernelId::kGeluTanh,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {gelu_tanh_grad(e.input(0), g)}; },
+};
+
+/// g times the second derivative of x sigmoid(v), which is sigmoid'(v) (2 v' + x v'' - x v'^2 tanh(v / 2)).
+Tensor gelu_tanh_curvature(const Tensor& given, const Tensor& g) {
+  constexpr double kLinear = 4 * kNormalPeak;
+  constexpr double kCubic = kLinear * 0.044715;
+  const Tensor x = clamp(widened(given), -30, 30);  // it is 0 by then
+  const Tensor squared = square(x);
+  const Tensor v = x * (kLinear + kCubic * squared);
+  const Tensor rise = kLinear + 3 * kCubic * squared;
+  return chain(g, sigmoid(v) * sigmoid(-v) * (2 * rise + 6 * kCubic * squared - x * square(rise) * tanh(v / 2)));
+}
+
+constexpr Op kGeluTanhGrad{
+    .name = "gelu_tanh_grad",
+    .result = floating_elementwise,
+    .kernel = KernelId::kGeluTanhGrad,
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e,
+                   const Tensor& gg) { return gradient_of_fused(e, gg, gelu_tanh_grad, gelu_tanh_curvature); },
+};
+
 constexpr Op kLogit{
     .name = "logit",
     .result = floating_elementwise,
@@ -216,8 +247,9 @@ Tensor logaddexp_grad(const Tensor& a, const Tensor& b, const Tensor& g) { retur
 }  // namespace
 
 OpList detail::special_ops() {
-  return {&kErf,      &kErfc,  &kErfinv,    &kNdtr,  &kLogNdtr, &kNdtrRatio, &kGaussGrad,     &kGelu,
-          &kGeluGrad, &kLogit, &kLogitGrad, &kXlogy, &kXlog1py, &kLogaddexp, &kLogaddexpGrad, &kLog1mexp};
+  return {&kErf,       &kErfc,  &kErfinv,   &kNdtr,      &kLogNdtr,       &kNdtrRatio,
+          &kGaussGrad, &kGelu,  &kGeluGrad, &kGeluTanh,  &kGeluTanhGrad,  &kLogit,
+          &kLogitGrad, &kXlogy, &kXlog1py,  &kLogaddexp, &kLogaddexpGrad, &kLog1mexp};
 }
 
 Tensor erf(const Tensor& x) { return call_op(kErf, {x}); }
@@ -247,8 +279,7 @@ Tensor gelu(const Tensor& x, std::string_view approximate) {
   if (approximate == "none") return call_op(kGelu, {x});
   const OpScope scope("gelu");
   if (approximate != "tanh") fail("gelu", "the approximation '", approximate, "' is neither 'none' nor 'tanh'");
-  const Tensor wide = widened(x);  // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel
-  return narrowed(chain(sigmoid(wide * (4 * kNormalPeak + 4 * kNormalPeak * 0.044715 * square(wide))), wide), x);
+  return call_op(kGeluTanh, {x});
 }
 
 }  // namespace spool

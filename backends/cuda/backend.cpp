@@ -46,6 +46,15 @@ bool suits(KernelId id, const KernelCall& call) {
     case KernelId::kAttention:
     case KernelId::kAttentionGrad:
       return suits_attention(id, call);
+    case KernelId::kRowSoftmax:
+    case KernelId::kRowSoftmaxGrad:
+    case KernelId::kRowLogSoftmax:
+    case KernelId::kRowLogSoftmaxGrad:
+    case KernelId::kCrossEntropy:
+    case KernelId::kLayerNorm:
+      return suits_whole_rows(call.inputs[0]->sizes, call.attributes.ints[0]);
+    case KernelId::kBatchNorm:
+      return suits_batch_norm(call.inputs[0]->sizes);
     default:
       return true;
   }
@@ -78,6 +87,11 @@ Backend make_backend() {
   add_scan_kernels(made.kernels);
   add_matmul_kernels(made.kernels);
   add_generate_kernels(made.kernels);
+  add_softmax_kernels(made.kernels);
+  add_cross_entropy_kernels(made.kernels);
+  add_layer_norm_kernels(made.kernels);
+  add_batch_norm_kernels(made.kernels);
+  add_list_kernels(made.kernels);
   return made;
 }
 

@@ -63,6 +63,30 @@ struct GeluGrad : Formula<KernelId::kGeluGrad, 2, kReals, kModerate> {
   }
 };
 
+/// GELU's approximation is x (1 + tanh(u)) / 2, which is x sigmoid(2u), and so need not cancel. 2u = x (a + b x^2).
+inline constexpr double kGeluLinear = 1.5957691216057308;
+inline constexpr double kGeluCubic = kGeluLinear * 0.044715;
+
+struct GeluTanh : Formula<KernelId::kGeluTanh, 1, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return chain(sigmoid(x * fma(x * x, splat<L>(Element<L>(kGeluCubic)), splat<L>(Element<L>(kGeluLinear)))), x);
+  }
+};
+
+struct GeluTanhGrad : Formula<KernelId::kGeluTanhGrad, 2, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x, L g) const {
+    const L linear = splat<L>(Element<L>(kGeluLinear));
+    const L near = clamp(x, -30, 30);  // the slope has reached its limits by then
+    const L square = near * near;
+    const L e = exp_of_negative(-abs(near) * fma(square, splat<L>(Element<L>(kGeluCubic)), linear));
+    const L larger = reciprocal_in_range(e + 1);  // of sigmoid(2u) and 1 less that
+    const L rise = near * fma(square, splat<L>(Element<L>(3 * kGeluCubic)), linear);
+    return chain(g, larger * fma(e * larger, rise, select(x < 0, e, splat<L>(1))));
+  }
+};
+
 struct GaussGrad : Formula<KernelId::kGaussGrad, 2, kReals, kModerate> {
   template <class T>
   struct Prepared {
@@ -146,7 +170,7 @@ struct Log1mexp : Formula<KernelId::kLog1mexp, 1, kReals, kCostly> {
   }
 };
 
-using SpecialFormulas = FormulaList<Erf, Erfc, Erfinv, Ndtr, LogNdtr, NdtrRatio, Gelu, GeluGrad, GaussGrad, Logit,
-                                    LogitGrad, Xlogy, Xlog1py, Logaddexp, LogaddexpGrad, Log1mexp>;
+using SpecialFormulas = FormulaList<Erf, Erfc, Erfinv, Ndtr, LogNdtr, NdtrRatio, Gelu, GeluGrad, GeluTanh, GeluTanhGrad,
+                                    GaussGrad, Logit, LogitGrad, Xlogy, Xlog1py, Logaddexp, LogaddexpGrad, Log1mexp>;
 
 }  // namespace spool::detail::math

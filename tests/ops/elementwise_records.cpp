@@ -35,8 +35,12 @@ std::vector<OpRecord> elementwise_records() {
       {CALL("leaky_relu", leaky_relu(in[0], 0.25)), reals(OF_X(x > 0 ? x : x / 4)), to_floating, {kAny}},
       {UNARY(silu), reals(OF_X(x * logistic(x))), to_floating, {kAny}},
       {UNARY(gelu), reals(OF_X(x * std::erfc(-x * M_SQRT1_2) / 2)), to_floating, {kAny}},
-      {CALL("gelu__tanh", gelu(in[0], "tanh")),
+      {CALL("gelu_tanh", gelu(in[0], "tanh")),
        reals(OF_X(x * (1 + std::tanh(std::sqrt(M_2_PI) * (x + 0.044715 * x * x * x))) / 2)), to_floating, {kAny}},
+      {REGISTERED(gelu_tanh_grad),
+       reals(OF_AB(b * ((1 + std::tanh(std::sqrt(M_2_PI) * (a + 0.044715 * a * a * a))) / 2 +
+                        a * std::sqrt(M_2_PI) * (1 + 3 * 0.044715 * a * a) / 2 / std::pow(std::cosh(std::sqrt(M_2_PI) * (a + 0.044715 * a * a * a)), 2)))),
+       to_floating, {kAny, kAny}},
       {REGISTERED(gelu_grad), reals(OF_AB(b * (std::erfc(-a * M_SQRT1_2) / 2 + a * std::exp(-a * a / 2) / std::sqrt(2 * M_PI)))),
        to_floating, {kAny, kAny}},
       {BINARY(minimum), reals(OF_AB(std::min(a, b))), same, {kAny, kAny}},

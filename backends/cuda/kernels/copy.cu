@@ -4,14 +4,6 @@
 namespace spool::detail::gpu {
 namespace {
 
-/// Reading and writing do the converting.
-struct Copy : math::Formula<KernelId::kCopy, 1, math::kNumbers> {
-  template <class L>
-  SPOOL_INLINE L operator()(L x) const {
-    return x;
-  }
-};
-
 void copy(const KernelCall& call) {
   const View& to = *call.outputs[0];
   const View& from = *call.inputs[0];
@@ -21,8 +13,10 @@ void copy(const KernelCall& call) {
     return check(cudaMemcpyAsync(to.data, from.data, bytes, cudaMemcpyDeviceToDevice, work.queue().stream), "a copy",
                  call.op);
   }
-  // In the source's type, so that each value is rounded once.
-  visit_computed(from.dtype, [&]<class T>(T) { Elementwise::run<Copy, T>(call); });
+  // In a type that holds the source exactly, so that each value is rounded once. A pack converts from a narrower one.
+  const bool widens =
+      is_floating(to.dtype) && (from.dtype == kBool || (from.dtype == kFloat32 && to.dtype == kFloat64));
+  visit_computed(widens ? to.dtype : from.dtype, [&]<class T>(T) { Elementwise::run<Identity, T>(call); });
 }
 
 /// Nearly all of the result is zeros, which the driver writes at the speed of the memory.

@@ -3,13 +3,6 @@
 namespace spool::detail::gpu {
 namespace {
 
-bool is_one_value(const View& view) {
-  for (int64_t axis = 0; axis < view.sizes.rank(); ++axis) {
-    if (view.sizes[axis] > 1 && view.strides[axis] != 0) return false;
-  }
-  return true;
-}
-
 /// The axes of `shape` that an output lacks.
 AxisMask summed_axes(const View& output, const Shape& shape) {
   AxisMask axes = 0;
@@ -21,19 +14,10 @@ AxisMask summed_axes(const View& output, const Shape& shape) {
 
 }  // namespace
 
-std::optional<unsigned> dense_singles(const ElementwiseOperands& call, bool (*fits)(Dtype)) {
-  unsigned singles = 0;
-  for (int k = 0; k < call.count; ++k) {
-    const View* view = call.views[k];
-    if (view == nullptr) continue;
-    if (k >= call.outputs && is_one_value(*view)) {
-      singles |= 1U << (k - call.outputs);
-    } else if (view->numel != call.largest->numel || !view->contiguous || !fits(view->dtype) ||
-               !is_pack_aligned(view->data)) {
-      return std::nullopt;
-    }
-  }
-  return singles;
+bool is_narrow(const ElementwiseOperands& call) {
+  return std::all_of(call.views.begin(), call.views.end(), [&](const View* view) {
+    return view == nullptr || view->numel == 1 || element_size(view->dtype) <= 2;
+  });
 }
 
 std::vector<SummingPass> summing_passes(const ElementwiseOperands& call) {
@@ -53,10 +37,7 @@ std::vector<SummingPass> summing_passes(const ElementwiseOperands& call) {
       }
     }
     done |= summed;
-    int64_t innermost = shape.rank() - 1;
-    while (shape[innermost] == 1) --innermost;
-    passes.push_back(
-        {part, summed, walk_of(part.views, shape, ~axes), walk_of(part.views, shape, axes), has_axis(axes, innermost)});
+    passes.push_back({part, summed, Rows(*call.largest, shape, axes)});
   }
   return passes;
 }

@@ -11,10 +11,10 @@
 
 namespace spool::detail::gpu {
 
-/// With several segments, it leaves a state for each in `partials`.
+/// With several segments, it leaves a state for each in `partials`. A large state gets twice the registers.
 template <class Job>
-SPOOL_KERNEL fold_kernel(SPOOL_SHARED_ARGUMENT Job job, SPOOL_SHARED_ARGUMENT Teams teams,
-                         typename Job::State* partials) {
+SPOOL_KERNEL_IN(sizeof(typename Job::State) >= 32 ? 2 : 4) fold_kernel(
+    SPOOL_SHARED_ARGUMENT Job job, SPOOL_SHARED_ARGUMENT Teams teams, typename Job::State* partials) {
   for (int64_t block = blockIdx.x; block < teams.blocks; block += gridDim.x) {
     const Task task = teams.task(block);
     const auto row = job.open(task.row);
@@ -32,7 +32,7 @@ SPOOL_KERNEL fold_kernel(SPOOL_SHARED_ARGUMENT Job job, SPOOL_SHARED_ARGUMENT Te
         if (step < task.end) state = job.add(state, batch[i], step);
       }
     }
-    for (int bit = 1; bit < teams.members; bit *= 2) state = Job::merge(state, teams.exchange(state, bit));
+    state = teams.reduce(state, [](const auto& a, const auto& b) { return Job::merge(a, b); });
     if (!task.is_real || teams.member() != 0) continue;
     if (partials != nullptr) {
       partials[task.row * teams.segments + task.segment] = state;

@@ -33,6 +33,8 @@ SPOOL_DEVICE To cast(From value) {
   }
 }
 
+SPOOL_DEVICE bool is_16_bit_float(Dtype dtype) { return dtype == kFloat16 || dtype == kBFloat16; }
+
 SPOOL_DEVICE float from_16_bits(uint16_t bits, Dtype dtype) {
   if (dtype == kBFloat16) return math::from_bits<float>(uint32_t{bits} << 16);
   return __half2float(__half(__half_raw{bits}));
@@ -49,7 +51,7 @@ SPOOL_DEVICE S& stored(std::byte* at, int i = 0) {
 
 /// A complex number moves in two parts, since a view of pairs of reals is aligned only for those.
 template <class T>
-__device__ __attribute__((noinline)) T read_any(std::byte* at, Dtype dtype) {
+SPOOL_APART T read_any(std::byte* at, Dtype dtype) {
   switch (dtype) {
     case kBool:
       return cast<T>(stored<uint8_t>(at) != 0);
@@ -74,7 +76,7 @@ __device__ __attribute__((noinline)) T read_any(std::byte* at, Dtype dtype) {
 }
 
 template <class T>
-__device__ __attribute__((noinline)) void write_any(std::byte* at, Dtype dtype, T value) {
+SPOOL_APART void write_any(std::byte* at, Dtype dtype, T value) {
   switch (dtype) {
     case kBool:
       stored<bool>(at) = cast<bool>(value);
@@ -135,13 +137,18 @@ struct Operand {
 
   SPOOL_DEVICE T read(int64_t offset) const {
     if (data == nullptr) return number;
-    return is_native() ? stored<T>(data + offset) : read_any<T>(data + offset, dtype);
+    if (is_native()) return stored<T>(data + offset);
+    if (std::same_as<T, float> && is_16_bit_float(dtype))
+      return cast<T>(from_16_bits(stored<uint16_t>(data + offset), dtype));
+    return read_any<T>(data + offset, dtype);
   }
 
   SPOOL_DEVICE void write(int64_t offset, T value) const {
     if (data == nullptr) return;
     if (is_native()) {
       stored<T>(data + offset) = value;
+    } else if (std::same_as<T, float> && is_16_bit_float(dtype)) {
+      stored<uint16_t>(data + offset) = to_16_bits(cast<float>(value), dtype);
     } else {
       write_any(data + offset, dtype, value);
     }
@@ -149,10 +156,10 @@ struct Operand {
 };
 
 /// What one instruction loads or stores.
-template <class S>
-struct alignas(16) Pack {
-  static constexpr int kSize = 16 / sizeof(S);
-  S values[kSize];
+template <class S, int N = 16 / sizeof(S)>
+struct alignas(N * sizeof(S) < 16 ? N * sizeof(S) : 16) Pack {
+  static constexpr int kSize = N;
+  S values[N];
 };
 
 template <class T, class S>

@@ -1,13 +1,8 @@
-#include <spool/backends/cuda/kernels/fold.h>
 #include <spool/backends/cuda/kernels/kernels.h>
-#include <spool/backends/cuda/kernels/operand.h>
-#include <spool/backends/math/reducers.h>
+#include <spool/backends/cuda/kernels/reduction.h>
 
 namespace spool::detail::gpu {
 namespace {
-
-constexpr int kOut = 0;
-constexpr int kIn = 1;
 
 /// Sums both ways at once, since a second try would have to wait for the first.
 struct GuardedSumReducer {
@@ -33,39 +28,33 @@ struct GuardedSumReducer {
   }
 };
 
-template <class Reducer, class T>
-struct Reduction {
-  using A = Wide<T>;
-  using State = decltype(Reducer::template identity<A>());
-  static constexpr int kBatch = 4;
-
-  Operand<A> out;
-  Operand<T> in;
-  Layout<2> rows;
-  Layout<1> steps;
-  double divisor;
-
-  SPOOL_DEVICE static State identity() { return Reducer::template identity<A>(); }
-  SPOOL_DEVICE static State merge(State a, State b) { return Reducer::merge(a, b); }
-  SPOOL_DEVICE Offsets<2> open(int64_t row) const { return rows(row); }
-  SPOOL_DEVICE T read(const Offsets<2>& row, int64_t step) const { return in.read(steps(step, {{row.of[kIn]}}).of[0]); }
-  SPOOL_DEVICE State add(State state, T x, int64_t step) const { return Reducer::add(state, A(x), cast<A>(step)); }
-  SPOOL_DEVICE void finish(const Offsets<2>& row, State state) const {
-    out.write(row.of[kOut], Reducer::finish(state, divisor));
-  }
-};
+template <class Reducer>
+constexpr bool kIsExtreme = std::same_as<Reducer, math::ExtremeReducer<true, false>> ||
+                            std::same_as<Reducer, math::ExtremeReducer<false, false>>;
 
 struct Reduce {
   template <class Reducer, class T>
   static void run(const KernelCall& call) {
     Work work(call);
     const View& in = *call.inputs[0];
-    const Walk rows = kept_axes(in, call.outputs[0]->dtype, call.attributes.ints[0]);
-    const Walk steps = walk_of(call.inputs, in.sizes, call.attributes.ints[0]);
-    using Chosen = std::conditional_t<math::kMayOverflow<Reducer, T>, GuardedSumReducer, Reducer>;
-    const Reduction<Chosen, T> job{Operand<Wide<T>>(call.outputs[0]), Operand<T>(&in), Layout<2>(rows),
-                                   Layout<1>(steps), call.attributes.reals[0]};
-    fold(work, job, rows.count(), steps.count(), is_denser(steps.columns().strides[0], rows.columns().strides[kIn]));
+    const AxisMask axes = call.attributes.ints[0];
+    const double divisor = call.attributes.reals[0];
+    View out = *call.outputs[0];  // with the rank of the input
+    out.sizes = in.sizes;
+    for (int64_t axis = 0; axis < in.sizes.rank(); ++axis) out.sizes[axis] = has_axis(axes, axis) ? 1 : in.sizes[axis];
+    out.strides = dense_strides(out.sizes);
+
+    const Rows rows(in, in.sizes, axes);
+    const Map<Identity, T> map(std::array<const View*, 2>{&out, &in}, {}, in.sizes, rows.inner);
+    if constexpr (std::same_as<T, float> && std::same_as<Reducer, math::SumReducer>) {
+      if (is_half(in.dtype)) return reduce_rows<8, 4>(work, map, PairAccumulator(divisor), 1, rows);
+      reduce_rows<4, 4>(work, map, PairAccumulator(divisor), 1, rows);
+    } else if constexpr (std::same_as<T, float> && kIsExtreme<Reducer>) {
+      reduce_rows<4, 4>(work, map, Accumulator<Reducer, float>{divisor}, 1, rows);
+    } else {
+      using Chosen = std::conditional_t<math::kMayOverflow<Reducer, T>, GuardedSumReducer, Reducer>;
+      reduce_rows<1, 1>(work, map, Accumulator<Chosen, Wide<T>>{divisor}, 1, rows);
+    }
   }
 };
 

@@ -2,11 +2,15 @@
 // registers, and the team then works out what lies before and after each run. A team walks its segment a tile at a
 // time; where a row has several segments, a first kernel folds each.
 //
-// Products are first tried in plain doubles. If one nears an end of their range, a flag is raised on the GPU, and a
-// second launch, which else returns at once, does the call again in Scaled numbers.
+// Products are first tried in the cheapest arithmetic. If one nears an end of its range, a flag is raised on the GPU,
+// and the next launch, which else returns at once, does the call again in a wider one.
 #include <spool/backends/cuda/kernels/kernels.h>
 #include <spool/backends/cuda/kernels/scan_rows.h>
 #include <spool/backends/cuda/kernels/scan_steps.h>
+#include <spool/core/error.h>
+
+#include <atomic>
+#include <cstdlib>
 
 namespace spool::detail::gpu {
 namespace {
@@ -59,15 +63,17 @@ struct Steps {
   }
 };
 
-/// Whether this launch has anything to do.
-template <class Step>
-SPOOL_DEVICE bool is_called_for(const int* flag) {
-  return Step::Arithmetic::kRole != Role::kSecondTry || *flag != 0;
-}
+/// One try of a scan.
+struct Attempt {
+  const int* earlier_failed = nullptr;  // null for the first
+  int* failed = nullptr;
+
+  SPOOL_DEVICE bool is_called_for() const { return earlier_failed == nullptr || *earlier_failed != 0; }
+};
 
 template <class Step, class T>
-SPOOL_WIDE_KERNEL fold_segments(SPOOL_SHARED_ARGUMENT ScanRows<T> rows, Step* totals, const int* flag) {
-  if (!is_called_for<Step>(flag)) return;
+SPOOL_WIDE_KERNEL fold_segments(SPOOL_SHARED_ARGUMENT ScanRows<T> rows, Step* totals, Attempt attempt) {
+  if (!attempt.is_called_for()) return;
   const Teams& teams = rows.teams;
   for (int64_t block = blockIdx.x; block < teams.blocks; block += gridDim.x) {
     const Cursor cursor = rows.open(block);
@@ -93,17 +99,17 @@ SPOOL_DEVICE Step join_segments(const Teams& teams, const Step* totals, int64_t 
 }
 
 template <class A, class T>
-SPOOL_DEVICE T finish(typename A::Number result, int* flag) {
-  const Wide<T> value = A::lower(result);
-  if constexpr (A::kRole == Role::kFirstTry) {
-    if (!math::is_finite(value)) *flag = 1;
+SPOOL_DEVICE T finish(typename A::Number result, Attempt attempt) {
+  const auto value = A::lower(result);
+  if constexpr (A::kMayFail) {
+    if (!math::is_finite(value)) *attempt.failed = 1;
   }
   return static_cast<T>(value);
 }
 
 template <class Step, class T>
-SPOOL_WIDE_KERNEL scan_forward(SPOOL_SHARED_ARGUMENT ScanRows<T> rows, const Step* totals, int* flag) {
-  if (!is_called_for<Step>(flag)) return;
+SPOOL_WIDE_KERNEL scan_forward(SPOOL_SHARED_ARGUMENT ScanRows<T> rows, const Step* totals, Attempt attempt) {
+  if (!attempt.is_called_for()) return;
   const Teams& teams = rows.teams;
   for (int64_t block = blockIdx.x; block < teams.blocks; block += gridDim.x) {
     const Cursor cursor = rows.open(block);
@@ -119,7 +125,7 @@ SPOOL_WIDE_KERNEL scan_forward(SPOOL_SHARED_ARGUMENT ScanRows<T> rows, const Ste
         const Step before = so_far;
         so_far = so_far.then(steps[i]);
         results.values[i] =
-            finish<typename Step::Arithmetic, T>(rows.exclusive ? before.result() : so_far.result(), flag);
+            finish<typename Step::Arithmetic, T>(rows.exclusive ? before.result() : so_far.result(), attempt);
       }
       rows.write(cursor, tile, results);
     }
@@ -130,10 +136,10 @@ SPOOL_WIDE_KERNEL scan_forward(SPOOL_SHARED_ARGUMENT ScanRows<T> rows, const Ste
 /// walk back meets first what was read last, while that is still in the cache.
 template <class A, class T>
 SPOOL_WIDE_KERNEL scan_both_ways(SPOOL_SHARED_ARGUMENT ScanRows<T> rows, const PullBack<A>* totals,
-                                 typename A::Number* starts, int* flag) {
+                                 typename A::Number* starts, Attempt attempt) {
   using N = typename A::Number;
   using Step = PullBack<A>;
-  if (!is_called_for<Step>(flag)) return;
+  if (!attempt.is_called_for()) return;
   const Teams& teams = rows.teams;
   for (int64_t block = blockIdx.x; block < teams.blocks; block += gridDim.x) {
     const Cursor cursor = rows.open(block);
@@ -162,7 +168,7 @@ SPOOL_WIDE_KERNEL scan_both_ways(SPOOL_SHARED_ARGUMENT ScanRows<T> rows, const P
       for (int i = kRun - 1; i >= 0; --i) {
         const N own = A::lift(steps.second.values[i]);
         const N sum = rows.exclusive ? later : later + own;
-        results.values[i] = finish<A, T>(A::times(products[i], sum), flag);
+        results.values[i] = finish<A, T>(A::times(products[i], sum), attempt);
         later = rows.exclusive ? A::times(steps[i].factor, sum) + own : A::times(steps[i].factor, sum);
       }
       rows.write(cursor, tile, results);
@@ -171,23 +177,43 @@ SPOOL_WIDE_KERNEL scan_both_ways(SPOOL_SHARED_ARGUMENT ScanRows<T> rows, const P
 }
 
 template <class Step, class T>
-void launch_scan(Work& work, const ScanRows<T>& rows, int* flag) {
+void launch_scan(Work& work, const ScanRows<T>& rows, Attempt attempt) {
   using A = typename Step::Arithmetic;
   const Teams& teams = rows.teams;
   // Even blocks that return at once take time to start.
-  const int64_t blocks = A::kRole == Role::kSecondTry ? std::min<int64_t>(teams.blocks, 1024) : teams.blocks;
+  const int64_t blocks = attempt.earlier_failed != nullptr ? std::min<int64_t>(teams.blocks, 1024) : teams.blocks;
   Step* totals = nullptr;
   if (teams.segments > 1) {
     totals = work.scratch<Step>(teams.rows * teams.segments);
-    launch_blocks(work, fold_segments<Step, T>, blocks, rows, totals, flag);
+    launch_blocks(work, fold_segments<Step, T>, blocks, rows, totals, attempt);
   }
   if constexpr (std::same_as<Step, PullBack<A>>) {
     const int64_t count = teams.rows * teams.segments * (teams.tiles - 1);
     auto* starts = count > 0 ? work.scratch<typename A::Number>(count) : nullptr;
-    launch_blocks(work, scan_both_ways<A, T>, blocks, rows, totals, starts, flag);
+    launch_blocks(work, scan_both_ways<A, T>, blocks, rows, totals, starts, attempt);
   } else {
-    launch_blocks(work, scan_forward<Step, T>, blocks, rows, totals, flag);
+    launch_blocks(work, scan_forward<Step, T>, blocks, rows, totals, attempt);
   }
+}
+
+/// Most GPUs work on doubles 32 or 64 times more slowly than on floats. Those for data centres take twice as long.
+bool has_slow_doubles(Device device) {
+  static const std::string_view told = [] {
+    const char* variable = std::getenv("SPOOL_CUDA_DOUBLES");
+    const std::string_view value = variable != nullptr ? variable : "";
+    if (value != "slow" && value != "fast" && !value.empty())
+      throw Error(concat("SPOOL_CUDA_DOUBLES: '", value, "' is not slow or fast"));
+    return value;
+  }();
+  if (!told.empty()) return told == "slow";
+  static std::array<std::atomic<int>, INT8_MAX + 1> ratios{};  // kept, since the driver may be slow to tell
+  std::atomic<int>& known = ratios[device.index()];
+  if (int ratio = 0; known == 0) {
+    check(cudaDeviceGetAttribute(&ratio, cudaDevAttrSingleToDoublePrecisionPerfRatio, device.index()),
+          "asking for the speed of doubles");
+    known = ratio;
+  }
+  return known > 4;
 }
 
 template <template <class> class Step, class T>
@@ -195,12 +221,22 @@ void scan(const KernelCall& call) {
   Work work(call);
   const ScanRows<T> rows{ScanOperands(call)};
   if constexpr (math::Real<T> && Step<Plain<T>>::kMultiplies) {
-    int* flag = work.scratch<int>(1);
-    work.zero(flag, sizeof(int));
-    launch_scan<Step<Guarded>>(work, rows, flag);
-    launch_scan<Step<Careful>>(work, rows, flag);
+    int* const flags = work.scratch<int>(2);
+    work.zero(flags, 2 * sizeof(int));
+    const int* pairs_failed = nullptr;
+    if constexpr (std::same_as<T, float>) {
+      if (has_slow_doubles(work.queue().device)) {
+        launch_scan<Step<Pairs>>(work, rows, {nullptr, &flags[0]});
+        pairs_failed = &flags[0];
+      }
+    }
+    launch_scan<Step<Guarded>>(work, rows, {pairs_failed, &flags[1]});
+    launch_scan<Step<Careful>>(work, rows, {&flags[1]});
   } else {
-    launch_scan<Step<Plain<T>>>(work, rows, nullptr);
+    if constexpr (std::same_as<T, float>) {
+      if (has_slow_doubles(work.queue().device)) return launch_scan<Step<SummedPairs>>(work, rows, {});
+    }
+    launch_scan<Step<Plain<T>>>(work, rows, {});
   }
 }
 

@@ -2,18 +2,17 @@
 // what the two do, and `none()` does nothing.
 #pragma once
 
-#include <spool/backends/cuda/kernels/operand.h>
+#include <spool/backends/cuda/kernels/pair_sum.h>
 #include <spool/backends/math/scaled.h>
 
 namespace spool::detail::gpu {
 
-enum class Role : uint8_t { kOnlyTry, kFirstTry, kSecondTry };
-
-/// In an arithmetic, `product` is the usual one, and in `times` a zero wins over an infinity.
+/// In an arithmetic, `product` is the usual one, and in `times` a zero wins over an infinity. One that
+/// `kMayFail` shows whatever it loses at either end of its range as a result that is not finite.
 template <class T>
 struct Plain {
   using Number = Wide<T>;
-  static constexpr Role kRole = Role::kOnlyTry;
+  static constexpr bool kMayFail = false;
 
   SPOOL_DEVICE static Number lift(Number x) { return x; }
   SPOOL_DEVICE static Number lower(Number x) { return x; }
@@ -21,11 +20,45 @@ struct Plain {
   SPOOL_DEVICE static Number times(Number a, Number b) { return math::product_or_zero(a, b); }
 };
 
-/// Doubles, in which a number so small that one more product could round it to zero turns into NaN. So whatever
-/// is lost at either end of the range shows as a result that is not finite.
+/// For sums alone.
+struct SummedPairs {
+  using Number = PairSum;
+  static constexpr bool kMayFail = false;
+
+  SPOOL_DEVICE static Number lift(float x) { return PairSum::of(x); }
+  SPOOL_DEVICE static float lower(Number x) { return x.value(); }
+};
+
+/// Pairs of floats, which have 48 bits (Dekker, 1971). A product so small that it loses some of them turns into NaN.
+struct Pairs {
+  struct Number {
+    float high, low;
+
+    SPOOL_DEVICE Number operator+(Number other) const {
+      const math::Sum<float> highs = two_sum(high, other.high);
+      const math::Sum<float> sum = math::exact_sum(highs.high, highs.low + (low + other.low));
+      return {sum.high, sum.low};
+    }
+  };
+  static constexpr bool kMayFail = true;
+
+  SPOOL_DEVICE static Number lift(float x) { return {x, 0}; }
+  SPOOL_DEVICE static float lower(Number x) { return x.high; }
+  SPOOL_DEVICE static Number product(Number a, Number b) {
+    const float rounded = a.high * b.high;
+    // Subtracted and not added, so that a zero keeps its sign.
+    const float excess = fmaf(-a.high, b.low, fmaf(-a.low, b.high, fmaf(-a.high, b.high, rounded)));
+    const float high = rounded - excess;
+    const bool is_lost = fabsf(rounded) < 0x1p-100F && a.high != 0 && b.high != 0;
+    return {is_lost ? math::Format<float>::kNan : high, (rounded - high) - excess};
+  }
+  SPOOL_DEVICE static Number times(Number a, Number b) { return product(a, b); }
+};
+
+/// Doubles, in which a number so small that one more product could round it to zero turns into NaN.
 struct Guarded {
   using Number = double;
-  static constexpr Role kRole = Role::kFirstTry;
+  static constexpr bool kMayFail = true;
 
   SPOOL_DEVICE static double lift(float x) { return x; }
   SPOOL_DEVICE static double lift(double x) { return fabs(x) < 0x1p-480 && x != 0 ? math::Format<double>::kNan : x; }
@@ -37,7 +70,7 @@ struct Guarded {
 /// Its operations are calls, which keeps these rare kernels small.
 struct Careful {
   using Number = math::Scaled<double>;
-  static constexpr Role kRole = Role::kSecondTry;
+  static constexpr bool kMayFail = false;
 
   SPOOL_RARE static Number lift(double x) { return Number(x); }
   SPOOL_RARE static double lower(Number x) { return x.value(); }

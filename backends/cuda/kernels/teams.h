@@ -4,6 +4,7 @@
 #pragma once
 
 #include <spool/backends/cuda/kernels/layout.h>
+#include <spool/backends/math/lane.h>
 
 #include <cstring>
 
@@ -25,15 +26,20 @@ struct Teams {
   int64_t tiles;   // in a segment. In a tile each member takes one run of steps.
   int64_t blocks;  // of work
 
+  /// With whole rows there is one segment, and as few tiles as can be.
+  enum Cut : bool { kSegments, kWholeRows };
+
   /// `along_rows` gives neighbouring threads one row, and else they get neighbouring rows: whichever is dense.
-  Teams(int64_t row_count, int64_t row_length, bool along_rows, int run) : rows(row_count), length(row_length) {
+  Teams(int64_t row_count, int64_t row_length, bool along_rows, int run, Cut cut = kSegments)
+      : rows(row_count), length(row_length) {
     constexpr int64_t kThreadsToFill = 1 << 18;  // an H100 holds 132 times 2048
     const auto fit = [](int64_t count) {
       return static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(count, kBlock)));
     };
     const int least = along_rows ? std::max(kWarp, fit(length / run / 8)) : 1;
     const int most = along_rows ? kBlock : kBlock / std::min(fit(rows), kWarp);
-    members = std::min(fit(divide_up(length, run)), std::clamp(fit(kThreadsToFill / rows), least, most));
+    members = std::min(fit(divide_up(length, run)),
+                       cut == kWholeRows ? most : std::clamp(fit(kThreadsToFill / rows), least, most));
     const int bits = std::countr_zero(static_cast<unsigned>(members));
     member_shift_ = along_rows ? 0 : kBlockBits - bits;
     team_shift_ = along_rows ? bits : 0;
@@ -43,12 +49,16 @@ struct Teams {
     const int64_t bands = divide_up(rows, teams_);
     const int64_t all_tiles = std::max<int64_t>(divide_up(length, tile_), 1);
     // Segments cost a second pass, so they are for when under a quarter of the GPU would be busy.
-    const int64_t wanted = 4 * bands * kBlock < kThreadsToFill ? kThreadsToFill / (bands * kBlock) : 1;
+    const int64_t wanted =
+        cut == kSegments && 4 * bands * kBlock < kThreadsToFill ? kThreadsToFill / (bands * kBlock) : 1;
     tiles = divide_up(all_tiles, std::clamp<int64_t>(std::min(wanted, all_tiles / 4), 1, 32 * members));
     segments = divide_up(all_tiles, tiles);
     blocks = bands * segments;
     bands_ = Divisor(bands);
   }
+
+  /// One team of all the threads.
+  static Teams whole_block() { return {1, kBlock, true, 1}; }
 
   SPOOL_DEVICE int member() const { return static_cast<int>(threadIdx.x >> member_shift_) & (members - 1); }
 
@@ -81,6 +91,18 @@ struct Teams {
       __syncthreads();
     }
     memcpy(static_cast<void*>(&value), words, sizeof value);
+    return value;
+  }
+
+  /// Gives every member the same result, even where `merge` depends on the order of its arguments.
+  template <class Value, class Merge>
+  SPOOL_DEVICE Value reduce(Value value, const Merge& merge) const {
+#pragma unroll 1
+    for (int bit = 1; bit < members; bit *= 2) {
+      const Value other = exchange(value, bit);
+      const bool is_later = (member() & bit) != 0;
+      value = merge(math::select(is_later, other, value), math::select(is_later, value, other));
+    }
     return value;
   }
 

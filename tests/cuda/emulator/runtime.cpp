@@ -226,6 +226,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
   const int capability = is_old ? kOldCapability : SPOOL_EMULATED_CAPABILITY;
   const std::map<cudaDeviceAttr, int> attributes{
       {cudaDevAttrMaxGridDimX, kMostBlocks},
+      {cudaDevAttrSingleToDoublePrecisionPerfRatio, 64},
       {cudaDevAttrComputeCapabilityMajor, capability / 10},
       {cudaDevAttrComputeCapabilityMinor, capability % 10},
   };

@@ -1,0 +1,26 @@
+// What layer_norm and batch_norm share.
+#pragma once
+
+#include <spool/core/op.h>
+
+namespace spool::detail {
+
+/// Of x times `unit`, a power of two that brings its spread near 1, so that its squares stay in range. All in ops.
+struct Moments {
+  Tensor unit, mean, centred, variance, scale;
+
+  Moments(const Tensor& x, IntArrayRef dims, double eps);
+
+  Tensor standardised() const;
+  /// The gradient by x, from `z`, which is that, and from the gradient by it.
+  Tensor gradient(const Tensor& z, const Tensor& dz, IntArrayRef dims) const;
+};
+
+/// Each of the parameters is undefined, or else floating and of that shape.
+void check_norm_arguments(const char* op, const Tensor& x, double eps, std::initializer_list<Input> parameters,
+                          IntArrayRef shape);
+
+/// Dense. To a GPU's kernel, an empty parameter is an absent one.
+Tensor dense_or_empty(const Tensor& parameter, const Tensor& x);
+
+}  // namespace spool::detail
