@@ -43,6 +43,7 @@ target_compile_options(spool_cuda_kernels PRIVATE --fmad=false --Werror=cross-ex
 
 file(GLOB host_sources CONFIGURE_DEPENDS backends/cuda/*.cpp)
 target_sources(spool PRIVATE ${host_sources} $<TARGET_OBJECTS:spool_cuda_kernels>)
+include(cmake/CudaChains.cmake)
 set_property(SOURCE backends/cuda/library.cpp PROPERTY COMPILE_DEFINITIONS SPOOL_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 # The runtime holds each GPU against this list.
 string(REPLACE native "${CMAKE_CUDA_ARCHITECTURES_NATIVE}" spool_cuda_architectures "${CMAKE_CUDA_ARCHITECTURES}")

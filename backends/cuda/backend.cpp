@@ -1,5 +1,6 @@
 #include <spool/backends/cuda/allocator.h>
 #include <spool/backends/cuda/backend.h>
+#include <spool/backends/cuda/chain/chain.h>
 #include <spool/backends/cuda/kernels/kernels.h>
 #include <spool/backends/cuda/solver.h>
 #include <spool/backends/cuda/transfer.h>

@@ -28,6 +28,8 @@ void set_memory_size(size_t bytes);
 /// The symbols of all the kernels that are linked into the program.
 std::vector<std::string> kernel_names();
 std::string demangled(std::string_view name);
+/// What the program has compiled and loaded as it ran, in order.
+std::vector<std::string> loaded_ptx();
 /// If this variable names a file, each kernel's symbol is added to it at its first launch.
 inline constexpr const char* kLaunchLogVariable = "SPOOL_EMULATOR_LAUNCH_LOG";
 

@@ -128,6 +128,15 @@ std::vector<std::string> kernel_names() {
   return names;
 }
 
+std::vector<std::string> loaded_ptx() {
+  const std::lock_guard lock(registry().mutex);
+  std::vector<std::string> texts;
+  for (const CUlib_st& library : registry().libraries) {
+    if (library.fatbin == nullptr) texts.push_back(library.module->text());
+  }
+  return texts;
+}
+
 }  // namespace emulator
 
 using namespace emulator;
@@ -188,7 +197,26 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* ke
   return status;
 }
 
-// Here only a launch leaves an error behind.
+#if CUDART_VERSION >= 12080
+/// It takes only PTX, as if NVRTC had no machine code for this GPU.
+cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJitOption* /*options*/, void** /*values*/,
+                                unsigned /*count*/, cudaLibraryOption* /*library_options*/, void** /*library_values*/,
+                                unsigned /*library_count*/) {
+  const std::string_view text = static_cast<const char*>(code);
+  if (text.find(".target") == std::string_view::npos) return last_error = cudaErrorNoKernelImageForDevice;
+  const std::lock_guard lock(registry().mutex);
+  *library = &registry().libraries.emplace_back(CUlib_st{nullptr, std::make_unique<ptx::Module>(std::string(text))});
+  return cudaSuccess;
+}
+
+cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, const char* name) {
+  const std::lock_guard lock(registry().mutex);
+  *kernel = add_kernel(library, name);
+  return cudaSuccess;
+}
+#endif
+
+// Here only a launch or a load leaves an error behind.
 cudaError_t cudaPeekAtLastError() { return last_error; }
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
 

@@ -54,6 +54,7 @@ class Module {
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
 
+  const std::string& text() const { return text_; }
   /// 90 for sm_90.
   int architecture() const { return architecture_; }
   const std::unordered_map<std::string_view, Function>& functions() const { return functions_; }
