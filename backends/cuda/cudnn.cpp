@@ -320,6 +320,18 @@ struct Planner {
   }
 };
 
+/// Take it before any other scratch. A graph keeps that of all its kernels, and they run one after another, so an
+/// earlier one's will do: the workspaces of a whole network would add up to gigabytes.
+void* workspace_for(Work& work, int64_t bytes) {
+  if (bytes == 0) return nullptr;
+  if (const GraphInMaking* graph = GraphInMaking::current()) {
+    for (const Tensor& earlier : graph->memory) {
+      if (earlier.numel() >= bytes) return earlier.data_ptr();
+    }
+  }
+  return work.scratch<std::byte>(bytes);
+}
+
 }  // namespace
 
 bool cudnn_takes(KernelId id, const KernelCall& call) {
@@ -333,9 +345,9 @@ void cudnn_convolve(Work& work, KernelId id, const KernelCall& call) {
   Planner& planner = Planner::of(work.queue().device);
   const Plan* plan = planner.plan_for(Problem(id, call, cuda::allow_tf32()));
   if (plan == nullptr) fail(call.op, "cuDNN has no engine for a result of shape ", call.output().sizes);
+  void* const workspace = workspace_for(work, plan->workspace);
   const View first = dense_aligned(work, *call.inputs[0]);
   const View second = dense_aligned(work, *call.inputs[1]);
-  void* const workspace = plan->workspace > 0 ? work.scratch<std::byte>(plan->workspace) : nullptr;
 
   Descriptor addresses(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
   addresses.set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR,

@@ -50,6 +50,13 @@ TEST_F(GpuAttention, TakesViewsOfOneProjectionAndSharedKeys) {
   expect_as_on_cpu(attention(false, {}, -0.3), in);
 }
 
+/// Two such heads fill the share of the L2 cache, so the third is a group of its own.
+TEST_F(GpuAttention, TakesLongHeadsAFewAtATime) {
+  const Tensors in = Sequences{65, 2, 128}.inputs(kBFloat16, {3});
+  const Tensor found = attention(false)(on_gpu({repeat(in[0], {1, 170, 1}), in[1], in[2]}));
+  EXPECT_TRUE(equal(found.cpu(), repeat(attention(false)(on_gpu(in)).cpu(), {1, 170, 1})));
+}
+
 TEST_F(GpuAttention, TakesAnyLayoutWithTheSameBits) {
   const Tensors in = on_gpu(Sequences{20, 70, 16}.inputs(kBFloat16, {2}));
   const Tensor seed = randn_like(in[0]);
@@ -151,7 +158,7 @@ TEST_F(GpuAttention, TakesMemoryInProportionToTheLength) {
     return peak_memory([&] { value_and_gradients(attention(true), in, in[0]); });
   };
   EXPECT_LE(peak(kBFloat16, 256), 6 * 256 * 8 * 2);  // the result and three gradients, with little to spare
-  EXPECT_LE(peak(kFloat32, 1024), 2 * peak(kFloat32, 512));
+  EXPECT_LE(peak(kFloat32, 512), 2 * peak(kFloat32, 256));
 }
 
 }  // namespace

@@ -49,6 +49,19 @@ TEST(ProductLaunches, PoolsTakeFewLaunches) {
   EXPECT_EQ(launches_of([](const Tensors& in) { return avg_pool2d(in[0], 8); }, images).first, 1);
 }
 
+TEST(ProductLaunches, TheConvolutionsOfAGraphShareOneWorkspace) {
+  constexpr size_t kWorkspace = 1 << 16;  // of the emulator's cuDNN
+  const Tensor x = randn({1, 2, 4, 4}).to(kCUDA, kBFloat16);
+  const Tensor weight = randn({2, 2, 1, 1}).to(kCUDA, kBFloat16);
+  const CapturedFunction network = capture([&](Tensors in) {
+    for (int layer = 0; layer < 8; ++layer) in[0] = conv2d(in[0], weight);
+    return in;
+  });
+  const size_t before = cuda::memory_allocated();
+  for (int round = 0; round < 4; ++round) network({x});
+  EXPECT_EQ((cuda::memory_allocated() - before) / kWorkspace, 1);
+}
+
 /// The emulator's cuDNN has no engine for this stride.
 TEST(ProductLaunches, WithoutCudnnTheWeightsGradientHasNoCopyForEachImage) {
   const Tensor x = randn({64, 32, 3, 4}, kCUDA);

@@ -39,7 +39,7 @@ const std::vector<Engine> kEngines{
     {{CUDNN_NUMERICAL_NOTE_TENSOR_CORE, CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS}},
     {.notes = {}, .workspace = int64_t{1} << 30},
     {.notes = {}, .is_supported = false},
-    {{CUDNN_NUMERICAL_NOTE_TENSOR_CORE, CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP}, true, 4096},
+    {{CUDNN_NUMERICAL_NOTE_TENSOR_CORE, CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP}, true, 1 << 16},
     {{}, true}};
 
 /// Each value of an attribute is kept in 64 bits, and a descriptor that is given as one is copied.
