@@ -37,7 +37,8 @@ constexpr Op kScatterAdd{
     .forward =
         [](const Call& call) {
           const Dtype dtype = call.view(0).dtype;
-          const Dtype summed = is_half(dtype) ? kFloat32 : dtype;
+          // A GPU's kernel widens the sums itself.
+          const Dtype summed = is_half(dtype) && call.view(0).device.is_cpu() ? kFloat32 : dtype;
           const Tensor result = summed == dtype ? clone(call.input(0)) : to(call.input(0), summed);
           const Tensor source = to(call.input(2), summed);
           launch(call.op.name, KernelId::kScatterAdd, summed, {view_of(result)}, {&call.view(1), view_of(source)},

@@ -21,8 +21,7 @@ Tensor first_in_order(const char* op, const Tensor& x, int64_t dim, int64_t coun
   shape[shape.rank() - 1] = count;
   const Tensor positions = empty(shape, x.options().dtype(kInt64));
   if (positions.numel() > 0) {
-    const Tensor rows =
-        reshape(contiguous(to(turned, is_integral(x.dtype()) ? kInt64 : kFloat64)), {-1, turned.size(-1)});
+    const Tensor rows = reshape(contiguous(turned), {-1, turned.size(-1)});
     launch(op, KernelId::kArgsort, rows.dtype(), {view_of(view(positions, {-1, count}))}, {view_of(rows)},
            {{descending ? 1 : 0}});
   }

@@ -21,7 +21,10 @@ void argsort(const KernelCall& call) {
   parallel_for(Partition(x.sizes[0], 32 * length), [&](int64_t begin, int64_t end) {
     const Scratch<Item> items(length);
     for (int64_t row = begin; row < end; ++row) {
-      for (int64_t i = 0; i < length; ++i) items[i] = {reinterpret_cast<const T*>(x.data)[row * length + i], i};
+      visit_dtype(x.dtype, [&]<class S>(S) {
+        const S* const keys = reinterpret_cast<const S*>(x.data) + row * length;
+        for (int64_t i = 0; i < length; ++i) items[i] = {convert<T>(keys[i]), i};
+      });
       std::nth_element(items.data(), items.data() + wanted, items.data() + length, order);
       std::sort(items.data(), items.data() + wanted, order);
       for (int64_t i = 0; i < wanted; ++i)
@@ -33,8 +36,9 @@ void argsort(const KernelCall& call) {
 }  // namespace
 
 void add_sort_kernels(KernelTable& table) {
-  table.add_exactly(KernelId::kArgsort, kFloat64, argsort<double>);
-  table.add_exactly(KernelId::kArgsort, kInt64, argsort<int64_t>);
+  table.add(KernelId::kArgsort, kFloat32, argsort<double>);
+  table.add(KernelId::kArgsort, kFloat64, argsort<double>);
+  table.add(KernelId::kArgsort, kInt64, argsort<int64_t>);
 }
 
 }  // namespace spool::detail::cpu

@@ -83,7 +83,8 @@ Backend make_backend() {
   add_sort_kernels(made.kernels);
   add_solver_kernels(made.kernels);
   add_copy_kernels(made.kernels);
-  add_index_kernels(made.kernels);
+  add_gather_kernels(made.kernels);
+  add_scatter_kernels(made.kernels);
   add_reduce_kernels(made.kernels);
   add_scan_kernels(made.kernels);
   add_matmul_kernels(made.kernels);

@@ -52,6 +52,39 @@ TEST(Linalg, ASingularOrIndefiniteMatrixIsAnError) {
   EXPECT_TRUE(has_values(linalg_inv(matrix({{1e200, 0}, {0, 1e-200}})), {1e-200, 0, 0, 1e200}, 1e-15));
 }
 
+TEST(Linalg, ANanAnywhereInAMatrixReachesItsResultsAndNoOthers) {
+  const Tensor good = matrix({{1, 2, 3}, {4, 5, 6}, {7, 8, 10}});
+  for (int place = 0; place < 9; ++place) {
+    const Tensor bad = good.clone();
+    flatten(bad)[place].fill_(kNan);
+    EXPECT_TRUE(has_values(det(bad), {kNan})) << place;
+    EXPECT_TRUE(has_values(linalg_solve(bad, good[0]), Values(3, kNan))) << place;
+    EXPECT_TRUE(has_values(det(stack({good, bad, good})), {-3, kNan, -3}, 1e-14)) << place;
+    EXPECT_TRUE(has_values(linalg_solve(stack({bad, good}), sum(good, 1)), {kNan, kNan, kNan, 1, 1, 1}, 1e-13));
+  }
+  EXPECT_TRUE(has_values(logdet(matrix({{kInf, kInf}, {kInf, kInf}})), {kNan}));
+}
+
+TEST(Linalg, AZeroPivotGivesAZeroDeterminantAloneOrInABatch) {
+  const Tensor good = matrix({{0, 2, 0}, {1, 0, 0}, {0, 0, 3}});
+  for (int column = 0; column < 3; ++column) {
+    const Tensor bad = good.clone();
+    select(bad, 1, column).zero_();
+    EXPECT_TRUE(has_values(logdet(bad), {-kInf})) << column;
+    EXPECT_TRUE(has_values(abs(det(stack({good, bad}))), {6, 0}, 1e-15)) << column;
+    EXPECT_FAILS(linalg_inv(stack({good, bad})), "linalg_inv",
+                 detail::concat("matrix 1 of the batch is singular: nothing is left of pivot ", column + 1));
+  }
+}
+
+TEST(Linalg, ALargeBatchOfSmallMatricesIsSolvedMemberByMember) {
+  const Tensor scales = arange(1, 66001, matrix(0).options());  // more than one batched call on a GPU takes
+  const Tensor a = view(scales, {-1, 1, 1});
+  EXPECT_TRUE(is_near(flatten(linalg_cholesky(a * a)), scales, 1e-15));
+  EXPECT_TRUE(is_near(flatten(linalg_solve(a, a * a)), scales, 1e-15));
+  EXPECT_FAILS(linalg_cholesky(65999 - a), "linalg_cholesky", "matrix 65998 of the batch is not positive definite");
+}
+
 TEST(Linalg, ACollinearDesignIsAlwaysRefusedAndBadScalesAreNot) {
   for (int trial = 0; trial < 20; ++trial) {
     const Tensor dummies = one_hot(randperm(150) % 30, 30).to(kFloat64);

@@ -21,13 +21,14 @@ struct KernelTest : ::testing::Test {
 template <class T>
 std::vector<T> run_kernel(void (*kernel)(T*), dim3 grid, dim3 block, std::vector<T> values, size_t shared_bytes = 0) {
   void* memory = nullptr;
-  EXPECT_EQ(cudaHostAlloc(&memory, sizeof(T) * values.size(), 0), cudaSuccess);
+  EXPECT_EQ(cudaMallocManaged(&memory, sizeof(T) * values.size()), cudaSuccess);
   T* const data = static_cast<T*>(memory);
   std::copy(values.begin(), values.end(), data);
   const cudaLaunchConfig_t config{grid, block, shared_bytes, nullptr, nullptr, 0};
   EXPECT_EQ(cudaLaunchKernelEx(&config, kernel, data), cudaSuccess);
   EXPECT_EQ(cudaStreamSynchronize(nullptr), cudaSuccess);
   std::copy_n(data, values.size(), values.begin());
+  cudaFree(memory);
   return values;
 }
 

@@ -145,6 +145,11 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* data, size_t byte
   return handle->has_workspace ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
 }
 
+cublasStatus_t cublasGetStream(cublasHandle_t handle, cudaStream_t* stream) {
+  *stream = handle->stream;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
 cublasStatus_t cublasSetMathMode(cublasHandle_t /*handle*/, cublasMath_t /*mode*/) { return CUBLAS_STATUS_SUCCESS; }
 
 const char* cublasGetStatusString(cublasStatus_t /*status*/) { return "an emulated error"; }
