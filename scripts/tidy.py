@@ -30,14 +30,26 @@ class Batch:
     names: set[str] = field(default_factory=set)
 
 
+def flags_for_clang(command: str) -> list[str]:
+    """Of nvcc's flags it keeps the definitions and the folders, and adds those of clang's own CUDA mode."""
+    compiler, *flags = shlex.split(NOT_FOR_CLANG.sub("", command))
+    if Path(compiler).name != "nvcc":
+        return flags
+    toolkit = Path(compiler).resolve().parents[1]
+    return [
+        *(flag.replace("-isystem=", "-isystem") for flag in flags if flag.startswith(("-D", "-I", "-isystem="))),
+        *("-xcuda", "-std=c++20", "--cuda-host-only", "-nocudalib", f"--cuda-path={toolkit}"),
+        *(f"-isystem{toolkit}/include/cccl", "-Xclang", "-fcuda-allow-variadic-functions"),
+        # Clang 14 is older than the toolkit. It does not know this attribute, and looks for textures that have gone.
+        *("-Wno-unknown-cuda-version", "-D__grid_constant__=", "-D__CLANG_CUDA_TEXTURE_INTRINSICS_H__"),
+        "-Iscripts/tidy_include",
+    ]
+
+
 def flags_of_sources() -> dict[Path, list[str]]:
-    """The build has each kernel several times. CUDA sources are checked as the emulator compiles them."""
+    """The build has each CPU kernel several times, and the first serves."""
     entries = json.loads((BUILD / "compile_commands.json").read_text())
-    return {
-        Path(entry["file"]): shlex.split(NOT_FOR_CLANG.sub("", entry["command"]))[1:]
-        for entry in reversed(entries)
-        if "nvcc" not in entry["command"]
-    }
+    return {Path(entry["file"]): flags_for_clang(entry["command"]) for entry in reversed(entries)}
 
 
 def private_names(text: str) -> set[str]:

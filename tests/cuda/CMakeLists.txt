@@ -103,6 +103,14 @@ spool_add_emulated_program(gpu_bench bench/gpu/kernels.cpp)
 add_test(NAME Emulated.Bench.EveryWorkloadRuns COMMAND emulated_gpu_bench 12 1)
 set_tests_properties(Emulated.Bench.EveryWorkloadRuns ${properties})
 
+find_program(SPOOL_PYTHON python3)
+if(SPOOL_PYTHON)
+  add_test(NAME Emulated.TheFiveKernelsHaveNoSpillsOrDoubles
+           COMMAND ${SPOOL_PYTHON} ${PROJECT_SOURCE_DIR}/scripts/kernel_resources.py $<TARGET_FILE:emulated_gpu_bench>
+                   --ptxas ${CUDAToolkit_BIN_DIR}/ptxas)
+  set_tests_properties(Emulated.TheFiveKernelsHaveNoSpillsOrDoubles ${properties})
+endif()
+
 if(SPOOL_BUILD_EXAMPLES)
   spool_add_emulated_program(fashion_mnist examples/fashion_mnist.cpp)
   target_compile_definitions(spool_emulated_tests PRIVATE SPOOL_DEMO="$<TARGET_FILE:emulated_fashion_mnist>"

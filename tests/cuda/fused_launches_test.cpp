@@ -1,26 +1,10 @@
 // How many launches the common layers and a step's bookkeeping take.
-#include "emulator/emulator.h"
-#include "support/check.h"
+#include "launches.h"
 
 namespace spool::test {
 namespace {
 
-int64_t launches_of(const std::function<void()>& work) {
-  const int64_t before = emulator::launches();
-  work();
-  return emulator::launches() - before;
-}
-
-/// Forward, and then back.
-std::pair<int64_t, int64_t> launches_of(const Tensors& leaves, const std::function<Tensor()>& f) {
-  Tensor y;
-  const int64_t forward = launches_of([&] { y = f(); });
-  const Tensor seed = ones_like(y);
-  return {forward, launches_of([&] { autograd::grad({y}, leaves, {seed}); })};
-}
-
 TEST(FusedLaunches, OfLayers) {
-  using Counts = std::pair<int64_t, int64_t>;
   for (const Dtype dtype : {kBFloat16, kFloat32, kFloat64}) {
     const TensorOptions options = TensorOptions(dtype).device(kCUDA);
     const Tensor x = leaf(randn({2000, 12}, options));
@@ -28,15 +12,15 @@ TEST(FusedLaunches, OfLayers) {
     const Tensor bias = leaf(randn({12}, options));
     const Tensor labels = randint(12, {2000}, kCUDA);
     const Tensors running{zeros({12}, options), ones({12}, options)};
-    EXPECT_EQ(launches_of({x}, [&] { return softmax(x, 1); }), Counts(1, 1));
-    EXPECT_EQ(launches_of({x}, [&] { return log_softmax(x, 0); }), Counts(1, 1));
-    EXPECT_EQ(launches_of({x}, [&] { return gelu(x, "tanh"); }), Counts(1, 1));
-    EXPECT_EQ(launches_of({x}, [&] { return cross_entropy_loss(x, labels); }), Counts(2, 1));
-    EXPECT_EQ(launches_of({x}, [&] { return layer_norm(x, 12); }), Counts(1, 1));
-    EXPECT_EQ(launches_of({x, weight, bias}, [&] { return layer_norm(x, 12, weight, bias); }), Counts(1, 3));
+    EXPECT_EQ(launches_of({x}, [&] { return softmax(x, 1); }), LaunchCounts(1, 1));
+    EXPECT_EQ(launches_of({x}, [&] { return log_softmax(x, 0); }), LaunchCounts(1, 1));
+    EXPECT_EQ(launches_of({x}, [&] { return gelu(x, "tanh"); }), LaunchCounts(1, 1));
+    EXPECT_EQ(launches_of({x}, [&] { return cross_entropy_loss(x, labels); }), LaunchCounts(2, 1));
+    EXPECT_EQ(launches_of({x}, [&] { return layer_norm(x, 12); }), LaunchCounts(1, 1));
+    EXPECT_EQ(launches_of({x, weight, bias}, [&] { return layer_norm(x, 12, weight, bias); }), LaunchCounts(1, 3));
     EXPECT_EQ(launches_of({x, weight, bias},
                           [&] { return batch_norm(x, weight, bias, running[0], running[1], true, 0.1, 1e-5); }),
-              Counts(2, 2));
+              LaunchCounts(2, 2));
   }
 }
 

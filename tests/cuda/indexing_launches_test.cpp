@@ -1,17 +1,8 @@
 // How many launches sorts and scatters take.
-#include "emulator/emulator.h"
-#include "support/check.h"
+#include "launches.h"
 
 namespace spool::test {
 namespace {
-
-int64_t launches_of(const std::function<void()>& call) {
-  const int64_t before = emulator::launches();
-  call();
-  const int64_t count = emulator::launches() - before;
-  cuda::synchronize();
-  return count;
-}
 
 TEST(IndexingLaunches, RowsThatFitABlockAreSortedInOne) {
   for (const int64_t length : {10, 1000, 4096}) {

@@ -1,33 +1,25 @@
 // How many launches the layers that are made of matrix products take.
 #include "cuda/against_cpu.h"
-#include "emulator/emulator.h"
+#include "launches.h"
 
 namespace spool::test {
 namespace {
 
-using Counts = std::pair<int64_t, int64_t>;
-
-/// Forward and back.
-Counts launches_of(const TensorFunction& function, const std::vector<Sizes>& shapes, Dtype dtype = kBFloat16) {
+LaunchCounts launches_on(const TensorFunction& function, const std::vector<Sizes>& shapes, Dtype dtype = kBFloat16) {
   Tensors inputs;
   for (const Sizes& sizes : shapes) inputs.push_back(leaf(randn(sizes).to(kCUDA, dtype)));
-  const Tensor seed = ones_like(function(inputs));
-  const int64_t start = emulator::launches();
-  const Tensor result = function(inputs);
-  const int64_t middle = emulator::launches();
-  autograd::grad({result}, inputs, {seed});
-  return {middle - start, emulator::launches() - middle};
+  return launches_of(inputs, [&] { return function(inputs); });
 }
 
 TEST(ProductLaunches, ALinearLayerIsOneProductAndItsBiasIsFree) {
   // Back: two products, and a sum for the bias.
-  EXPECT_EQ(launches_of([](const Tensors& in) { return linear(in[0], in[1], in[2]); }, {{2, 5, 16}, {8, 16}, {8}}),
-            Counts(1, 3));
+  EXPECT_EQ(launches_on([](const Tensors& in) { return linear(in[0], in[1], in[2]); }, {{2, 5, 16}, {8, 16}, {8}}),
+            LaunchCounts(1, 3));
 }
 
 TEST(ProductLaunches, AConvolutionIsOneCallForEachResult) {
   const auto convolve = [](const Tensors& in) { return conv2d(in[0], in[1], {}, 2, 1); };
-  EXPECT_EQ(launches_of(convolve, {{2, 4, 8, 8}, {6, 4, 3, 3}}), Counts(1, 2));
+  EXPECT_EQ(launches_on(convolve, {{2, 4, 8, 8}, {6, 4, 3, 3}}), LaunchCounts(1, 2));
 }
 
 TEST(ProductLaunches, AttentionIn16BitsReadsViewsOfOneProjectionInPlace) {
@@ -44,9 +36,9 @@ TEST(ProductLaunches, AttentionIn16BitsReadsViewsOfOneProjectionInPlace) {
 
 TEST(ProductLaunches, PoolsTakeFewLaunches) {
   const std::vector<Sizes> images{{2, 3, 8, 8}};
-  EXPECT_EQ(launches_of([](const Tensors& in) { return max_pool2d(in[0], 3, 2, 1); }, images), Counts(2, 1));
-  EXPECT_EQ(launches_of([](const Tensors& in) { return avg_pool2d(in[0], 2); }, images, kFloat32), Counts(2, 1));
-  EXPECT_EQ(launches_of([](const Tensors& in) { return avg_pool2d(in[0], 8); }, images).first, 1);
+  EXPECT_EQ(launches_on([](const Tensors& in) { return max_pool2d(in[0], 3, 2, 1); }, images), LaunchCounts(2, 1));
+  EXPECT_EQ(launches_on([](const Tensors& in) { return avg_pool2d(in[0], 2); }, images, kFloat32), LaunchCounts(2, 1));
+  EXPECT_EQ(launches_on([](const Tensors& in) { return avg_pool2d(in[0], 8); }, images).first, 1);
 }
 
 TEST(ProductLaunches, TheConvolutionsOfAGraphShareOneWorkspace) {

@@ -13,8 +13,8 @@ namespace spool::detail::gpu {
 
 /// With several segments, it leaves a state for each in `partials`. A large state gets twice the registers.
 template <class Job>
-SPOOL_KERNEL_IN(sizeof(typename Job::State) >= 32 ? 2 : 4) fold_kernel(
-    SPOOL_SHARED_ARGUMENT Job job, SPOOL_SHARED_ARGUMENT Teams teams, typename Job::State* partials) {
+SPOOL_KERNEL_IN(sizeof(typename Job::State) >= 32 ? 2 : 4)
+fold_kernel(SPOOL_SHARED_ARGUMENT Job job, SPOOL_SHARED_ARGUMENT Teams teams, typename Job::State* partials) {
   for (int64_t block = blockIdx.x; block < teams.blocks; block += gridDim.x) {
     const Task task = teams.task(block);
     const auto row = job.open(task.row);

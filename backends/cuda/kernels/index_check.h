@@ -8,23 +8,23 @@ namespace spool::detail::gpu {
 /// An index out of range is left out, and reported through the stream's IndexFault.
 class IndexCheck {
  public:
-  IndexCheck(const Work& work, int64_t axis, int64_t size)
-      : axis_(axis), size_(size), op_(blamed_op(work.op())), fault_(work.queue().fault) {}
+  int64_t axis, size;
+
+  IndexCheck(const Work& work, int64_t indexed_axis, int64_t axis_size)
+      : axis(indexed_axis), size(axis_size), op_(blamed_op(work.op())), fault_(work.queue().fault) {}
 
   SPOOL_DEVICE bool accepts(int64_t index) const {
-    if (index >= 0 && index < size_) return true;
+    if (index >= 0 && index < size) return true;
     if (fault_->op != nullptr) return false;  // the first is the user's own, and later ones its gradients
     fault_->index = index;
-    fault_->axis = axis_;
-    fault_->size = size_;
+    fault_->axis = axis;
+    fault_->size = size;
     __threadfence_system();
     fault_->op = op_;
     return false;
   }
 
  private:
-  int64_t axis_;
-  int64_t size_;
   const char* op_;
   volatile IndexFault* fault_;
 };

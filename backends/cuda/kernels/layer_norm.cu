@@ -44,7 +44,8 @@ SPOOL_WIDE_KERNEL layer_norm_kernel(SPOOL_SHARED_ARGUMENT NormRows<T> rows) {
 }
 
 template <class T>
-SPOOL_KERNEL_IN(2) layer_norm_grad_kernel(SPOOL_SHARED_ARGUMENT NormRows<T> rows, Standardiser<T>* found) {
+SPOOL_KERNEL_IN(2)
+layer_norm_grad_kernel(SPOOL_SHARED_ARGUMENT NormRows<T> rows, Standardiser<T>* found) {
   const Teams& teams = rows.tiles.teams;
   for (int64_t block = blockIdx.x; block < teams.blocks; block += gridDim.x) {
     Row<T, 2> row(rows.tiles, block, rows.inputs);

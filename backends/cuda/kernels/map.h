@@ -59,8 +59,9 @@ struct Map {
   /// `views` are the outputs and then the inputs. Their elements are numbered as by `reordered_walk`.
   Map(Views views, const Attributes& attributes, const Shape& shape, AxisMask inner = 0)
       : function(Formula::template prepare<Formula, T>(attributes)) {
-    for (int k = 0; k < kOutputs + kInputs; ++k)
-      (k < kOutputs ? outputs[k] : inputs[k - kOutputs]) = {views[k], reordered_walk(views[k], shape, inner)};
+    const auto elements = [&](const View* view) { return Elements<T>(view, reordered_walk(view, shape, inner)); };
+    for (int k = 0; k < kOutputs; ++k) outputs[k] = elements(views[k]);
+    for (int k = 0; k < kInputs; ++k) inputs[k] = elements(views[kOutputs + k]);
   }
 
   template <int N>

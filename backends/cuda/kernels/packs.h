@@ -114,10 +114,10 @@ struct Packed {
       const float low = all.values[2 * w];
       const float high = all.values[2 * w + 1];
       if constexpr (Half == kBFloat16) {
-        const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+        const __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
         memcpy(&pack.values[w], &pair, sizeof pair);
       } else {
-        const __half2 pair = __floats2half2_rn(low, high);
+        const __half2_raw pair = __floats2half2_rn(low, high);
         memcpy(&pack.values[w], &pair, sizeof pair);
       }
     }

@@ -1,8 +1,8 @@
-// What gather and scatter share. An index out of range is left out, and reported through the stream's IndexFault.
+// What gather and scatter share.
 #pragma once
 
+#include <spool/backends/cuda/kernels/index_check.h>
 #include <spool/backends/cuda/kernels/layout.h>
-#include <spool/core/error.h>
 
 namespace spool::detail::gpu {
 
@@ -12,38 +12,20 @@ inline constexpr int kTable = 2;  // is indexed along one axis
 using PickerViews = std::array<const View*, 3>;
 
 /// Reads the indices, and checks them against the table.
-struct Picker {
+struct Picker : IndexCheck {
   const std::byte* indices;
   bool are_int32;
-  int64_t axis;
-  int64_t size;
-  int64_t stride;  // in bytes
-  const char* op;
-  volatile IndexFault* fault;
+  int64_t stride;  // of the table's indexed axis, in bytes
 
   Picker(const Work& work, const PickerViews& views, int64_t table_axis)
-      : indices(views[kIndex]->data),
+      : IndexCheck(work, table_axis, views[kTable]->sizes[table_axis]),
+        indices(views[kIndex]->data),
         are_int32(views[kIndex]->dtype == kInt32),
-        axis(table_axis),
-        size(views[kTable]->sizes[axis]),
-        stride(views[kTable]->strides[axis] * element_size(views[kTable]->dtype)),
-        op(blamed_op(work.op())),
-        fault(work.queue().fault) {}
+        stride(views[kTable]->strides[axis] * element_size(views[kTable]->dtype)) {}
 
   SPOOL_DEVICE int64_t read(int64_t offset) const {
     const std::byte* at = indices + offset;
     return are_int32 ? *reinterpret_cast<const int32_t*>(at) : *reinterpret_cast<const int64_t*>(at);
-  }
-
-  SPOOL_DEVICE bool accepts(int64_t position) const {
-    if (position >= 0 && position < size) return true;
-    if (fault->op != nullptr) return false;  // the first is the user's own, and later ones its gradients
-    fault->index = position;
-    fault->axis = axis;
-    fault->size = size;
-    __threadfence_system();
-    fault->op = op;
-    return false;
   }
 };
 

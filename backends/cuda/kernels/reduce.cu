@@ -45,7 +45,8 @@ struct Reduce {
     out.strides = dense_strides(out.sizes);
 
     const Rows rows(in, in.sizes, axes);
-    const Map<Identity, T> map(std::array<const View*, 2>{&out, &in}, {}, in.sizes, rows.inner);
+    const View* const views[] = {&out, &in};
+    const Map<Identity, T> map(views, {}, in.sizes, rows.inner);
     if constexpr (std::same_as<T, float> && std::same_as<Reducer, math::SumReducer>) {
       if (is_half(in.dtype)) return reduce_rows<8, 4>(work, map, PairAccumulator(divisor), 1, rows);
       reduce_rows<4, 4>(work, map, PairAccumulator(divisor), 1, rows);

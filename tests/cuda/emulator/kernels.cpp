@@ -4,6 +4,7 @@
 #include "../ptx/module.h"
 #include "emulator.h"
 #include "fatbin.h"
+#include "profile.h"
 
 #include <cxxabi.h>
 #include <fatbinary_section.h>
@@ -103,6 +104,11 @@ cudaError_t launch(const void* handle, const cudaLaunchConfig_t& config, void** 
     const size_t offset = parameter.address - ptx::kParameterStart;
     work.parameters.resize(offset + parameter.bytes);
     std::memcpy(&work.parameters[offset], *arguments++, parameter.bytes);
+  }
+  if (const char* const folder = std::getenv("SPOOL_EMULATOR_PROFILE")) {
+    return enqueue(config.stream, [folder, work = std::move(work), &kernel, waits = host_waits()] {
+      run_and_profile(work, *kernel.library->module, waits, folder);
+    });
   }
   return enqueue(config.stream, [work = std::move(work)] { ptx::run_grid(work); });
 }

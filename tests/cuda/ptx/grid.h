@@ -12,6 +12,7 @@ struct Launch {
   dim3 grid, block;
   size_t dynamic_shared_bytes;
   std::vector<std::byte> parameters;  // as they lie from kParameterStart
+  int64_t* tally = nullptr;           // if wanted: for each instruction, how many threads ran it
 };
 
 /// Runs one block at a time. Only one thread of the host may be in it.

@@ -38,6 +38,7 @@ void Warp::run() {
 void Warp::run_earliest(Mask lanes) {
   uint32_t place = earliest(lanes);
   const Mask together = lanes & lanes_at(place);
+  int64_t* const tally = block_.launch.tally;
   for (const uint32_t others = earliest(lanes & ~together); place < others;) {
     const Instruction& instruction = code_[place++];
     active_ = together;
@@ -45,6 +46,7 @@ void Warp::run_earliest(Mask lanes) {
       active_ &= instruction.is_guard_negated ? ~where(*instruction.guard) : where(*instruction.guard);
       if (active_ == 0) continue;
     }
+    if (tally != nullptr) tally[place - 1] += std::popcount(active_);
     if (instruction.flow == Flow::kNext) {
       instruction.execute(*this, instruction);
     } else if (instruction.flow == Flow::kBranch && active_ == together) {
