@@ -44,12 +44,7 @@ Tensor weights_of(const Tensors& in, const Attributes& attributes) {
 
 /// The gradient of the scores, from that of the weights. The mean is taken twice; see ops/softmax.cpp.
 Tensor through_softmax(const Tensor& weights, const Tensor& by_weight) {
-  if (!GradMode::is_enabled() &&
-      has_kernel(KernelId::kRowSoftmaxGrad, weights.dtype(), {"attention", {}, views_of({weights, by_weight}), {}})) {
-    Tensor by_score = empty_like(weights);
-    run(KernelId::kRowSoftmaxGrad, {by_score}, {weights, by_weight}, {});
-    return by_score;
-  }
+  if (!GradMode::is_enabled()) return softmax_grad(weights, by_weight, weights.dim() - 1);
   const Tensor centred = by_weight - sum(product_or_zero(by_weight, weights), -1, true);
   return product_or_zero(centred - sum(product_or_zero(centred, weights), -1, true), weights);
 }

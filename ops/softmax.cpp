@@ -172,6 +172,10 @@ Tensor along(const Op& op, const Tensor& x, int64_t dim) {
 
 OpList detail::softmax_ops() { return {&kSoftmax, &kSoftmaxGrad, &kLogSoftmax, &kLogSoftmaxGrad, &kLogsumexp}; }
 
+Tensor detail::softmax_grad(const Tensor& y, const Tensor& g, int64_t dim) {
+  return call_op(kSoftmaxGrad, {y, g}, {{AxisMask{1} << dim}});
+}
+
 Tensor detail::log_softmax_grad(const Tensor& y, const Tensor& g, int64_t dim) {
   return through_log_softmax(y, g, AxisMask{1} << dim);
 }

@@ -10,7 +10,8 @@ Tensor logsumexp(const Tensor& x, IntArrayRef dims, bool keepdim = false);
 
 namespace detail {
 
-/// The gradient of log_softmax, from its result.
+/// The gradients of softmax and log_softmax, from their results.
+Tensor softmax_grad(const Tensor& y, const Tensor& g, int64_t dim);
 Tensor log_softmax_grad(const Tensor& y, const Tensor& g, int64_t dim);
 
 }  // namespace detail

@@ -29,15 +29,15 @@ class Launch:
 
 
 def timed_launches(bench: str, workload: str, folder: Path) -> list[Launch]:
-    """Those after the last wait. The earlier ones set the workload up."""
+    """Those that were queued after the last wait. The earlier ones set the workload up."""
     log = folder / "launches.txt"
     log.unlink(missing_ok=True)
     environment = os.environ | {"SPOOL_EMULATOR_PROFILE": str(folder)}
     subprocess.run([bench, str(BITS), "1", f"^{workload}$"], env=environment, stdout=subprocess.DEVNULL, check=True)
     lines = [line.split() for line in log.read_text().splitlines()]
     launches = []
-    for waits, symbol, ptx, *counts in lines:
-        if waits == lines[-1][0]:
+    for run_before, symbol, ptx, *counts in lines:
+        if run_before == lines[-1][0]:
             launches.append(Launch(symbol, folder / ptx, Counter()))
             for opcode, threads in (count.split("=") for count in counts):
                 launches[-1].threads_by_opcode[opcode] += int(threads)

@@ -239,6 +239,7 @@ int main(int argc, char** argv) try {
   layers(kBFloat16, "_bf16");
   other_ops();
   steps();
+  return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

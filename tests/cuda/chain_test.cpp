@@ -22,7 +22,7 @@ void expect_fused(const Function& function, const Tensors& inputs, int64_t most_
 
 /// Of every size and sign, with the values that formulas treat apart.
 Tensor awkward_values(Dtype dtype) {
-  const Tensor special = vec({0.0, -0.0, 1, -1, 0.5, 2, -3, kInf, -kInf, kNan, 1e-40, 1e-310, 6e4, 3e38, 1e308});
+  const Tensor special = vec({0.0, -0.0, 1, -1, 0.5, 2, -3, kInf, -kInf, kNan, 1e-40, 1e-310, 6e4, 3e38, 1e308}).cpu();
   const Tensor all =
       cat({special, special, special, randn({128}, kFloat64), randn({128}) * exp(randn({128}, kFloat64) * 8)}, 0);
   return index_select(all, 0, randperm(all.numel())).to(dtype).to(kCUDA);
@@ -55,7 +55,8 @@ TEST_F(GpuChains, EveryLinkHasTheBitsOfItsOwnKernel) {
     const Tensors inputs{awkward_values(dtype), awkward_values(dtype), awkward_values(dtype)};
     for (size_t k = 0; k < groups.size(); ++k) {
       SCOPED_TRACE(detail::concat(dtype, ", group ", k));
-      expect_fused(groups[k], inputs);
+      // A small step joins the chain of one that it depends on.
+      expect_fused([&](const Tensors& in) { return groups[k]({-in[0], in[1], in[2]}); }, inputs);
     }
   }
 }

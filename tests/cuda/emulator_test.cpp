@@ -53,10 +53,10 @@ TEST(Emulator, ADeviceWideWaitSpoilsACapture) {
 
 TEST(Emulator, TheCacheIsEmptiedBeforeMemoryRunsOut) {
   cuda::empty_cache();
-  emulator::set_memory_size(cuda::memory_reserved() + (size_t{10} << 20));
+  emulator::set_free_memory(size_t{10} << 20);
   for (const int64_t megabytes : {8, 7, 6, 9}) EXPECT_NO_THROW(empty({megabytes << 18}, kCUDA));
   EXPECT_FAILS(empty({11 << 18}, kCUDA), "empty", "out of memory on cuda:0");
-  emulator::set_memory_size(size_t{2} << 30);
+  emulator::set_free_memory(size_t{2} << 30);
 }
 
 TEST(Emulator, AReplayIsAGraphOfFusedKernels) {

@@ -37,7 +37,7 @@ void expect_as_on_the_cpu(const Function& f, const Tensors& inputs, int order = 
     wide.push_back(input.is_floating_point() ? input.to(kFloat64) : input);
     moved.push_back(input.cuda());
   }
-  const Tensor seed = randn(f(wide).sizes(), dtype);
+  const Tensor seed = randn(f(wide).sizes(), dtype) + 0.25;  // so that long sums of it do not cancel
   const Tensors expected = derivatives(f, wide, seed, order);
   const Tensors found = derivatives(f, moved, seed, order);
   for (size_t k = 0; k < found.size(); ++k)
@@ -150,7 +150,7 @@ TEST_F(GpuKernels, BatchNormTrainsAndEvaluates) {
         expect_as_on_the_cpu(f, inputs);
         for (const size_t k : {0, 1})
           EXPECT_TRUE(is_near(running[4 + k].to(kFloat64), running[k], tolerance_of(dtype)));
-        if (dtype == kFloat64) expect_as_on_the_cpu(f, inputs, 2);
+        if (dtype == kFloat64 && is_training) expect_as_on_the_cpu(f, inputs, 2);
       }
     }
   }

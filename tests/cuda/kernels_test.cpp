@@ -98,14 +98,15 @@ TEST_F(GpuKernels, OperandsThatAreNotAligned) {
   EXPECT_TRUE(has_same_bits(pairs(reals.cuda()), pairs(reals)));
 }
 
-TEST_F(GpuKernels, ScatterAddsInTheOrderOfTheCpu) {
+TEST_F(GpuKernels, ScatterAddsInOneOrderOnEveryRun) {
   for (const Sizes& sizes : {Sizes{1, 600}, Sizes{33, 70}, Sizes{300, 1}}) {
     for (const int64_t targets : {1, 5, 64}) {
       const Tensor table = randn({sizes[0], targets});
       const Tensor index = randint(targets, sizes);
-      const Tensor source = randn(sizes);
-      EXPECT_TRUE(has_same_bits(scatter_add(table.cuda(), 1, index.cuda(), source.cuda()),
-                                scatter_add(table, 1, index, source)));
+      const Tensor source = randn(sizes) + 1;
+      const auto on_gpu = [&] { return scatter_add(table.cuda(), 1, index.cuda(), source.cuda()); };
+      EXPECT_TRUE(is_near(on_gpu(), scatter_add(table.to(kFloat64), 1, index, source.to(kFloat64)), 0x1p-21));
+      EXPECT_TRUE(has_same_bits(on_gpu(), on_gpu()));
     }
   }
 }

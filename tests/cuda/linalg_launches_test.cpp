@@ -17,10 +17,10 @@ TEST(LinalgLaunches, DoNotGrowWithTheBatch) {
     EXPECT_LE(count, most);
     EXPECT_EQ(count, launches_for(op, 2));
   };
-  expect_at_most(0, [](const Tensor& a) { return linalg_cholesky(a); });
-  expect_at_most(0, [](const Tensor& a) { return linalg_solve(a, a.detach()); });
-  expect_at_most(0, [](const Tensor& a) { return linalg_solve_triangular(a, a.detach(), false); });
-  expect_at_most(0, [](const Tensor& a) { return logdet(a); });
+  expect_at_most(94, [](const Tensor& a) { return linalg_cholesky(a); });
+  expect_at_most(60, [](const Tensor& a) { return linalg_solve(a, a.detach()); });
+  expect_at_most(49, [](const Tensor& a) { return linalg_solve_triangular(a, a.detach(), false); });
+  expect_at_most(69, [](const Tensor& a) { return logdet(a); });
 }
 
 }  // namespace

@@ -159,6 +159,36 @@ TEST_P(OpTable, AgreesWithTheCpu) {
   }
 }
 
+/// The CPU's are held to finite differences, which take too long on the emulator.
+TEST_P(OpTable, HasTheSecondDerivativesOfTheCpu) {
+  if (devices().back().is_cpu()) GTEST_SKIP() << "there is no GPU";
+  for (const Dtype dtype : {kFloat64, kComplex128}) {
+    if (!has_gradient(dtype)) continue;
+    for_each_case(dtype, [&](const Tensors& inputs, const Case&) {
+      const Tensor seed = seed_for(inputs);
+      const auto run = [&](Device device) {
+        Tensors variables;
+        const Tensor result = op().call(transformed(inputs, [&](const Tensor& x) {
+          return is_integral(x.dtype()) ? x.to(device) : variables.emplace_back(leaf(x.to(device)));
+        }));
+        const Tensor weights = leaf(seed.to(device));
+        Tensor total = sum(abs(weights));
+        for (const Tensor& slope : autograd::grad({result}, variables, {weights}, true, true))
+          total = total + sum(abs(slope + 100));
+        variables.push_back(weights);
+        return autograd::grad({total}, variables, {}, false, false, /*allow_unused=*/true);
+      };
+      const Tensors expected = run(kCPU);
+      const Tensors found = run(kCUDA);
+      for (size_t k = 0; k < found.size(); ++k) {
+        ASSERT_EQ(found[k].defined(), expected[k].defined());
+        if (!found[k].defined()) continue;
+        EXPECT_TRUE(is_near(found[k], expected[k], 1e-10)) << "input " << k;
+      }
+    });
+  }
+}
+
 /// Makes the gradient of one op 0.01% too large, or if it has none, gives it one.
 class PlantedFault : detail::Observer {
  public:

@@ -8,14 +8,25 @@
 
 namespace spool::detail::gpu {
 
+/// The rest of a thread's work, an element at a time. Since it is the last thing that the thread does, the usual path
+/// keeps nothing across the call, and so spills nothing.
+template <class M, int N>
+SPOOL_APART void finish_one_by_one(const M& map, int64_t first, int64_t total) {
+  for (; first < total; first += item_stride() * N) {
+#pragma unroll 1
+    for (int64_t index = first; index < math::min(first + N, total); ++index) map.template try_run<1>(index, 1);
+  }
+}
+
 template <class M, int N>
 SPOOL_KERNEL map_kernel(SPOOL_SHARED_ARGUMENT M map, int64_t total) {
 #pragma unroll 1
   for (int64_t index = first_item() * N; index < total; index += item_stride() * N) {
-    const int count = total - index < N ? static_cast<int>(total - index) : N;
-    const auto results = map(map.template fetch<N>(index, count));
-#pragma unroll
-    for (int k = 0; k < M::kOutputs; ++k) map.outputs[k].store(index, count, results.values[k]);
+    [[maybe_unused]] const bool ran =
+        map.template try_run<N>(index, static_cast<int>(math::min<int64_t>(total - index, N)));
+    if constexpr (M::kHasUsualPath) {
+      if (!ran) return finish_one_by_one<M, N>(map, index, total);
+    }
   }
 }
 

@@ -53,6 +53,7 @@ struct Map {
   static constexpr int kInputs = Formula::kInputs;
 
   decltype(Formula::template prepare<Formula, T>({})) function;
+  static constexpr bool kHasUsualPath = math::HasUsualPath<decltype(function), T>;
   Elements<T> outputs[kOutputs];
   Elements<T> inputs[kInputs];
 
@@ -74,24 +75,39 @@ struct Map {
 
   template <int N>
   SPOOL_DEVICE Several<Several<T, N>, kOutputs> operator()(const Several<Packed<T, N>, kInputs>& fetched) const {
-    Several<Several<T, N>, kInputs> in;
-#pragma unroll
-    for (int k = 0; k < kInputs; ++k) in.values[k] = fetched.values[k].values();
-    if constexpr (math::HasUsualPath<decltype(function), T>) {
+    return apply_to_each<kOutputs>(function, values_of(fetched));
+  }
+
+  /// Reads, computes and writes the `count` elements from `index` on. A pack that is not for its formula's usual path
+  /// is left alone, and the answer is then false.
+  template <int N>
+  SPOOL_DEVICE bool try_run(int64_t index, int count) const {
+    if constexpr (N > 1 && kHasUsualPath) {
+      const Several<Several<T, N>, kInputs> in = values_of(fetch<N>(index, count));
       bool is_usual = true;
 #pragma unroll
       for (int i = 0; i < N; ++i) is_usual = is_usual && function.is_usual(in.values[0].values[i]);
-      if (!is_usual) return unusual(in);
-      return apply_to_each<kOutputs>([&](auto... x) { return function.usual(x...); }, in);
+      if (!is_usual) return false;
+      store(index, count, apply_to_each<kOutputs>([&](auto... x) { return function.usual(x...); }, in));
     } else {
-      return apply_to_each<kOutputs>(function, in);
+      store(index, count, (*this)(fetch<N>(index, count)));
     }
+    return true;
   }
 
  private:
   template <int N>
-  SPOOL_APART Several<Several<T, N>, kOutputs> unusual(Several<Several<T, N>, kInputs> in) const {
-    return apply_to_each<kOutputs>(function, in);
+  SPOOL_DEVICE static Several<Several<T, N>, kInputs> values_of(const Several<Packed<T, N>, kInputs>& fetched) {
+    Several<Several<T, N>, kInputs> in;
+#pragma unroll
+    for (int k = 0; k < kInputs; ++k) in.values[k] = fetched.values[k].values();
+    return in;
+  }
+
+  template <int N>
+  SPOOL_DEVICE void store(int64_t index, int count, const Several<Several<T, N>, kOutputs>& results) const {
+#pragma unroll
+    for (int k = 0; k < kOutputs; ++k) outputs[k].store(index, count, results.values[k]);
   }
 };
 

@@ -24,7 +24,8 @@ namespace emulator {
 int64_t host_waits();
 /// How often the host has put work on a stream. A graph counts once.
 int64_t launches();
-void set_memory_size(size_t bytes);
+/// Of the first GPU.
+void set_free_memory(size_t bytes);
 /// The symbols of all the kernels that are linked into the program.
 std::vector<std::string> kernel_names();
 std::string demangled(std::string_view name);

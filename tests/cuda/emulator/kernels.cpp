@@ -105,11 +105,8 @@ cudaError_t launch(const void* handle, const cudaLaunchConfig_t& config, void** 
     work.parameters.resize(offset + parameter.bytes);
     std::memcpy(&work.parameters[offset], *arguments++, parameter.bytes);
   }
-  if (const char* const folder = std::getenv("SPOOL_EMULATOR_PROFILE")) {
-    return enqueue(config.stream, [folder, work = std::move(work), &kernel, waits = host_waits()] {
-      run_and_profile(work, *kernel.library->module, waits, folder);
-    });
-  }
+  if (const char* const folder = std::getenv("SPOOL_EMULATOR_PROFILE"))
+    return enqueue(config.stream, profiled(std::move(work), *kernel.library->module, folder));
   return enqueue(config.stream, [work = std::move(work)] { ptx::run_grid(work); });
 }
 

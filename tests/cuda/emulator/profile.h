@@ -4,12 +4,13 @@
 #include "../ptx/module.h"
 
 #include <filesystem>
+#include <functional>
 
 namespace emulator {
 
-/// Runs a launch, and adds a line to `launches.txt` in the folder, for scripts/kernel_resources.py. Its words are:
-/// how often the host had waited before the launch, the kernel's symbol, the file in that folder with its PTX, and
-/// then `opcode=threads` for each instruction that ran.
-void run_and_profile(ptx::Launch launch, const ptx::Module& module, int64_t waits, const std::filesystem::path& folder);
+/// Work that runs a launch, and adds a line to `launches.txt` in the folder, for scripts/kernel_resources.py. Its words
+/// are: how many kernels had run when this one was queued, its symbol, the file in that folder with its PTX, and then
+/// `opcode=threads` for each instruction that ran.
+std::function<void()> profiled(ptx::Launch launch, const ptx::Module& module, const std::filesystem::path& folder);
 
 }  // namespace emulator

@@ -163,7 +163,7 @@ cudaError_t copy(void* to, const void* from, size_t bytes, cudaStream_t stream, 
 bool has_context() { return is_bound; }
 int64_t host_waits() { return machine.host_waits; }
 int64_t launches() { return machine.launches; }
-void set_memory_size(size_t bytes) { machine.memory_size = bytes; }
+void set_free_memory(size_t bytes) { machine.memory_size = machine.used[0] + bytes; }
 bool is_device_memory(const void* data, size_t bytes) { return lies_on(current, data, bytes); }
 
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
@@ -226,6 +226,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
   const int capability = is_old ? kOldCapability : SPOOL_EMULATED_CAPABILITY;
   const std::map<cudaDeviceAttr, int> attributes{
       {cudaDevAttrMaxGridDimX, kMostBlocks},
+      {cudaDevAttrMultiProcessorCount, 2},
       {cudaDevAttrSingleToDoublePrecisionPerfRatio, 64},
       {cudaDevAttrComputeCapabilityMajor, capability / 10},
       {cudaDevAttrComputeCapabilityMinor, capability % 10},
