@@ -18,6 +18,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 include(cmake/Dependencies.cmake)
 include(cmake/Seal.cmake)
+include(cmake/Unity.cmake)
 
 # Headers lie beside their sources, and are included as <spool/folder/file.h>.
 set(spool_include_dir ${PROJECT_BINARY_DIR}/include)
@@ -32,6 +33,7 @@ endfunction()
 
 function(spool_configure_library target)
   spool_add_warnings(${target})
+  spool_join_by_folder(${target})
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${spool_include_dir}>)
   # Results must not depend on the flags of a project that builds Spool as a part of itself, and
   # one that names no build type should still get a fast library.

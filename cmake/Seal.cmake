@@ -9,7 +9,18 @@ else()
   set(spool_can_seal OFF)
 endif()
 
+# The tests that build the library again take from the main build what they do not mean to check.
+set(SPOOL_SEALED_ALREADY "" CACHE STRING "Sealed objects to use in place of compiling them")
+mark_as_advanced(SPOOL_SEALED_ALREADY)
+
 function(spool_add_sealed library objects entry_point)
+  set(ready ${SPOOL_SEALED_ALREADY})
+  list(FILTER ready INCLUDE REGEX "/${objects}[.]o$")
+  if(ready)
+    set_property(TARGET ${objects} PROPERTY EXCLUDE_FROM_ALL ON)
+    target_sources(${library} PRIVATE ${ready})
+    return()
+  endif()
   if(NOT spool_can_seal)
     target_sources(${library} PRIVATE $<TARGET_OBJECTS:${objects}>)
     return()

@@ -16,7 +16,7 @@ using namespace detail;
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr int64_t kMostHeaderBytes = 1 << 20;
+constexpr int64_t kMostNpyHeaderBytes = 1 << 20;
 
 class Header {
  public:
@@ -91,7 +91,7 @@ class Header {
   std::string_view rest_;
 };
 
-std::string read_header(InputFile& file) {
+std::string read_npy_header(InputFile& file) {
   std::string start(kMagic.size() + 2, '\0');
   file.read_all(start.data(), std::ssize(start), "its magic string");
   if (start.starts_with("PK")) file.refuse("is a zip archive, such as an npz file; unzip it into its npy files");
@@ -101,7 +101,7 @@ std::string read_header(InputFile& file) {
   if (major < 1 || major > 3 || minor != 0) file.refuse("has version ", major, ".", minor, ", not 1.0, 2.0 or 3.0");
   uint32_t length = 0;
   file.read_all(&length, major == 1 ? 2 : 4, "the length of its header");
-  if (length > kMostHeaderBytes) file.refuse("has a header of ", length, " bytes, past the limit of 1 MiB");
+  if (length > kMostNpyHeaderBytes) file.refuse("has a header of ", length, " bytes, past the limit of 1 MiB");
   return file.read_text(length, "its header");
 }
 
@@ -110,7 +110,7 @@ std::string read_header(InputFile& file) {
 Tensor load_npy(const std::string& path) {
   const OpScope scope("load_npy");
   InputFile file("load_npy", path, InputFile::Gzip::kUnpacked);
-  const std::string text = read_header(file);
+  const std::string text = read_npy_header(file);
   Header header(file, text);
   const std::string_view descr = *header.descr;
   const ElementType* type =

@@ -9,7 +9,7 @@ namespace {
 
 // As spool::Reduction.
 constexpr int64_t kEach = 0;
-constexpr int64_t kMean = 1;
+constexpr int64_t kMeanReduction = 1;
 
 /// The gradient in ops, which can be differentiated again.
 Tensor composed_gradient(const Context& e, const Tensor& logits, const Tensor& given, const Tensor& weight,
@@ -26,7 +26,7 @@ Tensor composed_gradient(const Context& e, const Tensor& logits, const Tensor& g
       weight.numel() > 0 ? spread(to(weight, log_p.dtype()), ~axes, logits.sizes()) : ones({}, log_p.options());
   const Tensor shares = where(is_label & counted, weights, 0);
   Tensor by_row = reduction == kEach ? unsqueeze(widened(g), axis) : widened(g);
-  if (reduction == kMean) by_row = chain_div(by_row, sum(shares));
+  if (reduction == kMeanReduction) by_row = chain_div(by_row, sum(shares));
   const Tensor seeds = where(counted, (1 - smoothing) * shares + smoothing / static_cast<double>(classes), 0);
   return log_softmax_grad(log_p, -product_or_zero(by_row, seeds), axis);
 }

@@ -46,10 +46,19 @@ def flags_for_clang(command: str) -> list[str]:
     ]
 
 
+def parts(compiled: Path) -> list[Path]:
+    """The file itself, or the sources that a unity build has joined in it."""
+    if compiled.parent.name != "Unity":
+        return [compiled]
+    return [Path(name) for name in re.findall(r'#include "(.*)"', compiled.read_text())]
+
+
 def flags_of_sources() -> dict[Path, list[str]]:
     """The build has each CPU kernel several times, and the first serves."""
     entries = json.loads((BUILD / "compile_commands.json").read_text())
-    return {Path(entry["file"]): flags_for_clang(entry["command"]) for entry in reversed(entries)}
+    return {
+        source: flags_for_clang(entry["command"]) for entry in reversed(entries) for source in parts(Path(entry["file"]))
+    }
 
 
 def private_names(text: str) -> set[str]:

@@ -4,6 +4,8 @@ function(spool_configure_tests target)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O0>)  # the time goes in the library, or in compiling
   set_property(TARGET ${target} PROPERTY POSITION_INDEPENDENT_CODE OFF)  # so that programs can share the header
   spool_add_warnings(${target})
+  set_property(TARGET ${target} PROPERTY UNITY_BUILD ON)
+  spool_join_by_folder(${target})
   if(target STREQUAL spool_test_support)
     target_precompile_headers(${target} PRIVATE support/check.h)
   else()
@@ -35,13 +37,13 @@ add_executable(spool_tests)
 spool_configure_tests(spool_tests)
 target_link_libraries(spool_tests PRIVATE spool_test_objects spool_test_support)
 
-include(GoogleTest)
-gtest_discover_tests(spool_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
+# One test of ctest's for each suite, since starting a process takes longer than most of the tests do.
+file(GENERATE OUTPUT suites.cmake CONTENT "set(program [[$<TARGET_FILE:spool_tests>]])
+set(launcher [[${CMAKE_CROSSCOMPILING_EMULATOR}]])
+include([[${CMAKE_CURRENT_SOURCE_DIR}/support/Suites.cmake]])")
+set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/suites.cmake)
 
 if(SPOOL_ONLY_TESTS)
-  foreach(others_code IN ITEMS spool_factorisations spool_log_sink)  # a third of a sanitized build's time
-    target_compile_options(${others_code} PRIVATE -fno-sanitize=all)
-  endforeach()
   return()
 endif()
 
@@ -106,11 +108,17 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   return()
 endif()
 
-# Each builds the library again, with one instruction set.
+# For the tests that build the library again. Two of its sealed objects are nearly all Eigen's and spdlog's code.
+set(quick_build -G ${CMAKE_GENERATOR} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}
+                -DCMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER} -DCMAKE_UNITY_BUILD=ON)
+if(spool_can_seal)
+  list(APPEND quick_build
+       -DSPOOL_SEALED_ALREADY=${PROJECT_BINARY_DIR}/spool_factorisations.o$<SEMICOLON>${PROJECT_BINARY_DIR}/spool_log_sink.o)
+endif()
+
 foreach(sanitizer IN ITEMS address thread)
   add_test(NAME Sanitized.${sanitizer}
-           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/robustness/sanitize ${sanitizer} ${CMAKE_CURRENT_BINARY_DIR} -G ${CMAKE_GENERATOR}
-                   -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER})
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/robustness/sanitize ${sanitizer} ${CMAKE_CURRENT_BINARY_DIR} ${quick_build})
   set_tests_properties(Sanitized.${sanitizer} PROPERTIES LABELS sanitizers TIMEOUT 2400 COST 1000)
 endforeach()
 
@@ -131,8 +139,7 @@ endif()
 if(SPOOL_INSTALL)
   foreach(way IN ITEMS install archive fetch)
     add_test(NAME Package.${way}
-             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check ${way} ${PROJECT_BINARY_DIR} -G ${CMAKE_GENERATOR}
-                     -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER})
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check ${way} ${PROJECT_BINARY_DIR} ${quick_build})
     set_tests_properties(Package.${way} PROPERTIES LABELS package RESOURCE_LOCK install_manifest TIMEOUT 1800)
   endforeach()
 endif()

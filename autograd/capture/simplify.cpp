@@ -8,7 +8,7 @@ namespace spool::detail::plan {
 namespace {
 
 /// Keeping a buffer of this size for longer costs nothing worth counting.
-constexpr int64_t kSmallBytes = 4096;
+constexpr int64_t kNegligibleBytes = 4096;
 
 void drop_dead_steps(Plan& plan) {
   std::vector<bool> is_live;
@@ -169,7 +169,7 @@ class Sharing {
     const auto is_constant = [&](const Operand& input) {
       return input.buffer >= 0 && plan_.buffers[input.buffer].kind == Buffer::kConstant;
     };
-    if (!step.device().is_cpu() || bytes > kSmallBytes ||
+    if (!step.device().is_cpu() || bytes > kNegligibleBytes ||
         !std::all_of(step.operands.begin() + 1, step.operands.end(), is_constant))
       return false;
     const int constant = plan_.add_constant(bytes);
@@ -199,7 +199,7 @@ class Sharing {
     }
     const auto [found, is_new] = known_.try_emplace(key_);
     const int earlier = found->second;
-    if (!is_new && (facts_[earlier].last_use >= at || plan_.buffers[earlier].bytes <= kSmallBytes))
+    if (!is_new && (facts_[earlier].last_use >= at || plan_.buffers[earlier].bytes <= kNegligibleBytes))
       return replace(step, earlier);
     found->second = step.operands[0].buffer;
     return false;

@@ -8,6 +8,7 @@ namespace spool::test {
 namespace {
 
 using Cause = GradcheckReport::Cause;
+using T = const Tensor&;
 using ::testing::IsSubstring;
 
 #define OF_X(...)            \
@@ -46,7 +47,6 @@ TEST(Gradcheck, CatchesSmallAndSubtleFaults) {
     EXPECT_TRUE(!report.mismatch() || report.mismatch()->order == order) << report;
     return report.culprit();
   };
-  using T = const Tensor&;
   const Tensor point = rand({3}) + 0.5;
   EXPECT_EQ(culprit([](T x, T g) { return 3.0003 * x * x * g; }, point, 1), "cube");
   EXPECT_EQ(culprit([](T x, T g) { return 3 * x * x * g + log(x - amax(x) + 0.01) * 0; }, point, 1), "cube");  // NaN

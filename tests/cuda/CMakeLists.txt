@@ -69,6 +69,8 @@ target_link_libraries(spool_emulated_tests PRIVATE spool_emulated_solver ${emula
 target_link_options(spool_emulated_tests PRIVATE LINKER:--no-as-needed)
 target_compile_options(spool_emulated_tests PRIVATE -O0)
 spool_add_warnings(spool_emulated_tests)
+set_property(TARGET spool_emulated_tests PROPERTY UNITY_BUILD ON)
+spool_join_by_folder(spool_emulated_tests)
 
 # The tests run in shards, since a process reads and decodes each kernel once. All note their launches in one file.
 set(launch_log ${CMAKE_CURRENT_BINARY_DIR}/launched_kernels.txt)

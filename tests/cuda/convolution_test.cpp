@@ -9,8 +9,6 @@ using GpuPooling = GpuTest;
 using GpuLinear = GpuTest;
 using detail::concat;
 
-constexpr std::array kFloats{kFloat16, kBFloat16, kFloat32, kFloat64};
-
 struct Layer {
   Sizes x, weight, stride, padding, dilation;
 

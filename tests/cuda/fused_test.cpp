@@ -1,48 +1,11 @@
 // The GPU's row kernels and list kernels, against the CPU in float64.
-#include "support/check.h"
+#include "cuda/against_cpu.h"
 
 namespace spool::test {
 namespace {
 
 using GpuKernels = GpuTest;
 using detail::concat;
-using Function = std::function<Tensor(const Tensors&)>;
-
-constexpr std::array kFloats{kFloat16, kBFloat16, kFloat32, kFloat64};
-
-double tolerance_of(Dtype dtype) {
-  if (detail::is_half(dtype)) return dtype == kFloat16 ? 0x1p-9 : 0x1p-6;
-  return dtype == kFloat32 ? 2e-6 : 1e-14;
-}
-
-/// The result, its gradients, and with `order` 2 the gradients of the sum of their squares.
-Tensors derivatives(const Function& f, Tensors inputs, const Tensor& seed, int order) {
-  Tensors leaves;
-  for (Tensor& input : inputs) {
-    if (input.is_floating_point()) leaves.push_back(input = leaf(input));
-  }
-  const Tensor y = f(inputs);
-  Tensors all = autograd::grad({y}, leaves, {seed.to(y.options())}, order > 1, order > 1);
-  if (order > 1) all.push_back(autograd::grad({sum(square(all[0]))}, {leaves[0]})[0]);
-  all.push_back(y);
-  return all;
-}
-
-void expect_as_on_the_cpu(const Function& f, const Tensors& inputs, int order = 1) {
-  const Dtype dtype = inputs[0].dtype();
-  SCOPED_TRACE(concat(dtype, " ", inputs[0].sizes()));
-  Tensors wide;
-  Tensors moved;
-  for (const Tensor& input : inputs) {
-    wide.push_back(input.is_floating_point() ? input.to(kFloat64) : input);
-    moved.push_back(input.cuda());
-  }
-  const Tensor seed = randn(f(wide).sizes(), dtype) + 0.25;  // so that long sums of it do not cancel
-  const Tensors expected = derivatives(f, wide, seed, order);
-  const Tensors found = derivatives(f, moved, seed, order);
-  for (size_t k = 0; k < found.size(); ++k)
-    EXPECT_TRUE(is_near(found[k].to(kFloat64), expected[k], order * order * tolerance_of(dtype))) << k;
-}
 
 /// Rows of either side of a pack, of a member's share, of a warp's and of a block's.
 const std::vector<Sizes> kRows{{1, 1}, {3, 4}, {70, 15}, {5, 17}, {9, 512}, {3, 516}, {2, 4096}, {2, 4100}, {1, 9001}};
@@ -51,11 +14,11 @@ TEST_F(GpuKernels, SoftmaxAlongAnyAxis) {
   for (const Dtype dtype : kFloats) {
     for (const Sizes& sizes : kRows) {
       const Tensor x = (3 * randn(sizes) + linspace(0, 4, sizes[1])).to(dtype);
-      expect_as_on_the_cpu([](const Tensors& in) { return softmax(in[0], 1); }, {x});
-      expect_as_on_the_cpu([](const Tensors& in) { return log_softmax(in[0], 1); }, {x / 16});
+      expect_as_on_cpu([](const Tensors& in) { return softmax(in[0], 1); }, {x});
+      expect_as_on_cpu([](const Tensors& in) { return log_softmax(in[0], 1); }, {x / 16});
     }
     for (const int64_t axis : {0, 1})
-      expect_as_on_the_cpu([&](const Tensors& in) { return softmax(in[0], axis); }, {randn({3, 150, 5}, dtype)});
+      expect_as_on_cpu([&](const Tensors& in) { return softmax(in[0], axis); }, {randn({3, 150, 5}, dtype)});
   }
 }
 
@@ -90,8 +53,8 @@ TEST_F(GpuKernels, CrossEntropyWithEveryOption) {
                                     sizes.size() > 1 ? 1 : -100, option == 2 ? 0.25 : 0);
         };
         const Tensors inputs{2 * randn(sizes, dtype), randint(sizes[axis], label_sizes)};
-        expect_as_on_the_cpu(loss, inputs);
-        if (dtype == kFloat64) expect_as_on_the_cpu(loss, inputs, 2);
+        expect_as_on_cpu(loss, inputs);
+        if (dtype == kFloat64) expect_as_on_cpu(loss, inputs, 2);
       }
     }
   }
@@ -112,13 +75,13 @@ TEST_F(GpuKernels, LayerNormWithAnyParameters) {
     for (const Sizes& sizes : shapes) {
       const int64_t width = sizes[1];
       const Tensors inputs{(randn(sizes) + 9).to(dtype), randn({width}, dtype), randn({width}, dtype)};
-      expect_as_on_the_cpu([&](const Tensors& in) { return layer_norm(in[0], width, in[1], in[2], 0.1); }, inputs);
+      expect_as_on_cpu([&](const Tensors& in) { return layer_norm(in[0], width, in[1], in[2], 0.1); }, inputs);
     }
     const Tensor x = randn({5, 12}, dtype);
     const int order = dtype == kFloat64 ? 2 : 1;
-    expect_as_on_the_cpu([](const Tensors& in) { return layer_norm(in[0], 12); }, {x}, order);
-    expect_as_on_the_cpu([](const Tensors& in) { return layer_norm(in[0], 12, {}, in[1]); },
-                         {x, randn({12}, promote_types(dtype, kFloat32))}, order);
+    expect_as_on_cpu([](const Tensors& in) { return layer_norm(in[0], 12); }, {x}, order);
+    expect_as_on_cpu([](const Tensors& in) { return layer_norm(in[0], 12, {}, in[1]); },
+                     {x, randn({12}, promote_types(dtype, kFloat32))}, order);
   }
 }
 
@@ -147,10 +110,10 @@ TEST_F(GpuKernels, BatchNormTrainsAndEvaluates) {
           for (const double value : {4, 3}) running.push_back(full({channels}, value, in[0].options()));
           return batch_norm(in[0], in[1], in[2], running.end()[-2], running.back(), is_training, 0.25, 0.1);
         };
-        expect_as_on_the_cpu(f, inputs);
+        expect_as_on_cpu(f, inputs);
         for (const size_t k : {0, 1})
           EXPECT_TRUE(is_near(running[4 + k].to(kFloat64), running[k], tolerance_of(dtype)));
-        if (dtype == kFloat64 && is_training) expect_as_on_the_cpu(f, inputs, 2);
+        if (dtype == kFloat64 && is_training) expect_as_on_cpu(f, inputs, 2);
       }
     }
   }

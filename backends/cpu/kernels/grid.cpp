@@ -145,13 +145,13 @@ void copy_by_rows(const Grid& to, const Grid& from, int64_t rows, int64_t column
 
 #ifdef __AVX2__
 constexpr int kSquares = 2;
-using Strip = uint32_t __attribute__((vector_size(32)));
+using WordRow = uint32_t __attribute__((vector_size(32)));
 #define SPOOL_IN_EACH_SQUARE(a, b, c, d)                                                             \
   (a) + (a) / 4 * 4, (b) + (b) / 4 * 4, (c) + (c) / 4 * 4, (d) + (d) / 4 * 4, (a) + (a) / 4 * 4 + 4, \
       (b) + (b) / 4 * 4 + 4, (c) + (c) / 4 * 4 + 4, (d) + (d) / 4 * 4 + 4
 #else
 constexpr int kSquares = 1;
-using Strip = Words;
+using WordRow = Words;
 #define SPOOL_IN_EACH_SQUARE(a, b, c, d) a, b, c, d
 #endif
 
@@ -159,7 +159,7 @@ using Strip = Words;
 template <int Size>
 SPOOL_INLINE void transpose_squares(std::byte* to, int64_t to_stride, const std::byte* from, int64_t from_stride) {
   constexpr int kSide = 16 / Size;
-  Strip v[kSide];
+  WordRow v[kSide];
   for (int i = 0; i < kSide; ++i) {
     Words first;
     Words last;
@@ -171,9 +171,9 @@ SPOOL_INLINE void transpose_squares(std::byte* to, int64_t to_stride, const std:
     v[i] = first;
 #endif
   }
-  const auto write = [&](int row, Strip a, Strip b) {
-    const Strip low = __builtin_shufflevector(a, b, SPOOL_IN_EACH_SQUARE(0, 1, 4, 5));
-    const Strip high = __builtin_shufflevector(a, b, SPOOL_IN_EACH_SQUARE(2, 3, 6, 7));
+  const auto write = [&](int row, WordRow a, WordRow b) {
+    const WordRow low = __builtin_shufflevector(a, b, SPOOL_IN_EACH_SQUARE(0, 1, 4, 5));
+    const WordRow high = __builtin_shufflevector(a, b, SPOOL_IN_EACH_SQUARE(2, 3, 6, 7));
     std::memcpy(to + row * to_stride, &low, sizeof low);
     std::memcpy(to + (row + 1) * to_stride, &high, sizeof high);
   };

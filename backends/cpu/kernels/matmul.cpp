@@ -19,7 +19,7 @@ using Eigen::ColMajor;
 using Eigen::Index;
 using Eigen::RowMajor;
 
-constexpr int kOut = 0;
+constexpr int kProduct = 0;
 constexpr int kA = 1;
 constexpr int kB = 2;
 constexpr int kBias = 3;
@@ -148,14 +148,14 @@ class Product {
  public:
   explicit Product(const KernelCall& call)
       : views_{call.outputs[0], call.inputs[0], call.inputs[1], call.inputs.size() > 2 ? call.inputs[2] : nullptr},
-        rank_(views_[kOut]->sizes.rank()),
-        whole_{views_[kOut]->sizes[rank_ - 2], views_[kOut]->sizes.back(), views_[kA]->sizes.back()},
-        batch_(walk_of(views_, views_[kOut]->sizes, (AxisMask{1} << (rank_ - 2)) - 1)),
+        rank_(views_[kProduct]->sizes.rank()),
+        whole_{views_[kProduct]->sizes[rank_ - 2], views_[kProduct]->sizes.back(), views_[kA]->sizes.back()},
+        batch_(walk_of(views_, views_[kProduct]->sizes, (AxisMask{1} << (rank_ - 2)) - 1)),
         tiling_(whole_, batch_.count()) {}
 
   void run() const {
     const Sizes& tile = tiling_.tile;
-    if (whole_.is_tiny() && views_[kOut]->dtype == dtype_of<T>()) return run_tiny();
+    if (whole_.is_tiny() && views_[kProduct]->dtype == dtype_of<T>()) return run_tiny();
     if (tile.k < whole_.k) return run_in_slices();
     const int64_t down = divide_up(whole_.m, tile.m);
     const int64_t across = divide_up(whole_.n, tile.n);
@@ -203,7 +203,7 @@ class Product {
 
   void run_tile(const Strides& offsets, int64_t row, int64_t column) const {
     const Sizes sizes{std::min(tiling_.tile.m, whole_.m - row), std::min(tiling_.tile.n, whole_.n - column), whole_.k};
-    const Grid out = grid(kOut, offsets).at(row, column);
+    const Grid out = grid(kProduct, offsets).at(row, column);
     std::optional<Scratch<T>> widened;
     if (out.dtype != dtype_of<T>()) widened.emplace(sizes.m * sizes.n);
     T* c = widened ? widened->data() : reinterpret_cast<T*>(out.data);
@@ -229,7 +229,7 @@ class Product {
         const Strides offsets = batch_.offsets(index);
         const Grid a = grid(kA, offsets);
         const Grid b = grid(kB, offsets);
-        const Grid c = grid(kOut, offsets);
+        const Grid c = grid(kProduct, offsets);
         for (int64_t i = 0; i < whole_.m; ++i) {
           for (int64_t j = 0; j < whole_.n; ++j) {
             T sum = views_[kBias] != nullptr ? at(grid(kBias, offsets), i, j) : T{};
@@ -257,7 +257,7 @@ class Product {
     for (int64_t slice = 1; slice < slices; ++slice) {
       for (int64_t i = 0; i < pitch; ++i) partials[i] += partials[slice * pitch + i];
     }
-    copy_grid(grid(kOut, {}), dense_grid(partials.data(), whole_.n), whole_.m, whole_.n);
+    copy_grid(grid(kProduct, {}), dense_grid(partials.data(), whole_.n), whole_.m, whole_.n);
   }
 
   std::array<const View*, 4> views_;

@@ -9,7 +9,7 @@ namespace {
 
 using math::Partial;
 
-constexpr int kOut = 0;
+constexpr int kResult = 0;
 constexpr int kIn = 1;
 constexpr int64_t kWidest = 256;
 constexpr int kChains = 4;  // independent vectors, to hide the latency of each step
@@ -166,7 +166,7 @@ void reduce(const KernelCall& call) {
       if (!std::all_of(results, results + panel.lanes, [](double x) { return math::is_finite(x); }))
         redo_overflows(plan, panel, call.attributes.reals[0], results);
     }
-    const Grid target{plan.out.data + panel.offsets[kOut], plan.out.dtype, 0, panels.lanes().strides[kOut]};
+    const Grid target{plan.out.data + panel.offsets[kResult], plan.out.dtype, 0, panels.lanes().strides[kResult]};
     copy_grid(target, dense_grid(results, 0), 1, panel.lanes);
   };
 

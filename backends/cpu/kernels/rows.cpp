@@ -135,7 +135,7 @@ void layer_norm_grad(const KernelCall& call) {
 }
 
 template <class T>
-void add_for(KernelTable& table) {
+void add_row_kernels_for(KernelTable& table) {
   table.add_exactly(KernelId::kRowSoftmax, dtype_of<T>(), softmax<T>);
   table.add_exactly(KernelId::kRowSoftmaxGrad, dtype_of<T>(), softmax_grad<T>);
   table.add_exactly(KernelId::kLayerNorm, dtype_of<T>(), layer_norm<T>);
@@ -145,8 +145,8 @@ void add_for(KernelTable& table) {
 }  // namespace
 
 void add_row_kernels(KernelTable& table) {
-  add_for<float>(table);
-  add_for<double>(table);
+  add_row_kernels_for<float>(table);
+  add_row_kernels_for<double>(table);
 }
 
 }  // namespace spool::detail::cpu

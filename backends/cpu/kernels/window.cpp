@@ -242,7 +242,7 @@ void window_argmax(const KernelCall& call) {
 }
 
 template <class T>
-void add_for(KernelTable& table) {
+void add_window_kernels_for(KernelTable& table) {
   table.add(KernelId::kConv, dtype_of<T>(), convolve<T>);
   table.add(KernelId::kConvInputGrad, dtype_of<T>(), input_grad<T>);
   table.add(KernelId::kConvWeightGrad, dtype_of<T>(), weight_grad<T>);
@@ -252,8 +252,8 @@ void add_for(KernelTable& table) {
 }  // namespace
 
 void add_window_kernels(KernelTable& table) {
-  add_for<float>(table);
-  add_for<double>(table);
+  add_window_kernels_for<float>(table);
+  add_window_kernels_for<double>(table);
 }
 
 }  // namespace spool::detail::cpu
