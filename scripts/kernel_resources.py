@@ -50,7 +50,8 @@ def registers_and_spills(ptxas: str, symbol: str, ptx: Path) -> tuple[int, int]:
     target = re.findall(r"\.target (\w+)", ptx.read_text())[0]
     command = [ptxas, "-v", "--fmad=false", f"-arch={target}", f"--entry={symbol}", "-o", os.devnull, str(ptx)]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    spills, registers = re.findall(rf"properties for {symbol}\n.* (\d+) bytes spill stores.*\n.*Used (\d+) reg", report)[0]
+    figures = rf"properties for {symbol}\n.* (\d+) bytes spill stores.*\n.*Used (\d+) registers"
+    spills, registers = re.findall(figures, report)[0]
     return int(registers), int(spills)
 
 

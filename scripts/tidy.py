@@ -57,7 +57,9 @@ def flags_of_sources() -> dict[Path, list[str]]:
     """The build has each CPU kernel several times, and the first serves."""
     entries = json.loads((BUILD / "compile_commands.json").read_text())
     return {
-        source: flags_for_clang(entry["command"]) for entry in reversed(entries) for source in parts(Path(entry["file"]))
+        source: flags_for_clang(entry["command"])
+        for entry in reversed(entries)
+        for source in parts(Path(entry["file"]))
     }
 
 

@@ -91,6 +91,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernel_tests.txt)
 file(STRINGS kernel_tests.txt kernel_tests REGEX "^[^#]")
 # With no cache, each buffer has bounds of its own. The tests of the runtime need the cache.
 spool_add_shards(Kernels 4 "${kernel_tests}:*OfFiniteDifferencesToSecondOrder*" SPOOL_CUDA_CACHE=off)
+spool_add_shards(ScansInDoubles 1 "GpuKernels.Scans*:Cumprod.*" SPOOL_CUDA_DOUBLES=fast)
 spool_add_shards(Backend 2 "Gpu*.*:Emulator*:*Launches*.*:Demo.*Gpu-GpuKernels.*")
 
 add_test(NAME Emulated.EveryKernelWasLaunched COMMAND spool_emulated_tests --gtest_filter=AfterAllShards.*)

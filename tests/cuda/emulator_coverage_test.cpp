@@ -3,12 +3,20 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <array>
 #include <fstream>
 #include <iterator>
 #include <set>
 
 namespace spool::test {
 namespace {
+
+constexpr std::array kLeftOut{
+    "spool::test::",
+    "::EmptyKernel<",                                                          // which CUB never launches
+    "Merging<spool::detail::gpu::(anonymous namespace)::DotProducts<double>",  // for a product of 2^31 terms
+};
 
 /// ctest runs it after all the others, which note their launches in a file.
 TEST(AfterAllShards, EveryKernelWasLaunched) {
@@ -19,7 +27,7 @@ TEST(AfterAllShards, EveryKernelWasLaunched) {
   int count = 0;
   for (const std::string& symbol : emulator::kernel_names()) {
     const std::string name = emulator::demangled(symbol);
-    if (name.find("spool::test::") != std::string::npos) continue;
+    if (std::ranges::any_of(kLeftOut, [&](const char* part) { return name.find(part) != std::string::npos; })) continue;
     EXPECT_TRUE(launched.contains(symbol)) << "no test launches " << name;
     ++count;
   }

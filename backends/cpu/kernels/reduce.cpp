@@ -15,7 +15,7 @@ constexpr int64_t kWidest = 256;
 constexpr int kChains = 4;  // independent vectors, to hide the latency of each step
 
 /// Which elements go into which result, and how the work is cut. The same for every reducer.
-struct Plan {
+struct ReducePlan {
   const View& out;
   const View& in;
   Walk steps;
@@ -23,7 +23,7 @@ struct Plan {
   bool along_rows;     // vectors run along one row at a time, not across the rows of a panel
   Partition segments;  // of the steps, for when there are too few panels to share out
 
-  explicit Plan(const KernelCall& call)
+  explicit ReducePlan(const KernelCall& call)
       : out(*call.outputs[0]),
         in(*call.inputs[0]),
         steps(walk_of(std::array<const View*, 2>{nullptr, &in}, in.sizes, call.attributes.ints[0])),
@@ -46,7 +46,7 @@ class Reduction {
   using A = Wide<T>;
   using L = WideLane<T>;
 
-  explicit Reduction(const Plan& plan) : plan_(plan) {}
+  explicit Reduction(const ReducePlan& plan) : plan_(plan) {}
 
   /// Reduces the steps from `begin` to `end` of each row of the panel.
   void run(const Panel& panel, int64_t begin, int64_t end, Partial<A>* results) {
@@ -140,12 +140,12 @@ class Reduction {
 
   T* buffer() const { return buffer_.data(); }
 
-  const Plan& plan_;
+  const ReducePlan& plan_;
   Scratch<T> buffer_{kTile};
   Partial<L> totals_[kWidest / kWidth<L>];
 };
 
-[[gnu::noinline]] void redo_overflows(const Plan& plan, const Panel& panel, double divisor, double* results) {
+[[gnu::noinline]] void redo_overflows(const ReducePlan& plan, const Panel& panel, double divisor, double* results) {
   Partial<double> partials[kWidest];
   Reduction<math::ShrunkSumReducer, double>(plan).run(panel, 0, plan.steps.count(), partials);
   for (int64_t lane = 0; lane < panel.lanes; ++lane) {
@@ -156,7 +156,7 @@ class Reduction {
 template <class Reducer, class T>
 void reduce(const KernelCall& call) {
   using A = Wide<T>;
-  const Plan plan(call);
+  const ReducePlan plan(call);
   const Panels& panels = plan.panels;
   const auto write = [&](const Panel& panel, const Partial<A>* partials) {
     A results[kWidest];
