@@ -3,6 +3,7 @@
 #include <spool/autograd/sweep.h>
 #include <spool/autograd/user_op.h>
 #include <spool/core/grad_mode.h>
+#include <spool/core/observer.h>
 #include <spool/ops/ops.h>
 
 namespace spool {
@@ -20,6 +21,14 @@ int64_t total_numel(const Tensors& tensors) {
   for (const Tensor& x : tensors) total += x.numel();
   return total;
 }
+
+/// A hook that replaces a gradient need not be linear in it, and then the backward pass is not.
+class RefuseHooks : Observer {
+  void on_replaced(const Tensor& gradient) override {
+    throw NotDifferentiable("jvp", concat("a hook inside the function replaces a gradient of shape ", gradient.sizes(),
+                                          ", which only a backward pass can follow; use vjp or jacobian"));
+  }
+};
 
 /// A function, evaluated on the tape at a point.
 class Linearisation {
@@ -67,6 +76,7 @@ class Linearisation {
   Tensors push(const Tensors& vs) {
     if (seeds_.empty()) {
       for (const Tensor& output : outputs) seeds_.push_back(zeros_like(output).requires_grad_());
+      const RefuseHooks linear;
       pulled_ = pull_back(outputs, seeds_, inputs, true);
     }
     return pull_back(pulled_, vs, seeds_, stays_on_tape(vs));

@@ -12,6 +12,17 @@
 #include <algorithm>
 
 namespace spool::detail {
+namespace {
+
+/// Sums and casts a gradient to the shape and device of its tensor, and to that dtype.
+Tensor fit_gradient(Tensor g, const OutputType& type, Dtype dtype) {
+  const View& view = *view_of(g);
+  if (view.sizes != type.shape) g = sum_to(g, type.shape, promote_types(view.dtype, dtype));
+  if (g.dtype() != dtype || g.device() != type.device) return g.to(type.device, dtype);
+  return g;
+}
+
+}  // namespace
 
 void accumulate(Tensor& total, Tensor term) {
   if (!total.defined()) {
@@ -62,13 +73,6 @@ Tensor owned_gradient(Tensor g, const Tensor& like) {
   if (!g.defined()) return zeros_like(like);
   if (!GradMode::is_enabled() && g.requires_grad()) g = g.detach();
   if (!is_sole_owner(g) || !g.is_contiguous()) return clone(g);
-  return g;
-}
-
-Tensor fit_gradient(Tensor g, const OutputType& type) {
-  const View& view = *view_of(g);
-  if (view.sizes != type.shape) g = sum_to(g, type.shape, promote_types(view.dtype, type.dtype));
-  if (g.dtype() != type.dtype || g.device() != type.device) return g.to(type.device, type.dtype);
   return g;
 }
 
@@ -143,6 +147,7 @@ int32_t Sweep::want(const Edge& edge) {
 }
 
 std::vector<Sweep::WantedLeaf> Sweep::want_leaves() {
+  wants_all_leaves_ = true;
   std::vector<WantedLeaf> leaves;
   for (Node& node : nodes_) {
     int32_t place = node.first_place;
@@ -172,6 +177,7 @@ void Sweep::plan() {
   if (!std::is_sorted(by_number.begin(), by_number.end())) std::sort(by_number.begin(), by_number.end());
 
   targets_.assign(sources_.size(), -1);
+  terms_.assign(places_, 0);
   order_.reserve(by_number.size());
   for (const auto& [number, index] : by_number) {
     Node& node = nodes_[index];
@@ -179,14 +185,32 @@ void Sweep::plan() {
     for (const Edge& edge : node.entry->inputs()) {
       if (const int32_t source = sources_[input]; source >= 0 && (nodes_[source].wanted || nodes_[source].passes)) {
         targets_[input] = nodes_[source].first_place + static_cast<int32_t>(edge.output);
+        ++terms_[targets_[input]];
         node.passes = true;
       }
       ++input;
     }
+    if (GradMode::is_enabled()) node.entry->disown_leaves();
     if (!node.passes) continue;
     node.entry->check_saved(caller_);
     order_.push_back(index);
   }
+}
+
+/// A 16-bit sum stops growing once its terms are below its last bit, so it is carried in float32. But up to three
+/// terms, as at a residual connection or the query, key and value of attention, are rounded twice at most.
+Dtype Sweep::sum_dtype(int32_t place, Dtype dtype) const {
+  return is_half(dtype) && terms_[place] > 3 ? kFloat32 : dtype;
+}
+
+/// For a node whose gradients have all arrived.
+void Sweep::complete(const Node& node) {
+  Tensor* g = &gradients_[node.first_place];
+  for (const OutputType& type : node.entry->outputs()) {
+    if (is_half(type.dtype) && g->defined()) *g = to(*g, type.dtype);
+    ++g;
+  }
+  if (!node.entry->ports().empty()) run_hooks(node);
 }
 
 void Sweep::run_hooks(const Node& node) {
@@ -204,6 +228,7 @@ void Sweep::run_hooks(const Node& node) {
         fail(caller_, "a hook was given a ", type.dtype, " gradient of shape ", type.shape, " on ", type.device,
              ", and returned ", replacement.dtype(), " ", replacement.sizes(), " on ", replacement.device());
       }
+      if (!replacement.is_same(g)) Observer::tell(&Observer::on_replaced, replacement);
       g = replacement;
     }
   }
@@ -218,15 +243,16 @@ Gradients Sweep::gradients_of_inputs(const Node& node) {
   const Op* adjoint = entry.op().adjoint;
   if (adjoint == nullptr) return entry.op().gradient(context, g);
   const Tensor total = std::move(gradients_[targets[0]]);
-  return {total.defined() ? call_op(*adjoint, {g, total}, entry.attributes(), context.input_shape(0))
-                          : call_op(*adjoint, {g}, entry.attributes(), context.input_shape(0))};
+  const Tensor part = is_half(g.dtype()) ? to(g, sum_dtype(targets[0], g.dtype())) : g;
+  return {total.defined() ? call_op(*adjoint, {part, total}, entry.attributes(), context.input_shape(0))
+                          : call_op(*adjoint, {part}, entry.attributes(), context.input_shape(0))};
 }
 
 void Sweep::pass_back(const Node& node) {
   Entry& entry = *node.entry;
   const std::span<Tensor> arrived(&gradients_[node.first_place], entry.outputs().size());
   if (std::none_of(arrived.begin(), arrived.end(), [](const Tensor& g) { return g.defined(); })) return;
-  if (!entry.ports().empty()) run_hooks(node);
+  complete(node);
 
   const auto observed = [&] {
     Gradients found;
@@ -242,7 +268,8 @@ void Sweep::pass_back(const Node& node) {
     const int32_t target = targets_[node.first_input + i];
     if (target < 0 || !results[i].defined()) continue;
     const Edge& edge = entry.inputs()[i];
-    accumulate(gradients_[target], fit_gradient(std::move(results[i]), edge.entry->outputs()[edge.output]));
+    const OutputType& type = edge.entry->outputs()[edge.output];
+    accumulate(gradients_[target], fit_gradient(std::move(results[i]), type, sum_dtype(target, type.dtype)));
   }
 }
 
@@ -256,7 +283,11 @@ void Sweep::for_each_leaf_of(const Node& node, const Visit& visit) {
 void Sweep::run(const Tensors& seeds, bool retain_graph, const std::function<void(int32_t)>& on_complete) {
   plan();
   gradients_.resize(places_);
-  for (size_t k = 0; k < seeds.size(); ++k) accumulate(gradients_[place_of(outputs_[k].impl().edge)], seeds[k]);
+  for (const Tensor& output : outputs_) ++terms_[place_of(output.impl().edge)];
+  for (size_t k = 0; k < seeds.size(); ++k) {
+    const int32_t place = place_of(outputs_[k].impl().edge);
+    accumulate(gradients_[place], to(seeds[k], sum_dtype(place, seeds[k].dtype())));
+  }
   for (size_t k = 0; on_complete && k < order_.size(); ++k)
     for_each_leaf_of(nodes_[order_[k]], [](Node& leaf) { ++leaf.users; });
   for (; !order_.empty(); order_.pop_back()) {
@@ -266,13 +297,15 @@ void Sweep::run(const Tensors& seeds, bool retain_graph, const std::function<voi
     if (!on_complete) continue;
     for_each_leaf_of(node, [&](Node& leaf) {
       if (--leaf.users > 0) return;
-      run_hooks(leaf);
+      complete(leaf);
       leaf.wanted = false;
       on_complete(leaf.first_place);
     });
   }
   for (const Node& node : nodes_) {
-    if (node.wanted && !node.passes) run_hooks(node);
+    if (node.passes) continue;
+    if (node.wanted) complete(node);
+    if (wants_all_leaves_ && !retain_graph && !node.entry->inputs().empty()) node.entry->release_hooks();
   }
 }
 

@@ -55,6 +55,8 @@ class Sweep {
   int32_t node_of(Entry* entry);
   int32_t place_of(const Edge& edge) const;
   void plan();
+  Dtype sum_dtype(int32_t place, Dtype dtype) const;
+  void complete(const Node& node);
   void run_hooks(const Node& node);
   Gradients gradients_of_inputs(const Node& node);
   void pass_back(const Node& node);
@@ -68,7 +70,9 @@ class Sweep {
   std::vector<int32_t> sources_;  // for each input of each node, its node or -1
   std::vector<int32_t> targets_;  // and the place for its gradient, or -1 if that is not needed
   std::vector<int32_t> order_;    // the nodes that pass gradients on, first to last
+  std::vector<int32_t> terms_;    // for each place, how many gradients may be added there
   int32_t places_ = 0;
+  bool wants_all_leaves_ = false;
   Tensors gradients_;
 };
 
@@ -80,8 +84,5 @@ Tensor owned_gradient(Tensor g, const Tensor& like);
 
 /// A seed of its dtype for each output, which is 1 where none is given.
 Tensors checked_seeds(const char* caller, const Tensors& outputs, const Tensors& given);
-
-/// Sums and casts a gradient to the shape and dtype of its tensor.
-Tensor fit_gradient(Tensor g, const OutputType& type);
 
 }  // namespace spool::detail

@@ -1,9 +1,14 @@
 #include <spool/autograd/sweep.h>
 #include <spool/autograd/user_op.h>
 #include <spool/core/grad_mode.h>
+#include <spool/core/observer.h>
 #include <spool/core/tape.h>
 #include <spool/core/text.h>
+#include <spool/ops/arithmetic.h>
 #include <spool/ops/creation.h>
+
+#include <unordered_map>
+#include <unordered_set>
 
 namespace spool {
 
@@ -30,6 +35,64 @@ struct Barrier : RuntimeOp {
   }
 };
 
+const Storage* storage_of(const Tensor& x) { return x.impl().storage.get(); }
+
+/// Refuses a forward function that closes over a tensor that needs a gradient, since that would get none.
+class ClosureCheck : Observer {
+ public:
+  ClosureCheck(const char* op, const Tensors& inputs) : op_(op) {
+    for (const Tensor& input : inputs) on_made(input);
+  }
+
+ private:
+  void on_made(const Tensor& tensor) override {
+    if (tensor.defined()) known_.insert(storage_of(tensor));
+  }
+  void on_touch(const Tensor& tensor) override {
+    if (!tensor.requires_grad() || known_.contains(storage_of(tensor))) return;
+    throw Error(concat(op_, ": its forward function uses a tensor of shape ", tensor.sizes(),
+                       " that needs a gradient and is not an input; pass it as one, or detach() it"));
+  }
+  void on_op(const Call& call, const Tensors& outputs, const Proceed& proceed) override {
+    for (const Input& input : call.inputs) on_touch(*input);
+    proceed();
+    for (const Tensor& output : outputs) on_made(output);
+  }
+
+  const char* op_;
+  std::unordered_set<const Storage*> known_;
+};
+
+/// Notices a gradient function that reads the values of some tensors behind the tape's back.
+class TapeLeak : Observer {
+ public:
+  void watch(const Tensor& value) {
+    if (value.requires_grad()) watched_.try_emplace(storage_of(value), value.impl().storage);
+  }
+  bool was_seen() const { return was_seen_; }
+
+ private:
+  bool is_watched(const Tensor& x) const { return x.defined() && depth_ == 0 && watched_.contains(storage_of(x)); }
+
+  void on_touch(const Tensor& tensor) override { was_seen_ = was_seen_ || is_watched(tensor); }
+  void on_op(const Call& call, const Tensors& outputs, const Proceed& proceed) override {
+    {
+      const ScopedValue inside(depth_, depth_ + 1);
+      proceed();
+    }
+    const auto is_cut_off = [&](const Input& x) {
+      return is_watched(*x) && !(x->requires_grad() && GradMode::is_enabled());
+    };
+    const bool is_flat = !outputs[0].defined() || is_integral(outputs[0].dtype());  // such as a comparison
+    was_seen_ = was_seen_ || (!is_flat && std::ranges::any_of(call.inputs, is_cut_off));
+    for (const Tensor& output : outputs) watch(output);
+  }
+
+  std::unordered_map<const Storage*, Ref<Storage>> watched_;  // held, so that no other tensor gets the address
+  int depth_ = 0;
+  bool was_seen_ = false;
+};
+
 /// Saved values that are neither inputs nor outputs become further outputs, which the user does not see.
 /// An undefined output parts the two kinds.
 class UserOp : public RuntimeOp {
@@ -43,6 +106,8 @@ class UserOp : public RuntimeOp {
   }
 
   Tensors operator()(const Tensors& inputs) const {
+    std::optional<ClosureCheck> check;
+    if (GradMode::is_enabled()) check.emplace(name, inputs);
     Tensors outputs = call_many({*this, std::vector<Input>(inputs.begin(), inputs.end()), {}});
     outputs.erase(std::find_if(outputs.begin(), outputs.end(), [](const Tensor& x) { return !x.defined(); }),
                   outputs.end());
@@ -112,10 +177,25 @@ class UserOp : public RuntimeOp {
     return gradient_(saved, gs);
   }
 
+  /// The user may detach one of those, to say that it is constant.
+  static bool is_hidden_output(const Context& e, const Tensor& saved, size_t visible_outputs) {
+    const Edge& edge = saved.impl().edge;
+    return edge.entry && edge.entry->outputs().data() == e.output_types().data() && edge.output >= visible_outputs;
+  }
+
   Gradients pass_back(const Context& e) const {
     const Tensors saved = e.chosen();
     const Tensors gs = incoming(e);
+    std::optional<TapeLeak> leak;
+    if (GradMode::is_enabled()) {
+      leak.emplace();
+      for (const Tensor& value : saved) {
+        if (!is_hidden_output(e, value, gs.size())) leak->watch(value);
+      }
+    }
     Tensors found = call_gradient(saved, gs);
+    const bool has_leaked = leak && leak->was_seen();
+    leak.reset();
     if (found.size() != e.input_count()) {
       fail(name, "its gradient function returned ", found.size(), " gradients for ", e.input_count(), " inputs");
     }
@@ -126,7 +206,11 @@ class UserOp : public RuntimeOp {
         fail(name, "its gradient function returned shape ", found[i].sizes(), " for input ", i, ", which has shape ",
              e.input_shape(i));
       }
-      if (GradMode::is_enabled() && !reaches(name, {found[i]}, gs)) found[i] = behind_barrier(found[i], e, gs);
+      if (GradMode::is_enabled() && !reaches(name, {found[i]}, gs)) {
+        found[i] = behind_barrier(found[i], e, gs);
+      } else if (has_leaked) {  // it is still linear in the incoming gradients, which is all that jvp needs
+        found[i] = found[i] + behind_barrier(zeros_like(found[i]), e, {});
+      }
       results[i] = std::move(found[i]);
     }
     return results;

@@ -13,6 +13,13 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// The arguments have the right shapes and dtypes, but values where the function is not defined: a scale below zero,
+/// or a matrix that is singular. A search may back away from such a point.
+class DomainError : public Error {
+ public:
+  using Error::Error;
+};
+
 namespace detail {
 
 /// Makes errors name a composed op, not the ops it is made of. The outermost scope wins.
@@ -43,6 +50,12 @@ std::string concat(const Parts&... parts) {
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(std::string_view op, const Parts&... parts) {
   throw_error(op, concat(parts...));
+}
+
+/// The same, with a DomainError.
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail_domain(const char* op, const Parts&... parts) {
+  throw DomainError(concat(blamed_op(op), ": ", parts...));
 }
 
 }  // namespace detail

@@ -28,7 +28,9 @@ class Observer {
                            const Proceed& proceed) {
     proceed();
   }
-  /// A tensor is about to be read or written outside any op: by `item`, or in place.
+  /// A hook has put another gradient in the place of the one that it was given.
+  virtual void on_replaced(const Tensor& /*gradient*/) {}
+  /// A tensor is about to be read or written outside any op: by `item`, by `data_ptr`, or in place.
   virtual void on_touch(const Tensor& /*tensor*/) {}
   /// A tensor with memory of its own was made outside any op: by `empty`, `rand` and their like.
   virtual void on_made(const Tensor& /*tensor*/) {}
@@ -41,7 +43,7 @@ class Observer {
   /// Runs `work`, which is the kernel of that call, inside on_kernel of every observer.
   static void run_kernel(const KernelCall& call, const Proceed& work);
 
-  /// Sends on_touch or on_made to every observer.
+  /// Sends an event that has no `proceed` to every observer.
   static void tell(void (Observer::*event)(const Tensor&), const Tensor& tensor);
 
  protected:

@@ -7,6 +7,11 @@
 
 namespace spool {
 
+/// The dtype of new tensors and layers where none is named, and of an op's result for integers: kFloat32 at first, or
+/// kFloat64. It holds for the whole process.
+void set_default_dtype(Dtype dtype);
+Dtype get_default_dtype();
+
 /// What a new tensor is to be. A dtype or a device converts to it; the rest chains:
 /// `dtype(kFloat64).requires_grad(true)`.
 class TensorOptions {
@@ -20,7 +25,7 @@ class TensorOptions {
   [[nodiscard]] TensorOptions device(Device value) const { return {dtype_, value, requires_grad_}; }
   [[nodiscard]] TensorOptions requires_grad(bool value) const { return {dtype_, device_, value}; }
 
-  Dtype dtype() const { return dtype_.value_or(kFloat32); }
+  Dtype dtype() const { return dtype_ ? *dtype_ : get_default_dtype(); }
   Device device() const { return device_.value_or(kCPU); }
   bool requires_grad() const { return requires_grad_; }
 

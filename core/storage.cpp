@@ -1,4 +1,5 @@
 #include <spool/core/backend.h>
+#include <spool/core/fingerprint.h>
 #include <spool/core/memory.h>
 #include <spool/core/recorder.h>
 #include <spool/core/storage.h>
@@ -36,6 +37,22 @@ Ref<Storage> Storage::wrap(void* data, Deleter deleter) {
   void* block = allocate_block(kHeaderBytes + sizeof(Deleter));
   new (behind(block)) Deleter(std::move(deleter));
   return announced(Ref(new (block) Storage(static_cast<std::byte*>(data), 0, kCPU, Origin::kUser)));
+}
+
+uint32_t Storage::fingerprint_of_all() const {
+  const auto count = static_cast<int64_t>(bytes_);
+  return std::max(fingerprint({data_, count, kUInt8, device_, true, 0, {count}, {1}}), kExposed + 1U);
+}
+
+void Storage::expose() {
+  const uint32_t watch = watch_.load(std::memory_order_relaxed);
+  if (watch >= kExposed) return;
+  watch_.store(watch == kSaved && device_.is_cpu() ? fingerprint_of_all() : kExposed, std::memory_order_relaxed);
+}
+
+bool Storage::has_changed_since_exposed() const {
+  const uint32_t watch = watch_.load(std::memory_order_relaxed);
+  return watch > kExposed && watch != fingerprint_of_all();
 }
 
 void destroy(Storage* storage) noexcept {

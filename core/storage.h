@@ -31,13 +31,30 @@ class Storage : public Counted {
   uint32_t version() const { return version_.load(std::memory_order_relaxed); }
   void mark_written() { version_.fetch_add(1, std::memory_order_relaxed); }
 
+  /// Whether a user has a pointer to the memory, and so may write to it with no change of the version.
+  bool is_exposed() const { return watch_.load(std::memory_order_relaxed) >= kExposed; }
+  /// If the tape has saved some of it before, this takes a fingerprint of it all.
+  void expose();
+  void mark_saved() {
+    if (watch_.load(std::memory_order_relaxed) == kPrivate) watch_.store(kSaved, std::memory_order_relaxed);
+  }
+  /// For a value that was saved before the memory was exposed.
+  bool has_changed_since_exposed() const;
+
   friend void destroy(Storage* storage) noexcept;
 
  private:
   enum class Origin : uint8_t { kInline, kBackend, kUser };
+  enum Watch : uint32_t { kPrivate, kSaved, kExposed };  // any greater value is a fingerprint
+
+  uint32_t fingerprint_of_all() const;
 
   Storage(std::byte* data, size_t bytes, Device device, Origin origin)
-      : data_(data), bytes_(bytes), device_(device), origin_(origin) {}
+      : data_(data),
+        bytes_(bytes),
+        device_(device),
+        origin_(origin),
+        watch_(origin == Origin::kUser ? kExposed : kPrivate) {}
 
   std::atomic<uint32_t> version_{0};
   std::byte* data_;
@@ -45,6 +62,7 @@ class Storage : public Counted {
   Device device_;
   Origin origin_;
   Lifeline lifeline_;
+  std::atomic<uint32_t> watch_;
 };
 
 void destroy(Storage* storage) noexcept;

@@ -1,3 +1,4 @@
+#include <spool/core/fingerprint.h>
 #include <spool/core/grad_mode.h>
 #include <spool/core/memory.h>
 #include <spool/core/tape.h>
@@ -61,16 +62,44 @@ bool is_plain_number(const TensorImpl& input, const Tensor& output) {
          input.view.dtype == compute_dtype(output.dtype());
 }
 
-void save(SavedValue& place, Tensor tensor) {
-  place.version = tensor.impl().storage->version();
+/// A user may write to exposed memory unseen. A copy keeps the gradient right, and a fingerprint costs no memory.
+/// An op that is made at run time may read the original again, as `checkpoint` does, so a copy would hide the change.
+[[gnu::cold]] void guard_exposed(const Op& op, SavedValue& place) {
+  constexpr int64_t kMostCopiedBytes = 1 << 18;
+  const TensorImpl& impl = place.tensor.impl();
+  const View& view = impl.view;
+  const bool may_copy = op.saves != Saves::kChosen;
+  if (view.device.is_cpu() && (!may_copy || view.numel * element_size(view.dtype) > kMostCopiedBytes)) {
+    place.stamp.fingerprint = fingerprint(view);
+  } else if (may_copy) {
+    Tensor copy = allocate_tensor(op.name, view.sizes, view.dtype, view.device);
+    launch(op.name, KernelId::kCopy, view.dtype, {view_of(copy)}, {&view});
+    copy.impl().edge = impl.edge;
+    place = {std::move(copy), {}};
+  }
+}
+
+void save(const Op& op, SavedValue& place, Tensor tensor) {
+  Storage& storage = *tensor.impl().storage;
+  place.stamp.version = storage.version();
   place.tensor = std::move(tensor);
+  storage.is_exposed() ? guard_exposed(op, place) : storage.mark_saved();
 }
 
 /// An entry must not own a Leaf: its gradient may own the entry.
-void save_input(SavedValue& place, const Tensor& input) {
+Tensor without_leaf(const Tensor& input) {
   const TensorImpl& impl = input.impl();
-  if (impl.leaf == nullptr) return save(place, input);
-  save(place, impl.edge.entry ? impl.leaf->alias : input.detach());
+  if (impl.leaf == nullptr) return input;
+  return impl.edge.entry ? impl.leaf->alias : input.detach();
+}
+
+bool has_changed(const SavedValue& value) {
+  const TensorImpl& impl = value.tensor.impl();
+  if (impl.storage->version() != value.stamp.version) return true;
+  if (!impl.storage->is_exposed()) [[likely]]
+    return false;
+  return value.stamp.fingerprint != 0 ? value.stamp.fingerprint != fingerprint(impl.view)
+                                      : impl.storage->has_changed_since_exposed();
 }
 
 }  // namespace
@@ -114,7 +143,7 @@ void Entry::check_saved(const char* caller) {
          "pass retain_graph = true to that one to go through the graph a second time");
   }
   for (const SavedValue& value : saved()) {
-    if (value.tensor.defined() && value.tensor.impl().storage->version() != value.version) {
+    if (value.tensor.defined() && has_changed(value)) {
       fail(caller, "a ", value.tensor.dtype(), " tensor of shape ", value.tensor.sizes(), " that ", op_->name,
            " saved was changed in place afterwards; change a clone() instead");
     }
@@ -127,6 +156,25 @@ void Entry::release_saved() {
     if (!value.tensor.defined()) continue;
     value.tensor = Tensor();
     released_ = true;
+  }
+  if (extras_) release_hooks();
+}
+
+void Entry::release_hooks() {
+  for (Port& port : ports()) {
+    for (Hook& hook : port.hooks) {
+      if (!hook) continue;
+      hook = [op = op_->name](const Tensor& /*gradient*/) -> Tensor {
+        fail("backward", "a hook on the result of ", op, " was freed by an earlier backward pass; ",
+             "pass retain_graph = true to that one to go through the graph a second time");
+      };
+    }
+  }
+}
+
+void Entry::disown_leaves() {
+  for (SavedValue& value : saved()) {
+    if (value.tensor.defined() && value.tensor.impl().leaf != nullptr) value.tensor = without_leaf(value.tensor);
   }
 }
 
@@ -166,18 +214,19 @@ void record(const Call& call, std::span<const Tensor> outputs, std::span<const u
           input.dtype() == kFloat32 ? *static_cast<const float*>(value) : *static_cast<const double*>(value);
       entry->numbers_ |= 1U << i;
     } else {
-      save_input(entry->saved()[i], input);
+      save(call.op, entry->saved()[i], without_leaf(input));
     }
   }
   entry->number_ = ++last_number;
 
-  if (saves_output(call)) save(entry->saved()[count], outputs[0].detach());
+  if (saves_output(call)) save(call.op, entry->saved()[count], outputs[0].detach());
   if (saves == Saves::kChosen) {
     entry->extras_ = std::make_unique<Entry::Extras>();
     entry->extras_->op = static_cast<const RuntimeOp&>(call.op).shared_from_this();
     entry->extras_->chosen.assign(chosen.begin(), chosen.end());
     for (size_t k = 0; k < chosen.size(); ++k) {
-      save_input(entry->saved()[k], chosen[k] < count ? call.input(chosen[k]) : outputs[chosen[k] - count].detach());
+      save(call.op, entry->saved()[k],
+           chosen[k] < count ? without_leaf(call.input(chosen[k])) : outputs[chosen[k] - count].detach());
     }
   }
   for (uint32_t k = 0; k < outputs.size(); ++k) {

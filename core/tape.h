@@ -18,6 +18,18 @@ struct Leaf : std::enable_shared_from_this<Leaf> {
   Tensor alias;  // the same elements and edge, without the ownership of this Leaf: what entries save
   std::atomic<bool> wanted = false;
   bool is_result = false;  // of an op, and here through retain_grad()
+  Tensor wide_sum;         // what a 16-bit `grad` is the rounding of, once several passes have added to it
+  std::optional<uint32_t> untouched_version;  // of a `grad` that the user did not set
+
+  void set_grad(Tensor values) {
+    grad = std::move(values);
+    untouched_version = grad.defined() ? grad.impl().storage->version() : 0;
+  }
+  /// Whether the user has set `grad`, or written to it, and so expects `backward` to add into that very tensor.
+  bool is_grad_users() const {
+    const Storage& storage = *grad.impl().storage;
+    return untouched_version != storage.version() || storage.is_exposed();
+  }
 };
 
 /// The Leaf of `tensor`, made on first use.
@@ -32,9 +44,15 @@ struct OutputType {
 };
 
 struct SavedValue {
+  /// To tell whether the tensor has changed.
+  struct Stamp {
+    uint32_t version;
+    uint32_t fingerprint;  // 0 unless its memory was exposed
+  };
+
   Tensor tensor;
   union {
-    uint32_t version = 0;
+    Stamp stamp = {};
     double number;  // for a scalar, in place of a tensor that would be larger than the entry
   };
 };
@@ -72,7 +90,12 @@ class Entry : public Counted {
 
   /// Refuses saved values that were released or written to. `caller` names the sweep in the error.
   void check_saved(const char* caller);
+  /// It releases the hooks too.
   void release_saved();
+  /// A hook that holds its own tensor would else never be freed. To call one afterwards is an error.
+  void release_hooks();
+  /// Lets go of the Leaf of any input whose `retain_grad` came after this entry had saved it.
+  void disown_leaves();
 
  private:
   friend class Context;

@@ -60,9 +60,16 @@ void Tensor::check_accessor(int64_t rank) const {
   if (rank != dim()) fail("accessor", "shape ", sizes(), " does not have ", rank, " axes");
 }
 
+std::byte* detail::host_data(const Tensor& tensor) {
+  std::byte* data = tensor.impl("data_ptr").view.data;
+  tell_recorder(&Recorder::on_host_access, "data_ptr", tensor);
+  return data;
+}
+
 void* Tensor::data_ptr() const {
-  void* data = impl("data_ptr").view.data;
-  tell_recorder(&Recorder::on_host_access, "data_ptr", *this);
+  std::byte* data = host_data(*this);
+  Observer::tell(&Observer::on_touch, *this);
+  impl_->storage->expose();
   return data;
 }
 
@@ -97,6 +104,7 @@ bool Tensor::is_leaf() const {
 const Tensor& Tensor::requires_grad_(bool wanted) const {
   TensorImpl& self = impl("requires_grad_");
   tell_recorder(&Recorder::on_used, *this);
+  self.is_frozen = !wanted && is_leaf();
   if (wanted == requires_grad()) return *this;
   if (!is_leaf()) fail("requires_grad_", "the result of ", self.edge.entry->op().name, " is not a leaf; use detach()");
   if (is_integral(dtype())) fail("requires_grad_", "a tensor of dtype ", dtype(), " cannot have a gradient");
@@ -121,7 +129,9 @@ Tensor& Tensor::mutable_grad() const {
   if (!is_leaf()) fail("mutable_grad", "the result of ", impl_->edge.entry->op().name, " is not a leaf");
   tell_recorder(&Recorder::on_used, *this);
   tell_recorder(&Recorder::on_gradient, leaf_of(*this), false);
-  return leaf_of(*this).grad;
+  Leaf& leaf = leaf_of(*this);
+  leaf.untouched_version.reset();
+  return leaf.grad;
 }
 
 void detail::clear_gradient(const Tensor& parameter, bool drops) {

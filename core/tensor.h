@@ -53,7 +53,7 @@ class Tensor {
   bool is_complex() const { return detail::is_complex(dtype()); }
   bool is_same(const Tensor& other) const { return impl_.get() == other.impl_.get(); }
 
-  // Elements. The pointers are to the memory of the tensor's device, and the tape cannot see writes through them.
+  // Elements. The pointers are to the memory of the tensor's device.
   void* data_ptr() const;
   template <class T>
   T* data_ptr() const {
@@ -377,6 +377,9 @@ Tensor allocate_tensor(const char* op, const Shape& shape, Dtype dtype, Device d
 
 /// A tensor off the tape that lays `view` over `storage`.
 Tensor make_tensor(const View& view, Ref<Storage> storage);
+
+/// `data_ptr`, for the library's own code, which writes to nothing that the tape has saved.
+std::byte* host_data(const Tensor& tensor);
 
 /// Drops the gradient of a leaf, or fills it with zeros.
 void clear_gradient(const Tensor& parameter, bool drops);

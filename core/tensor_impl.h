@@ -25,6 +25,7 @@ struct TensorImpl : Counted {
   ~TensorImpl();
 
   bool is_number = false;  // stands for a C++ scalar, which has the least say in type promotion
+  bool is_frozen = false;  // by requires_grad_(false), so that a model which lists it does not train it
   Lifeline lifeline;
   View view;
   Ref<Storage> storage;

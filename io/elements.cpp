@@ -26,7 +26,7 @@ constexpr std::array<ElementType, 15> kElementTypes{{{"b1", "BOOL", 1, kBool},
 
 /// The stored integers lie at the front of the tensor, so this goes backwards.
 void widen(const InputFile& file, const ElementType& type, const Tensor& tensor, const std::string& what) {
-  auto* bytes = static_cast<std::byte*>(tensor.data_ptr());
+  std::byte* bytes = host_data(tensor);
   const int64_t size = tensor.element_size();
   const int64_t unused_bits = type.is_unsigned() ? 0 : 64 - 8 * type.size;
   for (int64_t i = tensor.numel() - 1; i >= 0; --i) {
@@ -74,7 +74,7 @@ Tensor read_elements(InputFile& file, const ElementType& type, const std::vector
   } catch (const Error&) {
     file.refuse("has ", described, ", for which there is not enough memory");
   }
-  auto* bytes = static_cast<std::byte*>(tensor.data_ptr());
+  std::byte* bytes = host_data(tensor);
   file.read_all(bytes, count, described);
   const int64_t word = is_complex(type.dtype) ? type.size / 2 : type.size;
   if (order == ByteOrder::kBig && word > 1) {

@@ -21,11 +21,13 @@ class OutputFile {
 
  private:
   void check(bool has_worked) const;
+  void name_draft(const std::string& source);
 
   const char* op_;
   std::string path_;
-  std::string target_;  // behind any links; empty for a pipe
-  std::string draft_;   // a name beside the target
+  std::string target_;     // behind any links; empty for a pipe
+  std::string draft_;      // a name beside the target
+  std::string own_draft_;  // another, which no other save can have
   int descriptor_ = -1;
   bool has_name_ = false;
 };

@@ -14,7 +14,6 @@ using namespace detail;
 namespace {
 
 constexpr uint64_t kMostHeaderBytes = 100'000'000;  // the format's own limit
-constexpr int64_t kLeastMappedBytes = 1 << 24;
 
 using Entry = SafetensorsHeader::Entry;
 
@@ -57,17 +56,15 @@ std::string checked_json(const std::string& path, const std::string& text) {
   return json_string(text);
 }
 
-}  // namespace
-
-StateDict load_safetensors(const std::string& path, Metadata* metadata) {
-  const OpScope scope("load_safetensors");
-  InputFile file("load_safetensors", path, InputFile::Gzip::kNever);
+StateDict read_safetensors(const char* op, const std::string& path, Metadata* metadata, bool is_mapped) {
+  const OpScope scope(op);
+  InputFile file(op, path, InputFile::Gzip::kNever);
   SafetensorsHeader header = read_header(file);
   std::sort(header.entries.begin(), header.entries.end(),
             [](const Entry& a, const Entry& b) { return a.offsets < b.offsets; });
   check_layout(file, header.entries);
 
-  const std::shared_ptr<std::byte> mapping = file.size() >= kLeastMappedBytes ? file.map() : nullptr;
+  const std::shared_ptr<std::byte> mapping = is_mapped ? file.map() : nullptr;
   StateDict tensors;
   for (const auto& [name, type, shape, offsets] : header.entries) {
     if (mapping && type->is_native() && file.position() % type->size == 0) {
@@ -81,6 +78,16 @@ StateDict load_safetensors(const std::string& path, Metadata* metadata) {
   if (!file.is_at_end()) file.refuse("has more data than the tensors in its header");
   if (metadata != nullptr) *metadata = std::move(header.metadata);
   return tensors;
+}
+
+}  // namespace
+
+StateDict load_safetensors(const std::string& path, Metadata* metadata) {
+  return read_safetensors("load_safetensors", path, metadata, false);
+}
+
+StateDict map_safetensors(const std::string& path, Metadata* metadata) {
+  return read_safetensors("map_safetensors", path, metadata, true);
 }
 
 void save_safetensors(const std::string& path, const StateDict& tensors, const Metadata& metadata) {

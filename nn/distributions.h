@@ -6,6 +6,7 @@
 namespace spool::detail {
 struct Family;
 struct Given;
+class Recorder;
 }  // namespace spool::detail
 
 namespace spool::distributions {
@@ -61,19 +62,23 @@ class Distribution {
   friend Tensor kl_divergence(const Distribution& p, const Distribution& q);
 
   void validate() const;
+  bool may_have_changed() const;
   Tensor draw(IntArrayRef sample_shape) const;
 
   const detail::Family* family_;
   Tensors parameters_;
   bool has_logits_;
-  Dtype dtype_ = kFloat32;
+  Dtype dtype_ = get_default_dtype();
   Shape batch_shape_;
+  std::array<uint32_t, 3> versions_{};  // of the parameters, when it was made
+  const detail::Recorder* recorder_;    // that saw it made
 };
 
 /// The expectation under p of log p - log q. A pair with no formula here is an error.
 Tensor kl_divergence(const Distribution& p, const Distribution& q);
 
-/// Whether constructors check the values of their parameters, as they do at first. It makes the host wait for a GPU.
+/// Whether the values of parameters are checked, when given and after any change, as they are at first.
+/// It makes the host wait for a GPU.
 void set_validation(bool enabled);
 bool is_validation_enabled();
 

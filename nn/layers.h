@@ -117,7 +117,7 @@ struct BatchNorm : Module<BatchNorm> {
   Tensor forward(const Tensor& x) const;
   void members(Members& add) {
     add("weight", weight)("bias", bias);
-    add.buffer("running_mean", running_mean).buffer("running_var", running_var);
+    add.running_statistic("running_mean", running_mean).running_statistic("running_var", running_var);
     add.buffer("num_batches_tracked", num_batches_tracked);
   }
 };

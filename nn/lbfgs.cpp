@@ -6,6 +6,7 @@
 #include <spool/nn/updates.h>
 #include <spool/nn/utils.h>
 #include <spool/ops/ops.h>
+#include <spool/ops/rules.h>
 
 #include <cmath>
 
@@ -143,11 +144,12 @@ Tensor LBFGS::step(const LossClosure& closure) {
   int64_t evaluations_left =
       options.max_eval().value_or(options.max_iter() + std::min<int64_t>(options.max_iter() / 4, 1 << 30));
   Tensor first_loss;
+  has_converged_ = false;
   const auto evaluate = [&] {
+    --evaluations_left;
     const Tensor loss = (AutoGradMode(true), closure());
     if (!loss.defined() || loss.numel() != 1) fail("LBFGS", "the closure did not return one number");
     if (!first_loss.defined()) first_loss = loss;
-    --evaluations_left;
     Tensors parts;
     for (const Tensor& parameter : parameters()) {
       if (parameter.is_complex()) fail("LBFGS", "dtype ", parameter.dtype(), " is not supported");
@@ -162,7 +164,8 @@ Tensor LBFGS::step(const LossClosure& closure) {
   for (int64_t round = 1; now.gradient.numel() > 0; ++round) {
     const double steepest = largest(now.gradient);
     if (!std::isfinite(steepest)) fail("LBFGS", "the gradient has a ", steepest, " at iteration ", round);
-    if (steepest <= options.tolerance_grad()) break;
+    has_converged_ = steepest <= options.tolerance_grad();
+    if (has_converged_) break;
     const bool is_first = state.empty();
     const Tensor direction = is_first ? -now.gradient : next_direction(state, now.gradient, options.history_size());
     const double length = options.lr() * (is_first ? std::min(1.0, 1 / sum(abs(now.gradient)).item<double>()) : 1);
@@ -170,7 +173,11 @@ Tensor LBFGS::step(const LossClosure& closure) {
     if (is_first) state["moves"] = state["changes"] = empty({0, direction.numel()}, direction.options());
     state["gradient"] = now.gradient;
     state["move"] = zeros_like(direction);
-    if (start.slope > -options.tolerance_change()) break;
+    // The slope along a quasi-Newton step is about twice what there is left to gain.
+    const double rounding = (1 - limits_of(first_loss.dtype()).below_one) * std::abs(start.loss);
+    const bool is_near_the_end = -start.slope <= 100 * std::max(options.tolerance_change(), rounding);
+    has_converged_ = start.slope > -options.tolerance_change();
+    if (has_converged_) break;
 
     const Tensor origin = to(parameters_to_vector(parameters()), kFloat64);
     const auto go = [&](double distance) { vector_to_parameters(origin + distance * direction, parameters()); };
@@ -179,10 +186,17 @@ Tensor LBFGS::step(const LossClosure& closure) {
       const Probe found = evaluate();
       return Probe{distance, found.loss, inner(found.gradient, direction), found.gradient};
     };
+    const auto try_probe = [&](double distance) {
+      try {
+        return probe(distance);
+      } catch (const DomainError&) {
+        return Probe{distance, INFINITY, NAN, {}};
+      }
+    };
     const bool is_last = round == options.max_iter();
     try {
       if (options.line_search_fn()) {
-        now = WolfeSearch{probe, start, 1e-9 / largest(direction)}.run(length);
+        now = WolfeSearch{try_probe, start, 1e-9 / largest(direction)}.run(length);
       } else {
         now = is_last ? Probe{length, 0, 0, {}} : probe(length);
       }
@@ -192,9 +206,11 @@ Tensor LBFGS::step(const LossClosure& closure) {
     }
     go(now.length);
     state["move"] = now.length * direction;
-    if (is_last || evaluations_left <= 0 || largest(state["move"]) <= options.tolerance_change() ||
-        std::abs(now.loss - start.loss) < options.tolerance_change())
-      break;
+    const bool has_stalled = largest(state["move"]) <= options.tolerance_change() ||
+                             std::abs(now.loss - start.loss) < options.tolerance_change();
+    has_converged_ = (has_stalled && is_near_the_end) ||
+                     (now.gradient.defined() && largest(now.gradient) <= options.tolerance_grad());
+    if (is_last || evaluations_left <= 0 || has_stalled) break;
   }
   return first_loss;
 }

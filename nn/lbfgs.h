@@ -15,8 +15,8 @@ class LBFGSOptions : public OptionsOf<LBFGSOptions> {
   SPOOL_OPTION(double, tolerance_grad, 1e-7);
   SPOOL_OPTION(double, tolerance_change, 1e-9);
   SPOOL_OPTION(int64_t, history_size, 100);
-  /// "strong_wolfe", or none for steps of a fixed length.
-  SPOOL_OPTION(std::optional<std::string>, line_search_fn);
+  /// With std::nullopt, steps have a fixed length, as they have by default in LibTorch.
+  SPOOL_OPTION(std::optional<std::string>, line_search_fn, "strong_wolfe");
 };
 
 /// Limited-memory BFGS, for one group of real parameters. It works in float64, and keeps no master copy.
@@ -26,12 +26,18 @@ class LBFGS : public Optimizer {
       : Optimizer("LBFGS", parameters, options) {}
 
   /// The closure clears the gradients, computes the loss, calls `backward` and returns the loss. This returns the
-  /// first such loss. The line search backs away from a loss that is not finite.
+  /// first such loss. The line search backs away from a loss that is not finite, and from a DomainError.
   Tensor step(const LossClosure& closure) override;
+
+  /// Whether the last step ended at a minimum: the gradient is within `tolerance_grad`, or the loss has stopped falling
+  /// where the slope promises no more. False if it ran out of iterations, or got stuck on a slope.
+  bool converged() const { return has_converged_; }
 
  private:
   detail::UpdateRule rule_for(const Tensor& values, StateDict& state, const OptimizerOptions& options) override;
   StateDict blank_state(const Shape& shape, const StateDict& given) const override;
+
+  bool has_converged_ = false;
 };
 
 }  // namespace spool::optim

@@ -1,8 +1,10 @@
 #include <spool/core/error.h>
+#include <spool/core/recorder.h>
 #include <spool/nn/losses.h>
 #include <spool/ops/chain.h>
 #include <spool/ops/cross_entropy.h>
 #include <spool/ops/ops.h>
+#include <spool/ops/rules.h>
 
 namespace spool {
 
@@ -22,6 +24,12 @@ Tensor reduced(const char* op, const Tensor& losses, int64_t reduction, Dtype dt
   return to(reduction == Reduction::Sum ? sum(losses) : losses, dtype);
 }
 
+/// A column against a vector would pair each element with every other.
+[[noreturn]] void refuse_crossing(const char* op, const Shape& input, const char* what, const Shape& other) {
+  fail(op, "an input of shape ", input, " and a ", what, " of shape ", other, " broadcast to ",
+       broadcast_shapes(op, input, other), "; give them one shape with squeeze, unsqueeze or expand");
+}
+
 /// `each(input, target)` gives the elements' losses.
 template <class Each>
 Tensor elementwise_loss(const char* op, const Tensor& input, const Tensor& target, int64_t reduction,
@@ -29,6 +37,8 @@ Tensor elementwise_loss(const char* op, const Tensor& input, const Tensor& targe
   const OpScope scope(op);
   const Dtype dtype = promote_types(input.dtype(), target.dtype());
   if (!is_floating(dtype)) fail(op, "dtype ", dtype, " is not supported");
+  const int64_t count = checked_numel(op, broadcast_shapes(op, input.sizes(), target.sizes()));
+  if (count > std::max(input.numel(), target.numel())) refuse_crossing(op, input.sizes(), "target", target.sizes());
   const Tensor losses = each(widened(input), widened(target));
   return reduced(op, losses, reduction, is_half(dtype) ? dtype : losses.dtype());
 }
@@ -37,11 +47,25 @@ Tensor huber(const Tensor& gap, double delta) {
   return where(abs(gap) < delta, 0.5 * square(gap), delta * (abs(gap) - 0.5 * delta));
 }
 
+/// Refuses a value outside [0, 1]. On a GPU that would make the host wait, so there it becomes NaN.
+Tensor checked_chances(const Tensor& y) {
+  if (!y.is_cpu()) return where((y < 0) | (y > 1), std::numeric_limits<double>::quiet_NaN(), y);
+  check_on_host("binary_cross_entropy", {y}, [](const Tensors& in) {
+    const Tensor is_outside = (in[0] < 0) | (in[0] > 1);
+    if (in[0].numel() == 0 || !any(is_outside).item<bool>()) return;
+    fail("binary_cross_entropy", "the target has ", flatten(in[0])[argmax(is_outside)].item(),
+         ", which is not in [0, 1]");
+  });
+  return y;
+}
+
 /// From the logarithms of the chances of 1 and of 0.
 Tensor binary_loss(const Tensor& log_p, const Tensor& log_q, const Tensor& target, const Tensor& weight) {
   if (target.sizes() != log_q.sizes())
     fail("binary_cross_entropy", "the target has shape ", target.sizes(), ", but the input has shape ", log_q.sizes());
-  const Tensor y = to(target, promote_types(target.dtype(), log_q.dtype()));
+  if (weight.defined() && broadcast_shapes("binary_cross_entropy", log_p.sizes(), weight.sizes()) != log_q.sizes())
+    refuse_crossing("binary_cross_entropy", log_q.sizes(), "weight", weight.sizes());
+  const Tensor y = checked_chances(to(target, promote_types(target.dtype(), log_q.dtype())));
   const Tensor losses = -(chain(y, log_p) + chain(1 - y, log_q));
   return weight.defined() ? losses * weight : losses;
 }
@@ -116,12 +140,15 @@ Tensor kl_div(const Tensor& input, const Tensor& target, int64_t reduction, bool
 Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Tensor& weight, int64_t reduction) {
   return elementwise_loss("binary_cross_entropy", input, target, reduction, [&](const Tensor& p, const Tensor& y) {
     const Tensor is_valid = (p >= 0) & (p <= 1);
-    // Where a logarithm is cut off it keeps LibTorch's steep slope, or a wholly wrong p would never move.
-    const Tensor move = 1e12 * (p - p.detach());
+    // Where a logarithm is cut off it keeps LibTorch's steep slope, or a wholly wrong p would never move. But
+    // a p that was rounded to 1 may have been as far from it as the number below is, and gets that one's slope.
+    const double slope_at_one =
+        std::min(1e12, 1 / (1 - limits_of(input.is_floating_point() ? input.dtype() : kFloat64).below_one));
+    const Tensor move = p - p.detach();
     const auto cut = [](const Tensor& logarithm, const Tensor& step) {
       return where(logarithm < -100, step - 100, logarithm);
     };
-    return binary_loss(cut(log(p), move), cut(log1p(-p), -move), y, weight) +
+    return binary_loss(cut(log(p), 1e12 * move), cut(log1p(-p), -slope_at_one * move), y, weight) +
            where(is_valid, zeros({}, p.dtype()), std::numeric_limits<double>::quiet_NaN());
   });
 }
@@ -130,6 +157,9 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
                                         const Tensor& pos_weight, int64_t reduction) {
   return elementwise_loss(
       "binary_cross_entropy_with_logits", input, target, reduction, [&](const Tensor& x, const Tensor& y) {
+        if (pos_weight.defined() &&
+            broadcast_shapes("binary_cross_entropy", x.sizes(), pos_weight.sizes()) != x.sizes())
+          refuse_crossing("binary_cross_entropy", x.sizes(), "pos_weight", pos_weight.sizes());
         const Tensor log_p = -softplus(-x);
         return binary_loss(pos_weight.defined() ? log_p * pos_weight : log_p, -softplus(x), y, weight);
       });

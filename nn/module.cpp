@@ -3,11 +3,12 @@
 #include <spool/core/recorder.h>
 #include <spool/core/text.h>
 #include <spool/nn/module.h>
+#include <spool/ops/compare.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/in_place.h>
 
+#include <mutex>
 #include <unordered_map>
-#include <unordered_set>
 
 namespace spool {
 
@@ -37,35 +38,87 @@ void detail::check_state(const StateDict& given, const StateDict& expected, bool
 
 namespace nn {
 
+namespace {
+constinit thread_local const void* innermost_call = nullptr;
+}  // namespace
+
+ModuleBase::Calling::Calling(const ModuleBase& layer)
+    : layer_(layer), caller_(static_cast<const Calling*>(innermost_call)) {
+  std::atomic<bool>& was_called = caller_ != nullptr ? layer.state_->was_called_by_another : layer.state_->was_called;
+  if (!was_called.load(std::memory_order_acquire)) {
+    for (const auto& [name, parameter] : layer.parts().named(true)) {
+      if (caller_ == nullptr || !parameter.requires_grad() || is_listed_above(&parameter.impl())) continue;
+      fail("Module", "forward calls a layer that is not listed in members, so its ", excerpt(name), " of shape ",
+           parameter.sizes(), " would be neither trained nor saved; list it, or freeze it with requires_grad_(false)");
+    }
+    was_called.store(true, std::memory_order_release);
+  }
+  innermost_call = this;
+}
+
+ModuleBase::Calling::~Calling() { innermost_call = caller_; }
+
+bool ModuleBase::Calling::is_listed_above(const void* part) const {
+  for (const Calling* above = caller_; above != nullptr; above = above->caller_) {
+    if (above->parts_.empty()) {
+      const Members members = above->layer_.parts();
+      for (const Members::Part& each : members.parts_) above->parts_.insert(&each.tensor->impl());
+      for (const ModuleBase* each : members.layers_) above->parts_.insert(each->state_.get());
+    }
+    if (above->parts_.contains(part)) return true;
+  }
+  return false;
+}
+
+void ModuleBase::refuse_subclass() {
+  fail("Module", "a class that derives from a layer would run that layer's forward and members, not its own; ",
+       "derive it from nn::Module, and make the layer a member");
+}
+
+ModuleBase::ModuleBase(const ModuleBase& other) : state_(other.state_) {
+  if (Recorder::current() != nullptr) other.is_training();  // a copy within a captured step may not last
+}
+
 ModuleBase& ModuleBase::operator=(const ModuleBase& other) {
-  const bool is_on = other.is_training();
+  tell_recorder(&Recorder::refuse, "it assigns to a layer");
   lifeline_.cut();
-  set_training(is_on);
+  state_ = other.state_;
   return *this;
 }
 
 bool ModuleBase::is_training() const {
+  const bool is_on = state_->is_training;
   if (Recorder* recorder = Recorder::current()) {
     recorder->guard(
-        lifeline_, Recorder::Owner::kMayBeTemporary, [this, was = is_training_] { return is_training_ == was; },
+        lifeline_, Recorder::Owner::kMayBeTemporary, [this, is_on] { return state_->is_training == is_on; },
         "a layer or its mode changed");
   }
-  return is_training_;
+  // A layer with no tensors, such as Dropout, shows only here that it should have been listed.
+  const auto* call = static_cast<const Calling*>(innermost_call);
+  if (is_on && call != nullptr && &call->layer_ == this && call->caller_ != nullptr &&
+      !call->caller_->layer_.state_->is_training && !call->is_listed_above(state_.get())) {
+    fail("Module", "forward calls a layer that is not listed in members, so eval() has not reached it; list it");
+  }
+  return is_on;
 }
 
 void ModuleBase::set_training(bool is_on) {
-  is_training_ = is_on;
+  state_->is_training = is_on;
   if (Recorder* recorder = Recorder::current()) {
     recorder->guard(lifeline_, Recorder::Owner::kMayBeTemporary, nullptr,
                     "a layer changed");  // from here on, its mode is known
-    change_on_host("train", [this, is_on, alive = lifeline_.watch()] {
-      if (!alive.expired()) is_training_ = is_on;
-    });
+    change_on_host("train", [is_on, state = state_] { state->is_training = is_on; });
   }
 }
 
-Members& Members::add(const std::string& name, Tensor& tensor, bool is_parameter) {
-  if (tensor.defined()) parts_.push_back({prefix_ + name, &tensor, is_parameter});
+Members& Members::add(const std::string& name, Tensor& tensor, Kind kind) {
+  if (!tensor.defined()) return *this;
+  parts_.push_back({prefix_ + name, &tensor, kind});
+  if (kind == Kind::kParameter && !is_integral(tensor.dtype())) {
+    static std::mutex mutex;  // threads may make the first call of one model at once
+    const std::lock_guard lock(mutex);
+    if (!tensor.impl().is_frozen && !tensor.requires_grad()) tensor.requires_grad_();
+  }
   return *this;
 }
 
@@ -73,7 +126,7 @@ NamedTensors Members::named(bool parameters) const {
   NamedTensors found;
   std::unordered_set<const TensorImpl*> seen;
   for (const Part& part : parts_) {
-    if (part.is_parameter == parameters && seen.insert(&part.tensor->impl()).second)
+    if ((part.kind == Kind::kParameter) == parameters && seen.insert(&part.tensor->impl()).second)
       found.emplace_back(part.name, *part.tensor);
   }
   return found;
@@ -94,6 +147,20 @@ StateDict Members::state() const {
   return found;
 }
 
+void Members::check_ties(const StateDict& state) const {
+  std::unordered_map<const TensorImpl*, const std::string*> first_names;
+  for (const Part& part : parts_) {
+    if (!state.contains(part.name)) continue;
+    const auto [first, is_new] = first_names.try_emplace(&part.tensor->impl(), &part.name);
+    if (is_new) continue;
+    const TensorOptions options = part.tensor->options();
+    if (!allclose(to(state.at(*first->second), options), to(state.at(part.name), options), 0, 0, true)) {
+      fail("load_state_dict", excerpt(*first->second), " and ", excerpt(part.name),
+           " are one tensor in the model, but have different values in the state");
+    }
+  }
+}
+
 void Members::load(const StateDict& state, bool strict) const {
   const NoGradGuard off_the_tape;
   const OpScope scope("load_state_dict");
@@ -111,17 +178,27 @@ void Members::load(const StateDict& state, bool strict) const {
     }
     copies.emplace_back(target, written.contains(given.impl().storage.get()) ? clone(given) : given);
   }
+  if (copies.empty() && !own.empty() && !state.empty()) {
+    fail("load_state_dict", "none of the names fits: the state begins with ", excerpt(state.begin()->first),
+         ", and the model with ", excerpt(own.begin()->first));
+  }
+  check_ties(state);
   for (const auto& [target, values] : copies) target.copy_(values);
 }
 
 void Members::move(const TensorOptions& options) const {
-  Tensors numbers = unnamed(true);
-  for (const Tensor& buffer : unnamed(false)) numbers.push_back(buffer);
-  const auto counters =
-      std::stable_partition(numbers.begin(), numbers.end(), [](const Tensor& x) { return !is_integral(x.dtype()); });
-  move_leaves({numbers.begin(), counters}, options);
-  for (auto counter = counters; counter != numbers.end(); ++counter)
-    move_leaves({*counter}, options.dtype(counter->dtype()));
+  Tensors tensors;
+  std::vector<TensorOptions> targets;
+  std::unordered_set<const TensorImpl*> seen;
+  for (const auto& [name, tensor, kind] : parts_) {
+    if (!seen.insert(&tensor->impl()).second) continue;
+    const Dtype dtype = options.or_else(tensor->dtype()).dtype();
+    const bool is_counter = is_integral(tensor->dtype());
+    tensors.push_back(*tensor);
+    targets.push_back(
+        options.dtype(is_counter ? tensor->dtype() : (kind == Kind::kStatistic && is_half(dtype) ? kFloat32 : dtype)));
+  }
+  move_leaves(tensors, targets);
 }
 
 void Members::unshare() const {
@@ -130,6 +207,11 @@ void Members::unshare() const {
     Tensor& copy = copies[&part.tensor->impl()];
     if (!copy.defined()) copy = clone(part.tensor->detach()).requires_grad_(part.tensor->requires_grad());
     *part.tensor = copy;
+  }
+  for (ModuleBase* layer : layers_) {
+    const bool is_on = layer->state_->is_training;
+    layer->state_ = std::make_shared<ModuleBase::State>();
+    layer->state_->is_training = is_on;
   }
 }
 

@@ -5,11 +5,14 @@
 //     void members(nn::Members& add) { add("hidden", hidden)("out", out); }
 //   };
 //
-// A copy shares the weights and buffers, as a copy of a Tensor does, and has a mode of its own. `clone()` shares
-// nothing.
+// A copy shares the weights, the buffers and the mode, as a copy of a Tensor does. `clone()` shares nothing.
 #pragma once
 
 #include <spool/core/state_dict.h>
+
+#include <atomic>
+#include <typeinfo>
+#include <unordered_set>
 
 namespace spool {
 
@@ -23,16 +26,45 @@ class Members;
 class ModuleBase {
  public:
   ModuleBase() = default;
-  ModuleBase(const ModuleBase& other) : is_training_(other.is_training()) {}
+  ModuleBase(const ModuleBase& other);
   ModuleBase& operator=(const ModuleBase& other);
+  virtual ~ModuleBase() = default;
 
   bool is_training() const;
 
+ protected:
+  /// A layer's `forward`, for as long as it runs. It refuses a layer that its callers have not listed.
+  class Calling {
+   public:
+    explicit Calling(const ModuleBase& layer);
+    ~Calling();
+    Calling(const Calling&) = delete;
+    Calling& operator=(const Calling&) = delete;
+
+   private:
+    friend class ModuleBase;
+    bool is_listed_above(const void* part) const;
+
+    const ModuleBase& layer_;
+    const Calling* caller_;
+    mutable std::unordered_set<const void*> parts_;  // its tensors and its layers' states, found on first need
+  };
+
+  [[noreturn]] static void refuse_subclass();
+
  private:
   friend class Members;
+
+  /// What copies share.
+  struct State {
+    bool is_training = true;
+    std::atomic<bool> was_called = false, was_called_by_another = false;
+  };
+
+  virtual Members parts() const = 0;
   void set_training(bool is_on);
 
-  bool is_training_ = true;
+  std::shared_ptr<State> state_ = std::make_shared<State>();
   detail::Lifeline lifeline_;
 };
 
@@ -44,9 +76,12 @@ class Members {
     descend(model);
   }
 
-  Members& operator()(const std::string& name, Tensor& parameter) { return add(name, parameter, true); }
+  /// It needs a gradient from then on, unless `requires_grad_(false)` has frozen it.
+  Members& operator()(const std::string& name, Tensor& parameter) { return add(name, parameter, Kind::kParameter); }
   /// State that is saved and moved with the model, but not trained.
-  Members& buffer(const std::string& name, Tensor& state) { return add(name, state, false); }
+  Members& buffer(const std::string& name, Tensor& state) { return add(name, state, Kind::kBuffer); }
+  /// A buffer that many small updates add to. It stays float32 in a model of 16 bits, where those would be lost.
+  Members& running_statistic(const std::string& name, Tensor& state) { return add(name, state, Kind::kStatistic); }
 
   template <std::derived_from<ModuleBase> Layer>
   Members& operator()(const std::string& name, Layer& layer) {
@@ -78,17 +113,21 @@ class Members {
  private:
   template <class Model>
   friend class Module;
+  friend class ModuleBase;
+
+  enum class Kind : uint8_t { kParameter, kBuffer, kStatistic };
 
   struct Part {
     std::string name;
     Tensor* tensor;
-    bool is_parameter;
+    Kind kind;
   };
 
-  Members& add(const std::string& name, Tensor& tensor, bool is_parameter);
+  Members& add(const std::string& name, Tensor& tensor, Kind kind);
   NamedTensors named(bool parameters) const;
   Tensors unnamed(bool parameters) const;
   StateDict state() const;
+  void check_ties(const StateDict& state) const;
   void load(const StateDict& state, bool strict) const;
   void move(const TensorOptions& options) const;
   void unshare() const;
@@ -111,7 +150,7 @@ class Module : public ModuleBase {
   /// Parameters and buffers. They are off the tape, and share the model's elements.
   StateDict state_dict() const { return parts().state(); }
   /// Copies the values in place, from any dtype and device. A wrong shape is an error, as with `strict` is a name that
-  /// is missing or spare. After an error nothing has changed.
+  /// is missing or spare, and without it a state that has none of the names. After an error nothing has changed.
   void load_state_dict(const StateDict& state, bool strict = true) const { parts().load(state, strict); }
 
   /// Moves them, and the gradients, to a device or dtype. It works in place: every handle to them follows.
@@ -137,24 +176,31 @@ class Module : public ModuleBase {
 
   template <class... Arguments>
   decltype(auto) operator()(Arguments&&... arguments) const {
+    const Calling calling(*this);
     return model().forward(std::forward<Arguments>(arguments)...);
   }
   template <class... Arguments>
   decltype(auto) operator()(Arguments&&... arguments) {
-    return static_cast<Model&>(*this).forward(std::forward<Arguments>(arguments)...);
+    const Calling calling(*this);
+    return const_cast<Model&>(model()).forward(std::forward<Arguments>(arguments)...);
   }
 
   /// For code that was written for LibTorch's holders.
-  const Model* operator->() const { return &model(); }
-  Model* operator->() { return static_cast<Model*>(this); }
+  const Model* operator->() const {
+    const Calling calling(*this);
+    return &model();
+  }
+  Model* operator->() { return const_cast<Model*>(std::as_const(*this).operator->()); }
 
   /// For a layer that has none.
   void members(Members& /*add*/) {}
 
  private:
-  const Model& model() const { return static_cast<const Model&>(*this); }
-  // Listing the parts changes nothing.
-  Members parts() const { return Members(const_cast<Model&>(model())); }
+  const Model& model() const {
+    if (typeid(*this) != typeid(Model)) refuse_subclass();
+    return static_cast<const Model&>(*this);
+  }
+  Members parts() const final { return Members(const_cast<Model&>(model())); }
 };
 
 }  // namespace nn

@@ -82,6 +82,8 @@ struct ParamGroups : std::vector<OptimizerParamGroup> {
   ParamGroups(std::initializer_list<Group> groups) : vector(groups) {}
 };
 
+class Scheduler;
+
 class Optimizer {
  public:
   using LossClosure = std::function<Tensor()>;
@@ -124,6 +126,14 @@ class Optimizer {
   StateDict& state_of(size_t parameter) { return states_[parameter]; }
 
  private:
+  friend class Scheduler;
+
+  /// What its schedulers share: each group's rate is its base times all their factors.
+  struct Scheduling {
+    std::vector<double> factors;
+    std::vector<double> bases, last_rates;
+  };
+
   /// The host's part of a step.
   virtual Rates advance(StateDict& /*state*/, const OptimizerOptions& options) { return {options.get_lr()}; }
   /// A complex parameter comes as pairs of reals, and a 16-bit parameter as its master.
@@ -137,6 +147,7 @@ class Optimizer {
   std::vector<OptimizerParamGroup> groups_;
   Tensors parameters_;
   std::vector<StateDict> states_;
+  Scheduling scheduling_;
   detail::Lifeline lifeline_;
 };
 

@@ -1,8 +1,10 @@
 #include <spool/core/error.h>
 #include <spool/core/recorder.h>
 #include <spool/nn/schedules.h>
+#include <spool/ops/arithmetic.h>
 #include <spool/ops/creation.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -40,8 +42,10 @@ Schedule warmup_cosine(int64_t warmup_steps, int64_t total_steps, double least) 
   };
 }
 
-Scheduler::Scheduler(Optimizer& optimizer, Schedule schedule) : optimizer_(&optimizer), schedule_(std::move(schedule)) {
+Scheduler::Scheduler(Optimizer& optimizer, Schedule schedule)
+    : optimizer_(&optimizer), schedule_(std::move(schedule)), slot_(optimizer.scheduling_.factors.size()) {
   if (!schedule_) fail("Scheduler", "the schedule is empty");
+  optimizer.scheduling_.factors.push_back(1);
   go_to(0);
 }
 
@@ -50,29 +54,78 @@ void Scheduler::step() {
   change_on_host("Scheduler", [this] { go_to(step_ + 1); });
 }
 
-void Scheduler::go_to(int64_t step) {
+double Scheduler::factor_at(int64_t step) const {
   const double factor = schedule_(step);
   check_option("Scheduler", "the schedule's factor", factor);
-  const std::vector<OptimizerParamGroup>& groups = optimizer_->param_groups();
-  for (size_t k = 0; k < groups.size(); ++k) {
-    if (k == first_rates_.size()) first_rates_.push_back(groups[k].options().get_lr());
-    groups[k].options().set_lr(first_rates_[k] * factor);
+  return factor;
+}
+
+double Scheduler::others_factor() const {
+  const std::vector<double>& factors = optimizer_->scheduling_.factors;
+  double product = 1;
+  for (size_t k = 0; k < factors.size(); ++k) product *= k != slot_ ? factors[k] : 1;
+  return product;
+}
+
+/// A group that is new, or whose rate was set by hand, gets another base.
+std::vector<double> Scheduler::bases() const {
+  const auto& [factors, known, last_rates] = optimizer_->scheduling_;
+  std::vector<double> found;
+  for (const OptimizerParamGroup& group : optimizer_->param_groups()) {
+    const size_t k = found.size();
+    const double rate = group.options().get_lr();
+    if (k >= known.size()) {
+      found.push_back(rate);
+    } else if (rate == last_rates[k]) {
+      found.push_back(known[k]);
+    } else {
+      found.push_back(rate);
+      for (const double factor : factors) found.back() /= factor > 0 ? factor : 1;
+    }
+  }
+  return found;
+}
+
+void Scheduler::go_to(int64_t step) {
+  const double factor = factor_at(step);
+  auto& [factors, known, last_rates] = optimizer_->scheduling_;
+  known = bases();
+  // A rate that was set after a schedule had run down to zero starts afresh.
+  if (!last_rates.empty() && optimizer_->lr() != last_rates[0]) std::replace(factors.begin(), factors.end(), 0.0, 1.0);
+  apply(step, factor);
+}
+
+void Scheduler::apply(int64_t step, double factor) {
+  auto& [factors, known, last_rates] = optimizer_->scheduling_;
+  factors[slot_] = factor;
+  last_rates = known;
+  for (size_t k = 0; k < known.size(); ++k) {
+    for (const double each : factors) last_rates[k] *= each;
+    optimizer_->param_groups()[k].options().set_lr(last_rates[k]);
   }
   step_ = step;
 }
 
+/// The "first rates" are those without this scheduler's factor.
 StateDict Scheduler::state_dict() const {
-  return {{"step", tensor(step_)}, {"first_rates", tensor(first_rates_, kFloat64)}};
+  return {{"step", tensor(step_)}, {"first_rates", tensor(bases()) * others_factor()}};
 }
 
 void Scheduler::load_state_dict(const StateDict& state) {
   check_state(state, state_dict(), true);
   check_option("load_state_dict", "the step", state.at("step").item<double>(), 0x1p62);
-  std::vector<double> rates;
-  for (int64_t k = 0; k < std::ssize(first_rates_); ++k)
-    check_option("load_state_dict", "a learning rate", rates.emplace_back(state.at("first_rates")[k].item<double>()));
-  first_rates_ = rates;
-  go_to(state.at("step").item<int64_t>());
+  const auto step = state.at("step").item<int64_t>();
+  const double factor = factor_at(step);
+  const double others = others_factor();
+  std::vector<double> loaded = optimizer_->scheduling_.bases;
+  loaded.resize(optimizer_->param_groups().size());
+  for (int64_t k = 0; k < std::ssize(loaded); ++k) {
+    const auto rate = state.at("first_rates")[k].item<double>();
+    check_option("load_state_dict", "a learning rate", rate);
+    if (others > 0) loaded[k] = rate / others;
+  }
+  optimizer_->scheduling_.bases = loaded;
+  apply(step, factor);
 }
 
 }  // namespace spool::optim

@@ -14,7 +14,8 @@ Schedule cosine_decay(int64_t steps, double least = 0);
 /// The one, then the other, in `total_steps` altogether.
 Schedule warmup_cosine(int64_t warmup_steps, int64_t total_steps, double least = 0);
 
-/// Keeps each group's learning rate at the schedule's factor times what it was at first. It refers to the optimizer.
+/// Keeps each group's learning rate at the schedule's factor times what it was at first. The factors of several
+/// multiply, and a rate that is set by hand goes on from there. It refers to the optimizer.
 class Scheduler {
  public:
   Scheduler(Optimizer& optimizer, Schedule schedule);
@@ -27,10 +28,14 @@ class Scheduler {
 
  private:
   void go_to(int64_t step);
+  double factor_at(int64_t step) const;
+  double others_factor() const;
+  std::vector<double> bases() const;
+  void apply(int64_t step, double factor);
 
   Optimizer* optimizer_;
   Schedule schedule_;
-  std::vector<double> first_rates_;
+  size_t slot_;  // among the optimizer's factors
   int64_t step_ = 0;
   detail::Lifeline lifeline_;
 };

@@ -92,6 +92,10 @@ Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, con
   if (running_mean.defined() != running_var.defined() || (!training && !running_mean.defined())) {
     fail("batch_norm", "it needs both running statistics, or while training, neither");
   }
+  if (training && running_mean.defined() && (is_half(running_mean.dtype()) || is_half(running_var.dtype()))) {
+    fail("batch_norm", "running statistics of dtypes ", running_mean.dtype(), " and ", running_var.dtype(),
+         " would lose their updates; keep them in float32");
+  }
   const auto count = static_cast<double>(channels > 0 ? x.numel() / channels : 0);
   if (training && count == 1)
     fail("batch_norm", "training needs more than one value in each channel, but the shape is ", x.sizes());

@@ -88,11 +88,12 @@ void detail::copy_elements(const char* op, const View& to, const View& from) {
   launch(op, KernelId::kCopy, to.dtype, {&to}, {&from});
 }
 
-void detail::move_leaves(const Tensors& leaves, const TensorOptions& options) {
+void detail::move_leaves(const Tensors& leaves, const std::vector<TensorOptions>& targets) {
   const NoGradGuard off_the_tape;
   std::vector<std::pair<Tensor, Tensor>> moved;
   for (const Tensor& leaf : leaves) {
     if (!leaf.is_leaf()) fail("to", "parameter ", moved.size(), " is the result of an op, not a leaf");
+    const TensorOptions& options = targets[moved.size()];
     const Tensor values = to(leaf, options);
     if (leaf.requires_grad() && is_integral(values.dtype()))
       fail("to", "a parameter cannot have dtype ", values.dtype());
@@ -107,9 +108,12 @@ void detail::move_leaves(const Tensors& leaves, const TensorOptions& options) {
     impl.view = values.impl().view;
     impl.storage = values.impl().storage;
     impl.edge = {};
-    impl.leaf = nullptr;
     impl.lifeline.cut();
-    leaves[k].requires_grad_(wanted).mutable_grad() = gradient;
+    const std::shared_ptr<Leaf> before = std::exchange(impl.leaf, nullptr);
+    if (before == nullptr) continue;
+    Leaf& leaf = leaf_of(leaves[k].requires_grad_(wanted));
+    leaf.set_grad(gradient);
+    leaf.alias.impl().edge.entry->port(0).hooks = before->alias.impl().edge.entry->port(0).hooks;
   }
 }
 

@@ -29,9 +29,9 @@ inline Tensor narrowed(const Tensor& result, const Tensor& x) {
 /// Broadcasts, converts and crosses devices. The two must not overlap.
 void copy_elements(const char* op, const View& to, const View& from);
 
-/// `to`, in place, for leaves and their gradients. Graphs that were recorded before no longer reach them.
+/// `to`, in place, for leaves with their gradients and hooks. Graphs that were recorded before no longer reach them.
 /// After an error, none has moved.
-void move_leaves(const Tensors& leaves, const TensorOptions& options);
+void move_leaves(const Tensors& leaves, const std::vector<TensorOptions>& targets);
 
 }  // namespace detail
 }  // namespace spool

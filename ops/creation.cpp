@@ -32,11 +32,6 @@ Tensor filled(const char* op, IntArrayRef sizes, const Scalar& value, const Tens
   return finish(allocate(op, sizes, options).fill_(value), options);
 }
 
-/// The dtype that C++ numbers of this dtype give.
-TensorOptions default_for(Dtype dtype) {
-  return is_integral(dtype) ? dtype : (is_complex(dtype) ? kComplex64 : kFloat32);
-}
-
 TensorOptions like(const char* op, const Tensor& x, const TensorOptions& options) {
   x.impl(op);
   return options.or_else(x.options());
@@ -45,7 +40,7 @@ TensorOptions like(const char* op, const Tensor& x, const TensorOptions& options
 /// A copy of numbers that a user wrote down.
 Tensor from_values(const Tensor& values, const TensorOptions& options) {
   const OpScope scope("tensor");
-  const Tensor result = allocate("tensor", values.sizes(), options.or_else(default_for(values.dtype())));
+  const Tensor result = allocate("tensor", values.sizes(), options.or_else(values.dtype()));
   if (is_integral(result.dtype()) && result.dtype() != values.dtype() && values.numel() > 0) {
     const Recorder::Pause pause;  // the values are the host's
     for (const Tensor& end : {min(real(values)), max(real(values))}) check_fits("tensor", end.item(), result.dtype());
@@ -101,7 +96,7 @@ Tensor zeros(IntArrayRef sizes, const TensorOptions& options) { return filled("z
 Tensor ones(IntArrayRef sizes, const TensorOptions& options) { return filled("ones", sizes, 1, options); }
 
 Tensor full(IntArrayRef sizes, const Scalar& value, const TensorOptions& options) {
-  return filled("full", sizes, value, options.or_else(default_for(value.dtype())));
+  return filled("full", sizes, value, options.or_else(default_of_kind(value.dtype())));
 }
 
 Tensor empty_like(const Tensor& x, const TensorOptions& options) {
@@ -130,7 +125,7 @@ Tensor arange(const Scalar& start, const Scalar& end, const Scalar& step, const 
   const Dtype widest = std::max({start.dtype(), end.dtype(), step.dtype(), kInt64});
   if (is_complex(widest)) fail("arange", "complex numbers have no order");
   const Tensor result =
-      allocate("arange", range_length(start, end, step, widest == kInt64), options.or_else(default_for(widest)));
+      allocate("arange", range_length(start, end, step, widest == kInt64), options.or_else(default_of_kind(widest)));
   launch("arange", KernelId::kArange, widest, {view_of(result)}, {},
          {{start.to<int64_t>(), step.to<int64_t>()}, {start.to<double>(), step.to<double>()}});
   return finish(result, options);
@@ -172,7 +167,7 @@ Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, std::functi
                  const TensorOptions& options) {
   View view;
   view.data = static_cast<std::byte*>(data);
-  view.dtype = options.dtype();
+  view.dtype = options.or_else(kFloat32).dtype();  // a default elsewhere does not change what the memory holds
   view.sizes = checked_shape("from_blob", sizes);
   bool fits = strides.size() == sizes.size();
   for (size_t axis = 0; fits && axis < sizes.size(); ++axis) {
@@ -210,7 +205,7 @@ Tensor tensor(const Literal& values, const TensorOptions& options) {
     std::transform(values.values.begin(), values.values.end(), reinterpret_cast<T*>(data_to_fill(exact)),
                    [](const Scalar& value) { return value.to<T>(); });
   });
-  return from_values(exact, options);
+  return from_values(exact, options.or_else(default_of_kind(widest)));
 }
 
 }  // namespace spool

@@ -1,4 +1,4 @@
-// New tensors. They are float32 unless the options or the arguments say otherwise.
+// New tensors. They have the default dtype unless the options or the arguments say otherwise.
 #pragma once
 
 #include <spool/core/tensor.h>
@@ -34,7 +34,7 @@ Tensor eye(int64_t n, const TensorOptions& options = {});
 Tensor eye(int64_t rows, int64_t columns, const TensorOptions& options = {});
 
 /// A tensor over the caller's memory. Without a deleter it borrows, and the memory must outlive it, its views
-/// and any graph that uses it. Strides are in elements, and not negative.
+/// and any graph that uses it. Strides are in elements, and not negative. With no dtype, it is float32.
 Tensor from_blob(void* data, IntArrayRef sizes, const TensorOptions& options = {});
 Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, const TensorOptions& options = {});
 Tensor from_blob(void* data, IntArrayRef sizes, std::function<void(void*)> deleter, const TensorOptions& options = {});
@@ -61,9 +61,10 @@ Tensor finish(Tensor tensor, const TensorOptions& options);
 
 }  // namespace detail
 
-/// `tensor({{1, 2}, {3, 4}})`, `tensor(2.5)` or `tensor(vector)`. Integers give int64 and floats give float32.
+/// `tensor({{1, 2}, {3, 4}})` or `tensor(2.5)`. Integers give int64, and floats the default dtype.
 Tensor tensor(const detail::Literal& values, const TensorOptions& options = {});
 
+/// Integers give int64, and other numbers keep their type.
 template <class T>
 Tensor tensor(const std::vector<T>& values, const TensorOptions& options = {}) {
   if constexpr (std::is_same_v<T, bool>) {

@@ -1,6 +1,7 @@
 // An op with several factors gives them as one matrix, each below the last. The gradients are from Giles, "Collected
 // matrix derivative results", 2008; Murray, "Differentiation of the Cholesky decomposition", 2016; Seeger and others,
 // "Auto-differentiating linear algebra", 2017; and Townsend, "Differentiating the singular value decomposition", 2016.
+#include <spool/core/grad_mode.h>
 #include <spool/ops/chain.h>
 #include <spool/ops/matrices.h>
 #include <spool/ops/registry.h>
@@ -44,6 +45,22 @@ Tensor over_gaps(const Tensor& x, const Tensor& values) {
   return chain_div(where(eye(x.size(-1), x.options().dtype(kBool)), 0, x), values - mT(values));
 }
 
+/// Which pairs of the values in a row are equal but for rounding: the solver's, or that of the dtype that they are
+/// given in. The vectors of such a pair are not unique, and a quotient by their gap is noise.
+Tensor are_tied(const Tensor& values, Dtype dtype) {
+  const Tensor sizes = abs(values.detach());
+  const Tensor noise = 0x1p-44 * amax(sizes, -1, true) + (dtype == kFloat64 ? 0 : 0x1p-20) * (sizes + mT(sizes));
+  return abs(values.detach() - mT(values.detach())) <= noise;
+}
+
+/// As a row.
+Tensor has_nonzero_column(const Tensor& g) { return any(g != 0, -2, true); }
+
+/// `over_gaps`, with NaN for a tied pair if either of its vectors `is_used`, and else 0.
+Tensor over_clear_gaps(const Tensor& x, const Tensor& values, const Tensor& is_tied, const Tensor& is_used) {
+  return over_gaps(where(is_tied & (is_used | mT(is_used)), std::numeric_limits<double>::quiet_NaN(), x), values);
+}
+
 /// Of A, its factor, and where that failed.
 void refuse_indefinite(const Tensors& in) {
   const Tensor& a = in[0];
@@ -77,7 +94,7 @@ constexpr Op kCholesky{
     },
 };
 
-/// The values, then the vectors.
+/// The values, then the vectors. ints: the dtype that they will be rounded to.
 constexpr Op kEigh{
     .name = "linalg_eigh",
     .forward =
@@ -95,8 +112,15 @@ constexpr Op kEigh{
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor both = e.output();
       const Tensor vectors = slice(both, -2, 1);
-      const Tensor middle =
-          diag_embed(select(g, -2, 0)) + over_gaps(matmul(mT(vectors), slice(g, -2, 1)), narrow(both, -2, 0, 1));
+      if (g.size(-1) == 0) return {vectors};
+      const Tensor values = narrow(both, -2, 0, 1);
+      const Tensor by_values = narrow(g, -2, 0, 1);
+      // In V f(values) V', a vector whose f is 0 gets no gradient, but its value does.
+      const Tensor has_gradient = has_nonzero_column(slice(g, -2, 1));
+      const Tensor is_used = has_gradient | ((by_values != 0) & any(has_gradient, -1, true));
+      const Tensor middle = diag_embed(squeeze(by_values, -2)) +
+                            over_clear_gaps(matmul(mT(vectors), slice(g, -2, 1)), values,
+                                            are_tied(values, static_cast<Dtype>(e.integer(0))), is_used);
       return {symmetric_part(matmul(matmul(vectors, middle), mT(vectors)))};
     },
 };
@@ -126,7 +150,7 @@ constexpr Op kQr{
 
 Tensors svd_parts(const Tensor& all) { return split(all, {all.size(-2) - all.size(-1) - 1, 1, all.size(-1)}, -2); }
 
-/// For a matrix that is not wide: U, the values, then V.
+/// For a matrix that is not wide: U, the values, then V. ints: the dtype that they will be rounded to.
 constexpr Op kSvd{
     .name = "linalg_svd",
     .forward =
@@ -150,23 +174,25 @@ constexpr Op kSvd{
       const Tensor& s = factors[1];
       const Tensor left = matmul(mT(u), gs[0]);
       const Tensor right = matmul(mT(factors[2]), gs[2]);
-      // The vectors of equal values are not unique, and what their gradient should be cannot be told from here.
-      const Tensor is_used = (left != 0) | (right != 0);
-      const Tensor is_unknown = (s == mT(s)) & (is_used | mT(is_used));
+      if (s.numel() == 0) return {u};
+      const Tensor is_used = has_nonzero_column(gs[0]) | has_nonzero_column(gs[2]);
       const Tensor together = left + right - mT(left + right);
       const Tensor apart = left - right - mT(left - right);
-      const Tensor turn = 0.5 * (over_gaps(where(is_unknown, std::numeric_limits<double>::quiet_NaN(), together), s) +
-                                 chain_div(apart, s + mT(s)));
+      const Tensor is_tied = are_tied(s, static_cast<Dtype>(e.integer(0)));
+      const Tensor turn = 0.5 * (over_clear_gaps(together, s, is_tied, is_used) + chain_div(apart, s + mT(s)));
       Tensor by_v = matmul(u, turn + diag_embed(squeeze(gs[1], -2)));
-      if (u.size(-2) > u.size(-1)) by_v = by_v + chain_div(gs[0] - matmul(u, left), s);
+      if (u.size(-2) > u.size(-1)) {  // a value that is zero ties with those of the columns that U lacks
+        const Tensor clear = where(s > 0x1p-44 * amax(s.detach(), -1, true), s, 0);
+        by_v = by_v + chain_div(gs[0] - matmul(u, left), clear);
+      }
       return {matmul(by_v, mT(factors[2]))};
     },
 };
 
 /// U, the values as a row, and V, for any shape.
-Tensors thin_svd(const Tensor& a) {
+Tensors thin_svd(const Tensor& a, Dtype dtype = kFloat64) {
   const bool is_wide = a.size(-2) < a.size(-1);
-  Tensors parts = svd_parts(call_op(kSvd, {is_wide ? mT(a) : a}));
+  Tensors parts = svd_parts(call_op(kSvd, {is_wide ? mT(a) : a}, {{static_cast<int64_t>(dtype)}}));
   if (is_wide) std::swap(parts[0], parts[2]);
   return parts;
 }
@@ -200,7 +226,16 @@ Tensor completed(const Tensor& basis) {
   const int64_t size = basis.size(-2);
   if (size == basis.size(-1)) return basis;
   const Tensor whole = call_op(kQr, {constant_pad_nd(basis.detach(), {0, size - basis.size(-1)})});
-  return cat({basis, slice(narrow(whole, -2, 0, size), -1, basis.size(-1))}, -1);
+  Tensor more = slice(narrow(whole, -2, 0, size), -1, basis.size(-1));
+  if (basis.requires_grad() && GradMode::is_enabled()) {
+    // These steps leave the values as they are. One more column is unique, and moves so as to stay orthonormal.
+    // Several are not, so any gradient that they get must not come out finite: the slope of a root at 0 sees to that.
+    const Tensor apart = more - matmul(basis, matmul(mT(basis), more));
+    const Tensor moving = more.size(-1) == 1 ? apart * rsqrt(sum(square(apart), -2, true))
+                                             : sqrt(expand(sum(basis - basis.detach(), {-2, -1}, true), more.sizes()));
+    more = more + (moving - moving.detach());
+  }
+  return cat({basis, more}, -1);
 }
 
 Tensor checked_wide(const char* op, const Tensor& a, bool must_be_square) {
@@ -212,8 +247,7 @@ Tensor rounded(const Tensor& x, const Tensor& like) { return contiguous(to(x, li
 
 double cutoff(const char* op, const Tensor& a, std::optional<double> rcond) {
   if (rcond && !(*rcond >= 0)) fail(op, "rcond is ", *rcond, ", and not 0 or more");
-  return rcond.value_or((a.dtype() == kFloat64 ? 0x1p-52 : 0x1p-23) *
-                        static_cast<double>(std::max(a.size(-1), a.size(-2))));
+  return rcond.value_or(0x1p-52 * static_cast<double>(std::max(a.size(-1), a.size(-2))));
 }
 
 }  // namespace
@@ -231,7 +265,8 @@ std::tuple<Tensor, Tensor> linalg_eigh(const Tensor& a, std::string_view uplo) {
   const OpScope scope("linalg_eigh");
   if (uplo != "L" && uplo != "U") fail("linalg_eigh", "the triangle '", uplo, "' is neither 'L' nor 'U'");
   const Tensor wide = checked_wide("linalg_eigh", a, true);
-  const Tensor both = call_op(kEigh, {assumed_symmetric(uplo == "U" ? mT(wide) : wide)});
+  const Tensor both =
+      call_op(kEigh, {assumed_symmetric(uplo == "U" ? mT(wide) : wide)}, {{static_cast<int64_t>(a.dtype())}});
   return {rounded(select(both, -2, 0), a), rounded(slice(both, -2, 1), a)};
 }
 
@@ -256,7 +291,7 @@ std::tuple<Tensor, Tensor> linalg_qr(const Tensor& a, std::string_view mode) {
 
 std::tuple<Tensor, Tensor, Tensor> linalg_svd(const Tensor& a, bool full_matrices) {
   const OpScope scope("linalg_svd");
-  const Tensors f = thin_svd(checked_wide("linalg_svd", a, false));
+  const Tensors f = thin_svd(checked_wide("linalg_svd", a, false), a.dtype());
   return {rounded(full_matrices ? completed(f[0]) : f[0], a), rounded(squeeze(f[1], -2), a),
           rounded(mT(full_matrices ? completed(f[2]) : f[2]), a)};
 }

@@ -15,7 +15,7 @@ Tensor in_double(const char* name, std::initializer_list<Input> inputs, const Co
     wide.push_back(to(*input, kFloat64));
   }
   const Dtype promoted = result_dtype(inputs);
-  const Dtype dtype = is_integral(promoted) ? kFloat32 : promoted;
+  const Dtype dtype = is_integral(promoted) ? get_default_dtype() : promoted;
   return to(compute(wide, dtype), dtype);
 }
 

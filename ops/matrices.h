@@ -43,8 +43,8 @@ inline void refuse_flagged(const Tensor& flags, const char* complaint, bool with
   check_on_host("linalg", {flags}, [=, rank = flags.dim()](const Tensors& in) {
     if (!any(in[0]).item<bool>()) return;
     const auto [matrix, position] = std::div(argmax(in[0]).item<int64_t>(), in[0].size(-1));
-    fail("linalg", rank > 1 ? concat("matrix ", matrix, " of the batch ") : "the matrix ", complaint,
-         with_position ? concat(position + 1) : "");
+    fail_domain("linalg", rank > 1 ? concat("matrix ", matrix, " of the batch ") : "the matrix ", complaint,
+                with_position ? concat(position + 1) : "");
   });
 }
 

@@ -19,6 +19,7 @@ OpList convolution_ops();
 OpList decomposition_ops();
 OpList layer_norm_ops();
 OpList solve_ops();
+OpList cofactor_ops();
 OpList chain_ops();
 OpList compare_ops();
 OpList complex_ops();

@@ -5,12 +5,6 @@
 namespace spool::detail {
 namespace {
 
-/// What a scalar counts as, whatever it is stored as.
-Dtype default_of_kind(Dtype dtype) {
-  if (is_floating(dtype)) return kFloat32;
-  return is_complex(dtype) ? kComplex64 : dtype;
-}
-
 std::optional<Dtype> overrule(std::optional<Dtype> strong, std::optional<Dtype> weak) {
   if (!strong || !weak) return strong ? strong : weak;
   if (category(*weak) <= category(*strong)) return strong;
@@ -18,6 +12,11 @@ std::optional<Dtype> overrule(std::optional<Dtype> strong, std::optional<Dtype> 
 }
 
 }  // namespace
+
+Dtype default_of_kind(Dtype dtype) {
+  if (is_integral(dtype)) return dtype;
+  return promote_types(get_default_dtype(), is_complex(dtype) ? kComplex64 : kFloat32);
+}
 
 Dtype result_dtype(Inputs inputs) {
   const Dtype first = inputs[0]->dtype();
@@ -35,6 +34,7 @@ Dtype result_dtype(Inputs inputs) {
     std::optional<Dtype>& tier = is_number ? numbers : (input->dim() == 0 ? points : arrays);
     tier = promote_types(tier.value_or(dtype), dtype);
   }
+  if (arrays == kFloat32 && points == kFloat64) arrays = kFloat64;
   return overrule(arrays, overrule(points, numbers)).value_or(first);
 }
 
@@ -51,7 +51,7 @@ Result elementwise(const Call& call) { return {broadcast_shape(call), result_dty
 
 Result floating_elementwise(const Call& call) {
   const Dtype dtype = result_dtype(call.inputs);
-  return {broadcast_shape(call), is_integral(dtype) ? kFloat32 : dtype};
+  return {broadcast_shape(call), is_integral(dtype) ? get_default_dtype() : dtype};
 }
 
 Result predicate(const Call& call) { return {broadcast_shape(call), kBool, result_dtype(call.inputs)}; }

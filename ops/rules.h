@@ -6,14 +6,18 @@
 
 namespace spool::detail {
 
+/// What a C++ number of that dtype counts as: the default dtype, or the complex one that goes with it, or an integer.
+Dtype default_of_kind(Dtype dtype);
+
 /// As in PyTorch: a 0-d tensor, and then a scalar, counts only if its kind of number is higher than the others'.
+/// But a 0-d float64 tensor widens float32, since it is often one element of a float64 vector.
 Dtype result_dtype(Inputs inputs);
 
 Shape broadcast_shape(const Call& call);
 
 /// The inputs broadcast, and their dtypes promote.
 Result elementwise(const Call& call);
-/// The same, but integers give float32.
+/// The same, but integers give the default dtype.
 Result floating_elementwise(const Call& call);
 /// The same, but the result is bool.
 Result predicate(const Call& call);

@@ -272,7 +272,7 @@ Tensor lbeta(const Tensor& a, const Tensor& b) {
 Tensor mvlgamma(const Tensor& x, int64_t p) {
   const OpScope scope("mvlgamma");
   if (p < 1 || p > 65536) fail("mvlgamma", "the dimension ", p, " is not from 1 to 65536");
-  const Tensor wide = widened(x.is_floating_point() || x.is_complex() ? x : to(x, kFloat32));
+  const Tensor wide = widened(x.is_floating_point() || x.is_complex() ? x : to(x, get_default_dtype()));
   const auto half_span = static_cast<double>(p - 1) / 2;
   const Tensor inside =
       wide * where(wide >= half_span, ones({}, wide.dtype()), kNan);  // so that the gradient is NaN too

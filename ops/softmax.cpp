@@ -185,7 +185,7 @@ Tensor log_softmax(const Tensor& x, int64_t dim) { return along(kLogSoftmax, x, 
 
 Tensor logsumexp(const Tensor& x, IntArrayRef dims, bool keepdim) {
   const AxisMask axes = reduced_axes("logsumexp", dims, x);
-  return call_op(kLogsumexp, {is_integral(x.dtype()) ? to(x, kFloat32) : x}, {{axes}},
+  return call_op(kLogsumexp, {is_integral(x.dtype()) ? to(x, get_default_dtype()) : x}, {{axes}},
                  reduced_shape(x.sizes(), axes, keepdim));
 }
 

@@ -1,4 +1,6 @@
+#include <spool/core/grad_mode.h>
 #include <spool/ops/chain.h>
+#include <spool/ops/cofactors.h>
 #include <spool/ops/matrices.h>
 #include <spool/ops/registry.h>
 
@@ -85,7 +87,7 @@ constexpr Op kSolveTriangular{
     },
 };
 
-/// The sign and the logarithm, along a last axis.
+/// Along a last axis: the sign, the logarithm, and 1 if the matrix may be close to a singular one.
 constexpr Op kSlogdet{
     .name = "linalg_slogdet",
     .forward =
@@ -93,7 +95,8 @@ constexpr Op kSlogdet{
           const Lu lu = Lu::of(call.input(0));
           const Tensor pivots = where(lu.lost_pivots(), 0, lu.diagonal());
           const Tensor signs = sign(where(lu.pivots == lu.unswapped(), pivots, -pivots));
-          return view(stack({prod(signs, 1), sum(log(abs(pivots)), 1)}, 1), batch_and(call.input(0), {2}));
+          const Tensor is_suspect = to(any(lu.lost_pivots(kSuspectPivot), 1), kFloat64);
+          return view(stack({prod(signs, 1), sum(log(abs(pivots)), 1), is_suspect}, 1), batch_and(call.input(0), {3}));
         },
     .saves = Saves::kInputs,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
@@ -190,8 +193,21 @@ Tensor logdet(const Tensor& a) {
 
 Tensor linalg_det(const Tensor& a) {
   const OpScope scope("det");
-  const Tensor both = signs_and_logarithms("det", a);
-  return to(exp(select(both, -1, 1)) * select(both.detach(), -1, 0), a.dtype());
+  const auto value_of = [](const Tensor& found) { return exp(select(found, -1, 1)) * select(found.detach(), -1, 0); };
+  const Tensor found = signs_and_logarithms("det", a);
+  const Tensor is_suspect = select(found.detach(), -1, 2) > 0;
+  // A replay cannot branch on values.
+  if (!found.requires_grad() || a.numel() == 0 || (Recorder::current() == nullptr && !any(is_suspect).item<bool>()))
+    return to(value_of(found), a.dtype());
+
+  // The derivatives through the logarithm need an inverse. Each form gets the identity in place of the other's
+  // matrices.
+  const Tensor picks = unsqueeze(unsqueeze(is_suspect, -1), -1);
+  const Tensor wide = to(a, kFloat64);
+  const Tensor identity = identity_like("det", wide);
+  const Tensor regular = value_of(call_op(kSlogdet, {where(picks, identity, wide)}));
+  const Tensor singular = det_by_cofactors(where(picks, wide, identity));
+  return to(where(is_suspect, singular, regular), a.dtype());
 }
 
 }  // namespace spool

@@ -378,7 +378,7 @@ void bar_gradients(const Plan& plan, const Tensors& results) {
   Tensors leaves;
   std::vector<Input> inputs{*always};
   for (size_t k = 0; k < results.size(); ++k) {
-    if (plan.results[k].is_leaf) results[k].requires_grad_(plan.results[k].requires_grad);
+    if (plan.results[k].is_leaf && plan.results[k].requires_grad) results[k].requires_grad_();
     if (!plan.results[k].requires_grad || plan.results[k].is_leaf) continue;
     if (leaves.empty()) {
       std::transform(plan.leaves.begin(), plan.leaves.end(), std::back_inserter(leaves), handle_to);

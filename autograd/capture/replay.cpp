@@ -98,7 +98,7 @@ class Replay {
     Tensors results;
     results.reserve(plan_.results.size());
     for (const Outcome& result : plan_.results) results.push_back(tensor_of(result));
-    for (size_t k = 0; k < leaves_.size(); ++k) leaves_[k]->grad = tensor_of(plan_.slots[k].exit);
+    for (size_t k = 0; k < leaves_.size(); ++k) leaves_[k]->set_grad(tensor_of(plan_.slots[k].exit));
     bar_gradients(plan_, results);
     return results;
   }

@@ -73,7 +73,7 @@ constexpr Family kLogNormal{
           return where(x == 0, -kEndless, normal_log_prob(d, y) - y);
         },
     .cdf = [](const Given& d, const Tensor& x) { return where(x == 0, 0, normal_cdf(d, log(x))); },
-    .draw = [](const Given& d, const Shape& shape) { return exp(normal_draw(d, shape)); },
+    .draw = normal_draw,
     .mean = [](const Given& d) { return exp(d[0] + square(d[1]) / 2); },
     .variance = [](const Given& d) { return -expm1(-square(d[1])) * exp(2 * (d[0] + square(d[1]))); },
     .entropy = [](const Given& d) { return normal_entropy(d) + d[0]; },
@@ -104,7 +104,10 @@ constexpr Family kExponential{
     .needs_double = false,
     .log_prob = [](const Given& d, const Tensor& x) { return log(d[0]) - d[0] * x; },
     .cdf = [](const Given& d, const Tensor& x) { return -expm1(-d[0] * x); },
-    .draw = [](const Given& d, const Shape& shape) { return -log1p(-rand(shape, d.options().dtype(kFloat64))) / d[0]; },
+    .draw =
+        [](const Given& d, const Shape& shape) {
+          return log(-log1p(-rand(shape, d.options().dtype(kFloat64)))) - log(to(d[0], kFloat64));
+        },
     .mean = [](const Given& d) { return reciprocal(d[0]); },
     .variance = [](const Given& d) { return square(reciprocal(d[0])); },
     .entropy = [](const Given& d) { return 1 - log(d[0]); },
@@ -130,7 +133,7 @@ constexpr Family kGamma{
           const Tensor leading = product_or_zero(pow(x, d[0]), exp(d[0] * log(d[1]) - lgamma(d[0] + 1)));
           return where(y < 1e-100, leading * (1 - y * (d[0] / (d[0] + 1))), igamma(d[0], y));
         },
-    .draw = [](const Given& d, const Shape& shape) { return exp(log_gamma_draws(d, d[0], shape) - log(d[1])); },
+    .draw = [](const Given& d, const Shape& shape) { return log_gamma_draws(d, d[0], shape) - log(d[1]); },
     .mean = [](const Given& d) { return d[0] / d[1]; },
     .variance = [](const Given& d) { return d[0] / d[1] / d[1]; },
     .entropy = [](const Given& d) { return gamma_entropy(d[0]) - log(d[1]); },
@@ -146,7 +149,7 @@ constexpr Family kBeta{
     .draw =
         [](const Given& d, const Shape& shape) {
           const Tensor first = log_gamma_draws(d, d[0], shape);
-          return sigmoid(first - log_gamma_draws(d, d[1], shape));
+          return first - log_gamma_draws(d, d[1], shape);
         },
     .mean = [](const Given& d) { return d[0] / (d[0] + d[1]); },
     .variance = [](const Given& d) { return beta_variance(d[0], d[1]); },
@@ -168,7 +171,7 @@ constexpr Family kDirichlet{
           return where(amax(powers == -kEndless, -1), -kEndless, sum(powers, -1)) +
                  (lgamma(sum(d[0], -1)) - sum(lgamma(d[0]), -1));
         },
-    .draw = [](const Given& d, const Shape& shape) { return softmax(log_gamma_draws(d, d[0], shape), -1); },
+    .draw = [](const Given& d, const Shape& shape) { return log_gamma_draws(d, d[0], shape); },
     .mean = [](const Given& d) { return d[0] / sum(d[0], -1, true); },
     .variance = [](const Given& d) { return beta_variance(d[0], sum_of_others(d[0])); },
     .entropy =

@@ -14,21 +14,31 @@ namespace {
 
 std::atomic<bool> validates = true;
 
-/// A draw that would round to an end of the support stays just inside, so that its log_prob is finite.
-Tensor kept_inside(const Given& given, const Tensor& x) {
-  const Limits limits = limits_of(given.dtype);
-  switch (given.family.support) {
-    case Support::kReals:
-    case Support::kVectors:
-      return clamp(x, -limits.most, limits.most);
-    case Support::kPositives:
-      return clamp(x, limits.least, limits.most);
-    case Support::kUnit:
-    case Support::kSimplex:
-      return clamp(x, limits.least, limits.below_one);
-    default:
-      return x;
-  }
+/// 1, with the gradient of `logarithm`.
+Tensor one_moving_as(const Tensor& logarithm) {
+  return exp(where(isfinite(logarithm), logarithm - logarithm.detach(), 0));
+}
+
+/// From what a family draws. A draw that would round to an end of the support stays just inside, so that its log_prob
+/// is finite. There its distance from the end moves by the same ratio as the true one, so its logarithm has the right
+/// gradient.
+Tensor kept_inside(const Given& given, const Tensor& drawn) {
+  const auto [least, below_one, most] = limits_of(given.dtype);
+  const Support support = given.family.support;
+  if (support == Support::kReals || support == Support::kVectors) return clamp(drawn, -most, most);
+  if (support == Support::kInterval || !given.family.is_continuous()) return drawn;
+
+  const bool is_bounded = support != Support::kPositives;
+  const Tensor x = support == Support::kUnit ? sigmoid(drawn) : (is_bounded ? softmax(drawn, -1) : exp(drawn));
+  if (!x.requires_grad()) return clamp(x, least, is_bounded ? below_one : most);
+  const Tensor log_x = support == Support::kUnit ? -softplus(-drawn) : (is_bounded ? log_softmax(drawn, -1) : drawn);
+  const Tensor raised = where(x < least, least * one_moving_as(log_x), x);
+  if (!is_bounded) return where(x > most, most * one_moving_as(log_x), raised);
+  // In 16 bits the gap below 1 is so wide that moving it would spoil the gradient of the draw itself.
+  if (is_half(given.dtype)) return clamp_max(raised, below_one);
+  const Tensor log_rest =
+      support == Support::kUnit ? -softplus(drawn) : logsumexp(where(x > below_one, -kEndless, log_x), -1, true);
+  return where(x > below_one, 1 - (1 - below_one) * one_moving_as(log_rest), raised);
 }
 
 /// What a value adds to the dtype of a result. A class's index adds nothing.
@@ -86,7 +96,7 @@ bool is_validation_enabled() {
 }
 
 Distribution::Distribution(const Family& family, std::initializer_list<Parameter> parameters, bool has_logits)
-    : family_(&family), has_logits_(has_logits) {
+    : family_(&family), has_logits_(has_logits), recorder_(Recorder::current()) {
   const OpScope scope(name());
   std::vector<Input> tensors;
   Device device = kCPU;
@@ -113,7 +123,17 @@ Distribution::Distribution(const Family& family, std::initializer_list<Parameter
     }
     batch_shape_ = broadcast_shapes(name(), batch_shape_, batch);
   }
+  for (size_t k = 0; k < parameters_.size(); ++k) versions_[k] = parameters_[k].impl().storage->version();
   if (is_validation_enabled()) validate();
+}
+
+/// A replay meets later values than its recording did, unless it makes the distribution again.
+bool Distribution::may_have_changed() const {
+  for (size_t k = 0; k < parameters_.size(); ++k) {
+    const Storage& storage = *parameters_[k].impl().storage;
+    if (storage.version() != versions_[k] || storage.is_exposed()) return true;
+  }
+  return Recorder::current() != nullptr && Recorder::current() != recorder_;
 }
 
 void Distribution::validate() const {

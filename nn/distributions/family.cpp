@@ -22,6 +22,7 @@ Given::Given(const distributions::Distribution& distribution, Dtype other, bool 
     : family(*distribution.family_),
       has_logits(distribution.has_logits_),
       dtype(promote_types(distribution.dtype_, other)) {
+  if (distribution.may_have_changed() && distributions::is_validation_enabled()) distribution.validate();
   const Dtype working = family.needs_double || in_double ? kFloat64 : compute_dtype(dtype);
   for (const Tensor& parameter : distribution.parameters_) {
     // The ends of an interval are rounded as the values that meet them are.
@@ -94,13 +95,14 @@ Tensor digamma_rest(const Tensor& a) {
 
 void require(const char* op, const char* name, const Tensor& values, const Tensor& holds, const char* requirement) {
   if (!distributions::is_validation_enabled() || holds.numel() == 0) return;
-  check_on_host(
-      op, {values, holds}, [op, name = std::string(name), requirement = std::string(requirement)](const Tensors& in) {
-        if (min(in[1]).item<bool>()) return;
-        const auto first = argmin(in[1]).item<int64_t>();
-        fail(op, name, " must be ", requirement, ", but is ", flatten(expand(in[0], in[1].sizes()))[first].item(),
-             in[1].dim() > 0 ? concat(" at element ", first, " of shape ", in[1].sizes()) : "");
-      });
+  check_on_host(op, {values, holds},
+                [op, name = std::string(name), requirement = std::string(requirement)](const Tensors& in) {
+                  if (min(in[1]).item<bool>()) return;
+                  const auto first = argmin(in[1]).item<int64_t>();
+                  fail_domain(op, name, " must be ", requirement, ", but is ",
+                              flatten(expand(in[0], in[1].sizes()))[first].item(),
+                              in[1].dim() > 0 ? concat(" at element ", first, " of shape ", in[1].sizes()) : "");
+                });
 }
 
 }  // namespace spool::detail

@@ -72,6 +72,7 @@ struct Family {
   bool needs_double = true;
   Function log_prob;  // on the closed support
   Function cdf = nullptr;
+  /// For positive numbers, the logarithm of a draw, and for the unit interval and the simplex, its logits.
   Tensor (*draw)(const Given& given, const Shape& shape);
   Property mean;
   Property variance;

@@ -96,5 +96,17 @@ TEST(Functional, RefusesBadArguments) {
   EXPECT_FAILS(vjp([](In in) { return in; }, {ones({2})}, Tensors{}), "vjp", "0 vectors for 1 outputs");
 }
 
+TEST(Functional, AHookActsOnAJacobianOfAnyShapeAndIsRefusedByJvp) {
+  for (const int64_t outputs : {1, 2}) {
+    const auto f = [=](T x) {
+      const Tensor h = 1 * x;
+      h.register_hook([](T g) { return clamp(g, -1, 1); });
+      return (5 * h).expand({outputs});
+    };
+    EXPECT_TRUE(has_values(jacobian(f, vec({1})), Values(outputs, 1)));
+    EXPECT_FAILS(jvp(f, vec({1}), vec({1})), "jvp", "a hook inside the function");
+  }
+}
+
 }  // namespace
 }  // namespace spool::test

@@ -55,7 +55,8 @@ TEST(Gradcheck, CatchesSmallAndSubtleFaults) {
   EXPECT_EQ(culprit([](T x, T g) { return 3 * x * x.detach() * g; }, point, 2), "cube");
   EXPECT_EQ(culprit([](T x, T g) { return 3 * x * x * g.detach(); }, point, 2), "cube");
   EXPECT_EQ(culprit([](T x, T g) { return (3 * x * x * g).detach(); }, point, 2), "cube");
-  EXPECT_EQ(culprit([](T x, T g) { return 3 * x.detach() * (2 * x - x.detach()) * g; }, point, 3), "cube");
+  const auto flat = [](T x) { return round(x * 0x1p50) * 0x1p-50; };  // x, with a gradient of zero
+  EXPECT_EQ(culprit([&](T x, T g) { return 3 * flat(x) * (2 * x - flat(x)) * g; }, point, 3), "cube");
 }
 
 TEST(Gradcheck, RaisesNoFalseAlarms) {
@@ -153,7 +154,7 @@ TEST(Gradcheck, IsNotFooledByWhatSurroundsAnOp) {
   const auto passed_on = [](const Tensors&, const Tensor&, const Tensor& g) { return Tensors{g}; };
   const auto closing = [&](const Tensors& in) {
     return define_op(
-        "shift", [&](const Tensors& own) { return own[0] + in[1]; }, passed_on)({in[0]});
+        "shift", [&](const Tensors& own) { return own[0] + in[1].detach(); }, passed_on)({in[0]});
   };
   EXPECT_PRED_FORMAT2(IsSubstring, "that shift closes over",
                       detail::concat(gradcheck(closing, {vec({1e7, 2}), point})));

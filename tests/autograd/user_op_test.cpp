@@ -123,5 +123,34 @@ TEST(UserKernel, IsChosenByDtypeAndGivenDenseArrays) {
   EXPECT_FAILS(reverse.launch({out}, {x}), "reverse", "define_op");
 }
 
+TEST(UserOp, ASlopeThatIsReadOffTheTapeHasNoHigherDerivative) {
+  const std::vector<UnaryFunction> slopes{
+      [](T x) { return full_like(x, 3 * std::pow(x.item<double>(), 2)); },
+      [](T x) { return full_like(x, (3 * x * x).cpu().data_ptr<double>()[0]); },
+      [](T x) { return 3 * x * x.detach(); },
+      [](T x) { return NoGradGuard(), 3 * x * x; },
+  };
+  for (const UnaryFunction& slope : slopes) {
+    const auto cube = define_op(
+        "cube", [](In in) { return pow(in[0], 3); }, [&](In in, T, T g) { return Tensors{g * slope(in[0])}; });
+    const auto f = [&](T x) { return sum(cube({x})); };
+    EXPECT_TRUE(has_values(jvp(f, vec({2}), vec({1})), {12}));
+    EXPECT_FAILS(hessian(f, vec({2})), "cube", "no higher derivative");
+  }
+  const auto ramp = define_op(
+      "ramp", [](In in) { return square(relu(in[0])); },
+      [](In in, T, T g) { return Tensors{g * 2 * in[0] * (in[0].detach() > 0)}; });
+  EXPECT_TRUE(has_values(hessian([&](T x) { return sum(ramp({x})); }, vec({2})), {2}));
+}
+
+TEST(UserOp, MayNotCloseOverATensorThatNeedsAGradient) {
+  const Tensor w = leaf(vec({2}));
+  const auto scale = define_op(
+      "scale", [&](In in) { return in[0] * w.t(); }, [&](In, T, T g) { return Tensors{g * w}; });
+  EXPECT_FAILS(scale({vec({3})}), "scale", "needs a gradient and is not an input");
+  w.requires_grad_(false);
+  EXPECT_TRUE(has_values(scale({vec({3})}), {6}));
+}
+
 }  // namespace
 }  // namespace spool::test

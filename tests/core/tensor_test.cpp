@@ -32,13 +32,48 @@ TEST(Tensor, ErrorsNameTheOpThatWasCalled) {
   EXPECT_FAILS(amax(ones({0})), "amax", "no elements");
 }
 
+TEST(Dtype, Float64IsNotRoundedOnTheWay) {
+  EXPECT_TRUE(has_values(tensor(std::vector<double>{2459000.51}), {2459000.51}));
+  EXPECT_EQ(tensor(std::vector<float>{1}).dtype(), kFloat32);
+  EXPECT_EQ(tensor(std::vector<std::complex<double>>{1}).dtype(), kComplex128);
+  const Tensor theta = tensor({0.1, 0.2}, kFloat64);
+  EXPECT_TRUE(has_values(theta[0] * eye(1), {0.1}));
+  for (const Tensor& term : {theta[0], leaf(theta)[0]}) {
+    Tensor total = zeros({});
+    total += term;
+    EXPECT_TRUE(has_values(total, {0.1}));
+  }
+}
+
+TEST(Dtype, TheDefaultMayBeFloat64) {
+  const CapturedFunction made = capture([](const Tensors& in) { return Tensors{in[0] * ones({2})}; });
+  const Tensor count = arange(2);
+  for (int call = 0; call < 3; ++call) made({count});
+  set_default_dtype(kFloat64);
+  float single = 1.5;
+  const Tensors results{zeros({1}),
+                        tensor({0.1}),
+                        randn({1}),
+                        linspace(0, 1, 2),
+                        sqrt(count),
+                        count * 0.1,
+                        nn::Linear(1, 1).weight,
+                        distributions::Normal(0, 1).mean(),
+                        made({count})[0]};
+  const Tensor borrowed = from_blob(&single, {1});
+  set_default_dtype(kFloat32);
+  for (const Tensor& each : results) EXPECT_EQ(each.dtype(), kFloat64) << each;
+  EXPECT_TRUE(has_values(borrowed, {1.5}));
+  EXPECT_FAILS(set_default_dtype(kFloat16), "set_default_dtype", "float16");
+}
+
 TEST(Dtype, PromotionFollowsPyTorch) {
   const auto of = [](Dtype dtype) { return ones({2}, dtype); };
   EXPECT_EQ((of(kUInt8) + of(kInt32)).dtype(), kInt32);
   EXPECT_EQ((of(kInt64) + of(kFloat16)).dtype(), kFloat16);
   EXPECT_EQ((of(kFloat16) + of(kBFloat16)).dtype(), kFloat32);
   EXPECT_EQ((of(kFloat64) + of(kComplex64)).dtype(), kComplex128);
-  EXPECT_EQ((of(kFloat32) + ones({}, kFloat64)).dtype(), kFloat32);
+  EXPECT_EQ((of(kBFloat16) + ones({}, kFloat64)).dtype(), kBFloat16);
   EXPECT_EQ((of(kInt32) + ones({}, kFloat64)).dtype(), kFloat64);
   EXPECT_EQ((of(kInt32) + 1).dtype(), kInt32);
   EXPECT_EQ((of(kInt32) + 0.5).dtype(), kFloat32);

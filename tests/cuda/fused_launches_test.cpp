@@ -11,7 +11,7 @@ TEST(FusedLaunches, OfLayers) {
     const Tensor weight = leaf(randn({12}, options));
     const Tensor bias = leaf(randn({12}, options));
     const Tensor labels = randint(12, {2000}, kCUDA);
-    const Tensors running{zeros({12}, options), ones({12}, options)};
+    const Tensors running{zeros({12}, kCUDA), ones({12}, kCUDA)};
     EXPECT_EQ(launches_of({x}, [&] { return softmax(x, 1); }), LaunchCounts(1, 1));
     EXPECT_EQ(launches_of({x}, [&] { return log_softmax(x, 0); }), LaunchCounts(1, 1));
     EXPECT_EQ(launches_of({x}, [&] { return gelu(x, "tanh"); }), LaunchCounts(1, 1));

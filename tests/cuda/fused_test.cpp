@@ -107,7 +107,8 @@ TEST_F(GpuKernels, BatchNormTrainsAndEvaluates) {
       for (const bool is_training : {true, false}) {
         Tensors running;
         const auto f = [&](const Tensors& in) {
-          for (const double value : {4, 3}) running.push_back(full({channels}, value, in[0].options()));
+          for (const double value : {4, 3})
+            running.push_back(full({channels}, value, in[0].options().dtype(detail::compute_dtype(in[0].dtype()))));
           return batch_norm(in[0], in[1], in[2], running.end()[-2], running.back(), is_training, 0.25, 0.1);
         };
         expect_as_on_cpu(f, inputs);

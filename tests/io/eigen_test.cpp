@@ -43,7 +43,8 @@ TEST(EigenViews, RefuseWhatCannotBeShared) {
     const NoGradGuard no_grad;
     io::as_eigen<float>(x).setZero();
   }
-  EXPECT_THROW(y.backward(), Error);
+  y.backward();
+  EXPECT_TRUE(has_values(x.grad(), {2, 2}));  // of the values that y was made of
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 // The library's own files are tried in tests/clients.
 #include "support/files.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -42,7 +44,7 @@ TEST_F(Safetensors, KeepsEveryDtypeShapeAndName) {
 TEST_F(Safetensors, MapsALargeFileWhichOutlivesItsName) {
   const Tensor big = arange(1 << 22, kInt32);
   io::save_safetensors(path, {{"big", big}, {"flags", tensor({true, false})}});
-  const Tensor mapped = io::load_safetensors(path).at("big");
+  const Tensor mapped = io::map_safetensors(path).at("big");
   EXPECT_PRED_FORMAT2(::testing::IsSubstring, path, contents("/proc/self/maps"));
   mapped[0] = 7;
   EXPECT_TRUE(equal(io::load_safetensors(path).at("big"), big));
@@ -125,6 +127,24 @@ TEST_F(Safetensors, AFullDiskOrAKillLeavesTheEarlierFile) {
   EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
   EXPECT_EXIT(save_with_little_room([](int) { std::raise(SIGKILL); }), ::testing::KilledBySignal(SIGKILL), "");
   EXPECT_EQ(contents(path), before);
+}
+
+TEST_F(Safetensors, LoadedTensorsOutliveAFileThatIsRewrittenInPlace) {
+  io::save_safetensors(path, {{"big", ones({1 << 22})}});
+  const Tensor loaded = io::load_safetensors(path).at("big");
+  write("");
+  EXPECT_TRUE(has_values(mean(loaded), {1}));
+}
+
+TEST_F(Safetensors, ASaveRemovesTheDraftOfOneThatWasKilledButNotOfOneThatRuns) {
+  const std::string draft = write("half", detail::concat(".spool-", std::hex, std::hash<std::string>{}("data")));
+  const int running = open(draft.c_str(), O_RDONLY);
+  ASSERT_EQ(flock(running, LOCK_EX), 0);
+  io::save_safetensors(path, {{"a", ones({})}});
+  EXPECT_EQ(contents(draft), "half");
+  close(running);
+  io::save_safetensors(path, {{"a", ones({})}});
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
 }
 
 TEST_F(Safetensors, ASaveKeepsLinksAndPermissions) {

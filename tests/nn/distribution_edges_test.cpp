@@ -57,6 +57,39 @@ TEST(Dirichlet, DrawsHaveItsMomentsAndTheirGradients) {
   }
 }
 
+TEST(DistributionEdges, TheLogarithmOfADrawThatIsKeptInsideHasItsGradient) {
+  const auto expect_slope = [](double shape, const UnaryFunction& logarithms, const UnaryFunction& exact_mean) {
+    const Tensor a = leaf(tensor({shape}));
+    EXPECT_TRUE(has_values(gradient(mean(logarithms(a)), a), values_of(gradient(exact_mean(a), a)), 0.05)) << shape;
+  };
+  const auto of_beta = [](const Tensor& a) { return digamma(a) - digamma(a + 1); };
+  for (const double shape : {1e-3, 1e-2}) {
+    expect_slope(
+        shape, [](const Tensor& a) { return log(Gamma(a, 1).rsample({10000})); },
+        [](const Tensor& a) { return digamma(a); });
+    expect_slope(
+        shape, [](const Tensor& a) { return log(Beta(a, 1).rsample({10000})); }, of_beta);
+    expect_slope(
+        shape, [](const Tensor& a) { return log1p(-Beta(1, a).rsample({10000})); }, of_beta);
+    const auto rest = [](const Tensor& a) {
+      return log1p(-select(Dirichlet(cat({a, ones({1})})).rsample({10000}), 1, 1));
+    };
+    expect_slope(shape, rest, of_beta);
+  }
+}
+
+TEST(DistributionEdges, AParameterThatHasMovedOutOfRangeIsRefused) {
+  const Tensor p = vec({0.9});
+  const Bernoulli coin(p);
+  const CapturedFunction replayed = capture([&](const Tensors& in) { return Tensors{coin.log_prob(in[0])}; });
+  const Tensor heads = vec({1});
+  for (int call = 0; call < 3; ++call) replayed({heads});
+  p.add_(0.25);
+  EXPECT_THROW(coin.log_prob(1), DomainError);
+  EXPECT_FAILS(coin.sample(), "Bernoulli", "probs must be in [0, 1], but is 1.15");
+  EXPECT_THROW(replayed({heads}), DomainError);
+}
+
 TEST(MultivariateNormal, HasItsDensityInEitherForm) {
   const Device device = devices().back();
   const Tensor factor = tensor({{2, 0}, {1, 3}}, kFloat64).to(device);

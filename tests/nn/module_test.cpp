@@ -22,18 +22,85 @@ TEST(Module, NamesEachParameterOnce) {
   EXPECT_EQ(net.state_dict().size(), 10);
 }
 
-TEST(Module, ACopySharesItsWeightsAndACloneDoesNot) {
+TEST(Module, ACopySharesItsWeightsAndModeAndACloneDoesNot) {
   const Net net;
   Net copy = net;
   const Net twin = net.clone();
   copy.eval();
-  EXPECT_TRUE(net.is_training() && !copy.tail.at<nn::Dropout>(1).is_training());
+  EXPECT_TRUE(!net.is_training() && twin.is_training() && !copy.tail.at<nn::Dropout>(1).is_training());
   EXPECT_TRUE(copy.table.weight.is_same(net.table.weight));
   EXPECT_TRUE(twin.tied.is_same(twin.table.weight) && twin.tied.requires_grad() && equal(twin.tied, net.tied));
   sum(twin(tensor({1, 2}))).backward();
   EXPECT_FALSE(net.tied.grad().defined());
   EXPECT_EQ(net.state_dict().at("tail.0.num_batches_tracked").item<int>(), 0);
   EXPECT_FAILS(copy.tail.at<nn::Linear>(0), "Sequential", "at 0");
+}
+
+struct Gated : nn::Module<Gated> {
+  Tensor gate = ones({2}), frozen = ones({2}).requires_grad_(false);
+
+  void members(nn::Members& add) { add("gate", gate)("frozen", frozen); }
+  Tensor forward(const Tensor& x) const { return x * gate * frozen; }
+};
+
+TEST(Module, AListedTensorTrainsUnlessItWasFrozen) {
+  for (const Gated& model : {Gated(), Gated().clone(), Gated().to(kFloat64)}) {
+    sum(model(full({2}, 3.0))).backward();
+    EXPECT_TRUE(has_values(model.gate.grad(), {3, 3}));
+    EXPECT_FALSE(model.frozen.requires_grad());
+  }
+}
+
+struct Forgetful : nn::Module<Forgetful> {
+  std::vector<nn::Linear> heads{{2, 2}};
+  nn::Dropout drop{0.5};
+  nn::ReLU harmless;
+
+  Tensor forward(const Tensor& x) const { return heads[0]->forward(drop(harmless(x))); }
+};
+
+TEST(Module, ALayerThatIsNotListedIsRefused) {
+  Forgetful model;
+  EXPECT_FAILS(model(ones({2})), "Module", "'weight' of shape [2, 2] would be neither trained nor saved");
+  for (const Tensor& parameter : model.heads[0].parameters()) parameter.requires_grad_(false);
+  EXPECT_EQ(model(ones({2})).numel(), 2);
+  model.eval();
+  EXPECT_FAILS(model(ones({2})), "Module", "eval() has not reached it");
+  const nn::Linear layer(2, 2);
+  EXPECT_FAILS(nn::Sequential([=](const Tensor& x) { return layer(x); })(ones({2})), "Module", "not listed");
+}
+
+TEST(Module, ASubclassOfALayerIsRefused) {
+  struct Doubled : nn::Linear {
+    using Linear::Linear;
+    Tensor forward(const Tensor& x) const { return 2 * Linear::forward(x); }
+  };
+  EXPECT_FAILS(Doubled(2, 2)(ones({2})), "Module", "derives from a layer");
+}
+
+TEST(Module, HooksFollowAMovedParameter) {
+  const nn::Linear layer(1, 1);
+  layer.weight.register_hook([](const Tensor& g) { return -g; });
+  sum(layer.to(kFloat64)(tensor({3.0}, kFloat64))).backward();
+  EXPECT_TRUE(has_values(layer.weight.grad(), {-3}));
+}
+
+TEST(Module, RunningStatisticsStayInFloat32) {
+  const nn::BatchNorm norm(1);
+  norm.to(kBFloat16);
+  for (int step = 0; step < 200; ++step) norm(tensor({{99}, {101}}, kBFloat16));
+  EXPECT_TRUE(has_values(norm.running_mean, {100}, 1e-6));
+  EXPECT_EQ(norm.weight.dtype(), kBFloat16);
+  const Tensor narrow = ones({1}, kBFloat16);
+  EXPECT_FAILS(batch_norm(ones({2, 1}), {}, {}, narrow, narrow, true, 0.1, 1e-5), "batch_norm", "keep them in float32");
+}
+
+TEST(Module, RefusesAStateThatFitsNothingOrUntiesItsWeights) {
+  const Net net;
+  EXPECT_FAILS(net.load_state_dict({{"model.tied", net.tied}}, false), "load_state_dict", "begins with 'model.tied'");
+  StateDict state = net.state_dict();
+  state["tied"] = state["tied"] + 1;
+  EXPECT_FAILS(net.load_state_dict(state), "load_state_dict", "'table.weight' and 'tied' are one tensor");
 }
 
 TEST(Module, LoadsAllOfAStateOrNone) {

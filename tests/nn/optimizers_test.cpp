@@ -54,12 +54,62 @@ TEST(Trajectory, IsPyTorchsForAdam) {
 }
 
 TEST(Trajectory, IsPyTorchsForLbfgs) {
-  expect_path<LBFGS>(LBFGSOptions(0.5).max_iter(4).history_size(3), 3,
+  expect_path<LBFGS>(LBFGSOptions(0.5).line_search_fn(std::nullopt).max_iter(4).history_size(3), 3,
                      {-0.8536332400903937, 0.7505505359832395, 0.5788322737686816});
   LBFGSOptions wolfe = LBFGSOptions().max_eval(99).line_search_fn("strong_wolfe");
   expect_path<LBFGS>(LBFGSOptions(wolfe).max_iter(6).history_size(5), 4,
                      {0.29553329238142534, 0.07526331435348965, 0.014852380702691348});
   expect_path<LBFGS>(wolfe.lr(0.01).max_iter(5), 3, {-0.6474084867401791, 0.4139482241451607, 0.16548997495435624});
+}
+
+/// Whether it converged.
+bool fit(const Tensor& x, const UnaryFunction& f, const LBFGSOptions& options = {}) {
+  LBFGS lbfgs({x}, options);
+  lbfgs.step([&] {
+    lbfgs.zero_grad();
+    Tensor loss = f(x);
+    loss.backward();
+    return loss;
+  });
+  return lbfgs.converged();
+}
+
+TEST(Lbfgs, SearchesTheLineAndBacksAwayFromADomainError) {
+  const auto cost = [](const Tensor& rate) { return -sum(distributions::Exponential(rate).log_prob(8)); };
+  const Tensor rate = leaf(vec({0.9}));
+  EXPECT_TRUE(fit(rate, cost, LBFGSOptions().max_iter(50)));
+  EXPECT_TRUE(has_values(rate, {0.125}, 1e-5));
+  EXPECT_THROW(fit(leaf(vec({-1})), cost), DomainError);
+}
+
+TEST(Lbfgs, SaysWhenItStopsShort) {
+  EXPECT_FALSE(fit(
+      leaf(vec({9, 3})), [](const Tensor& x) { return sum(cosh(x)); }, LBFGSOptions().max_iter(2)));
+  const auto wrong_slope = [](const Tensor& x) { return sum(2 * x.detach() - x); };
+  EXPECT_FALSE(fit(leaf(vec({1})), wrong_slope));
+}
+
+TEST(Schedulers, MultiplyAndResumeInAnyOrder) {
+  SGD sgd({leaf(vec({0}))}, 2.0);
+  Scheduler rise(sgd, [](int64_t step) { return std::min(0.25 * static_cast<double>(step), 1.0); });
+  Scheduler fall(sgd, [](int64_t step) { return std::pow(0.5, step + 1); });
+  EXPECT_EQ(sgd.lr(), 0);
+  for (int step = 0; step < 2; ++step) rise.step(), fall.step();
+  EXPECT_EQ(sgd.lr(), 0.125);
+  const std::array states{rise.state_dict(), fall.state_dict()};
+  sgd.set_lr(1);
+  rise.step(), fall.step();
+  EXPECT_EQ(sgd.lr(), 0.75);
+  fall.load_state_dict(states[1]), rise.load_state_dict(states[0]);
+  EXPECT_EQ(sgd.lr(), 0.125);
+}
+
+TEST(Schedulers, ARateMayBeSetAgainAfterOneHasRunDown) {
+  SGD sgd({leaf(vec({0}))}, 1.0);
+  Scheduler(sgd, cosine_decay(1)).step();
+  sgd.set_lr(0.5);
+  const Scheduler again(sgd, linear_warmup(2));
+  EXPECT_EQ(sgd.lr(), 0.25);
 }
 
 TEST(Lbfgs, BacksAwayFromALossThatIsNotANumber) {

@@ -1,4 +1,6 @@
 // A factorisation is checked through a product of its factors that their signs do not change.
+#include <spool/ops/cofactors.h>
+
 #include "ops/structural_record.h"
 
 namespace spool::test {
@@ -59,6 +61,16 @@ double determinant(const Matrix& a) {
   return product;
 }
 
+Matrix cofactors_of(const Matrix& a) {
+  return build(a.size(), a.size(),
+               [&, inverse = inverted(a)](size_t i, size_t j) { return determinant(a) * inverse[j][i]; });
+}
+
+Tensor in_float64(Tensor (*function)(const Tensor&), const Tensor& a) {
+  linalg_det(a);  // for its checks
+  return function(a.to(kFloat64)).to(a.dtype());
+}
+
 Matrix pseudo_inverse(const Matrix& a) {
   return a.size() < a[0].size() ? turned(pseudo_inverse(turned(a))) : inverted(turned(a) * a) * turned(a);
 }
@@ -104,6 +116,8 @@ std::vector<OpRecord> linalg_records() {
       {ON_MATRICES("linalg_slogdet", std::get<1>(slogdet(flip(a, -1)))), FORMULA({{std::log(determinant(a))}}), no_integers, {kSmall}, scalars},
       {ON_MATRICES("logdet", logdet(a)), FORMULA({{std::log(determinant(a))}}), no_integers, {kSmall}, scalars},
       {ON_MATRICES("linalg_det", linalg_det(a)), FORMULA({{determinant(a)}}), no_integers, {kSmall}, scalars},
+      {ON_MATRICES("det_by_cofactors", in_float64(detail::det_by_cofactors, a)), FORMULA({{determinant(a)}}), no_integers, {kSmall}, scalars},
+      {ON_MATRICES("cofactors", in_float64(detail::cofactors, a)), FORMULA(cofactors_of(a)), no_integers, {kSmall}, squares},
       {ON_MATRICES("linalg_cholesky", matmul(linalg_cholesky(symmetric(a)), linalg_cholesky(symmetric(a), true))), FORMULA(symmetric(a)), no_integers,
        {kSmall}, squares},
       {ON_MATRICES("linalg_eigh", std::apply([](const Tensor& w, const Tensor& v) { return matmul(v * unsqueeze(w * w, -2), mT(v)); }, linalg_eigh(symmetric(a)))),

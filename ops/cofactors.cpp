@@ -1,0 +1,62 @@
+// With A = U diag(s) V', det(A + U E V') is det(U) det(V) det(diag(s) + E). The terms of first and second order in E
+// have products of all the values but one or two, so nothing is divided by a small one.
+#include <spool/ops/chain.h>
+#include <spool/ops/cofactors.h>
+#include <spool/ops/matrices.h>
+#include <spool/ops/registry.h>
+
+namespace spool::detail {
+namespace {
+
+/// For each element, the product of the others along the last axis.
+Tensor product_of_others(const Tensor& x) {
+  return cumprod(x, -1, {.exclusive = true}) * cumprod(x, -1, {.exclusive = true, .reverse = true});
+}
+
+struct SignedSvd {
+  Tensor u, s, vt;
+  Tensor orientation;  // det(U) det(V)
+
+  explicit SignedSvd(const Tensor& a) {
+    std::tie(u, s, vt) = linalg_svd(a);
+    orientation = unsqueeze(unsqueeze(std::get<0>(linalg_slogdet(matmul(u.detach(), vt.detach()))), -1), -1);
+  }
+
+  Tensor turned_back(const Tensor& middle) const { return orientation * matmul(matmul(u, middle), vt); }
+};
+
+constexpr Op kCofactors{
+    .name = "cofactors",
+    .forward =
+        [](const Call& call) {
+          const SignedSvd f(call.input(0));
+          return f.turned_back(diag_embed(product_of_others(f.s)));
+        },
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const SignedSvd f(e.input(0));
+      const Tensor is_diagonal = eye(g.size(-1), g.options().dtype(kBool));
+      const Tensor all_but_two = where(is_diagonal, 0, product_of_others(where(is_diagonal, 1, unsqueeze(f.s, -2))));
+      const Tensor turned = matmul(matmul(mT(f.u), g), mT(f.vt));
+      const Tensor along = sum(all_but_two * unsqueeze(diagonal(turned, 0, -2, -1), -2), -1);
+      return {f.turned_back(diag_embed(along) - all_but_two * mT(turned))};
+    },
+};
+
+constexpr Op kDetByCofactors{
+    .name = "det_by_cofactors",
+    .forward = [](const Call& call) { return linalg_det(call.input(0)); },
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {chain(unsqueeze(unsqueeze(g, -1), -1), cofactors(e.input(0)))};
+    },
+};
+
+}  // namespace
+
+OpList cofactor_ops() { return {&kCofactors, &kDetByCofactors}; }
+
+Tensor det_by_cofactors(const Tensor& a) { return call_op(kDetByCofactors, {a}); }
+Tensor cofactors(const Tensor& a) { return call_op(kCofactors, {a}); }
+
+}  // namespace spool::detail

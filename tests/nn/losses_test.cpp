@@ -1,0 +1,32 @@
+// What the losses refuse. The op table has their values.
+#include "support/check.h"
+
+namespace spool::test {
+namespace {
+
+TEST(Losses, RefuseAColumnAgainstAVector) {
+  const Tensor column = rand({3, 1});
+  EXPECT_FAILS(mse_loss(column, ones({3})), "mse_loss", "[3, 1] and a target of shape [3] broadcast to [3, 3]");
+  EXPECT_FAILS(kl_div(ones({3}), column), "kl_div", "broadcast to [3, 3]");
+  EXPECT_FAILS(binary_cross_entropy(column, column, ones({3})), "binary_cross_entropy", "a weight of shape [3]");
+  EXPECT_FAILS(binary_cross_entropy_with_logits(column, column, {}, ones({3})), "binary_cross_entropy_with_logits",
+               "a pos_weight of shape [3]");
+  EXPECT_TRUE(has_values(l1_loss(ones({2, 3}), full({3}, 3.0)), {2}));
+}
+
+TEST(Losses, RefuseABinaryTargetOutsideZeroToOne) {
+  const Tensor pixels = tensor({0, 255}, kUInt8);
+  EXPECT_FAILS(binary_cross_entropy(rand({2}), pixels), "binary_cross_entropy", "the target has 255");
+  EXPECT_FAILS(binary_cross_entropy_with_logits(rand({2}), -ones({2})), "binary_cross_entropy_with_logits", "has -1");
+}
+
+TEST(Losses, ASigmoidThatRoundsToOneHasAGradientOfAtMostOne) {
+  for (const auto& [dtype, logit] : {std::pair{kFloat32, 17.0}, {kFloat32, 20.0}, {kBFloat16, 7.0}, {kFloat16, 9.0}}) {
+    const Tensor z = leaf(vec({logit}, dtype));
+    const Tensor slope = gradient(binary_cross_entropy(sigmoid(z), zeros_like(z)), z);
+    EXPECT_TRUE(((slope > 0) & (slope <= 1)).item<bool>()) << slope;
+  }
+}
+
+}  // namespace
+}  // namespace spool::test
