@@ -21,6 +21,12 @@ struct CsvOptions {
   std::optional<int64_t> skip_lines{};
   /// How many rows at the end are totals or notes.
   std::optional<int64_t> skip_footer{};
+  /// Whether a row of empty cells above the last row is one of missing values, or only a spacer.
+  std::optional<bool> keep_empty_rows{};
+  /// Cells that stand for a missing value, such as "?", beside the usual ones.
+  std::vector<std::string> missing{};
+  /// As iconv names it, such as "WINDOWS-1251" or "UTF-16".
+  std::optional<std::string> encoding{};
 };
 
 /// A column is picked by its position or its name. If no column has exactly that name, letter case is ignored.
@@ -33,9 +39,14 @@ class Table {
   const std::vector<std::string>& names() const;
   bool contains(const std::string& name) const;
 
-  /// A new float64 vector, with NaN for a missing value. A word in it is an error, with its line.
+  /// A new float64 vector, with NaN for a missing value, and 1 and 0 for true and false.
+  /// A word in it is an error, with its line.
   Tensor column(const std::string& name) const { return column(position(name)); }
   Tensor column(int64_t position) const;
+
+  /// A new int64 vector, for whole numbers that float64 would round. A missing value is an error.
+  Tensor integers(const std::string& name) const { return integers(position(name)); }
+  Tensor integers(int64_t position) const;
 
   /// The cells as they are written, in UTF-8, without their quotes and the spaces round them.
   std::vector<std::string> text(const std::string& name) const { return text(position(name)); }

@@ -13,8 +13,6 @@
 namespace spool::detail {
 namespace {
 
-using namespace std::string_view_literals;
-
 constexpr int64_t kMostBytes = int64_t{1} << 33;
 constexpr int64_t kChunk = 1 << 20;
 
@@ -36,16 +34,7 @@ size_t convert_text(std::string_view text, const char* from, const char* to, std
   return left;
 }
 
-/// The name of an encoding with wide characters, from a byte order mark or the zero in a first Latin letter.
-const char* wide_encoding(std::string_view start) {
-  if (start.starts_with("\xff\xfe\0\0"sv)) return "UTF-32LE";
-  if (start.starts_with("\0\0\xfe\xff"sv)) return "UTF-32BE";
-  const auto is_zero = [&](size_t at) { return start.size() >= 4 && start[at] == 0 && start[at ^ 1] != 0; };
-  if (start.starts_with("\xff\xfe") || (is_zero(1) && is_zero(3))) return "UTF-16LE";
-  return start.starts_with("\xfe\xff") || (is_zero(0) && is_zero(2)) ? "UTF-16BE" : nullptr;
-}
-
-std::string read_bytes(InputFile& file) {
+std::string read_bytes(InputFile& file, bool may_have_zeros) {
   if (file.size() > kMostBytes) file.refuse("has ", file.size(), " bytes, past the limit of 8 GiB");
   std::string bytes;
   for (int64_t got = kChunk; got == kChunk;) {
@@ -57,29 +46,21 @@ std::string read_bytes(InputFile& file) {
     file.expect(0, "its text");
     if (std::ssize(bytes) > kMostBytes) file.refuse("unpacks to more than the limit of 8 GiB");
     if (bytes.starts_with("PK\3\4")) file.refuse("is a zip archive, such as an Excel workbook; export it as CSV");
-    const size_t zero = bytes.find(wide_encoding(bytes) != nullptr ? "\0\0\0\0\0\0\0\0"sv : "\0"sv, before);
-    if (zero != std::string::npos) file.refuse("is not text: its byte ", zero, " is zero");
+    if (const size_t zero = bytes.find('\0', before); zero != std::string::npos && !may_have_zeros)
+      file.refuse("is not text in UTF-8: its byte ", zero, R"( is zero; if it is "UTF-16", set the option `encoding`)");
   }
   return bytes;
 }
 
 }  // namespace
 
-std::string read_as_utf8(InputFile& file) {
+std::string read_text(InputFile& file, const std::optional<std::string>& encoding) {
   constexpr std::string_view kMark = "\xef\xbb\xbf";
-  std::string text = read_bytes(file);
-  const char* encoding = wide_encoding(text);
-  if (encoding == nullptr && !is_utf8(text)) {
-    if (text.starts_with(kMark))
-      text = valid_utf8(text);
-    else
-      encoding = "WINDOWS-1252";
-  }
-  if (encoding != nullptr) {
+  std::string text = read_bytes(file, encoding.has_value());
+  if (encoding) {
     const std::string bytes = std::exchange(text, {});
-    if (const size_t left = convert_text(bytes, encoding, "UTF-8", text); left > 0) {
-      file.refuse("is neither UTF-8 nor ", encoding, ", at its byte ", bytes.size() - left, "; save it as UTF-8");
-    }
+    if (const size_t left = convert_text(bytes, encoding->c_str(), "UTF-8", text); left > 0)
+      file.refuse("cannot be read in the `encoding` ", excerpt(*encoding), ", at its byte ", bytes.size() - left);
   }
   size_t marks = 0;
   while (text.compare(marks, kMark.size(), kMark) == 0) marks += kMark.size();

@@ -18,7 +18,7 @@ struct Counts {
   size_t numbers = 0, words = 0;
 
   void add(const CsvCell& cell) {
-    const CellReading reading = read_number(cell.text);
+    const CellReading reading = read_number(cell.content());
     numbers += reading.is_number() ? 1 : 0;
     words += reading.kind == CellKind::kWord ? 1 : 0;
   }
@@ -30,10 +30,25 @@ Counts counts_of(const CsvRow& row) {
   return counts;
 }
 
+std::vector<double> numbers_of(const CsvRow& row) {
+  std::vector<double> found;
+  for (const CsvCell& cell : row.cells) {
+    if (const CellReading reading = read_number(cell.content()); reading.is_number()) found.push_back(reading.value);
+  }
+  return found;
+}
+
+bool is_evenly_spaced(const std::vector<double>& x) {
+  for (size_t k = 2; k < x.size(); ++k) {
+    if (!(std::abs(x[k] - x[k - 1] - (x[1] - x[0])) < 0.01 * std::abs(x[1] - x[0]))) return false;
+  }
+  return true;
+}
+
 /// The first rows, as one delimiter cuts them.
 struct Sample {
-  Sample(std::string_view text, char cut_by, int64_t skipped) : delimiter(cut_by) {
-    CsvRows reader(text, delimiter);
+  Sample(std::string_view text, char cut_by, int64_t skipped, const io::CsvOptions& options) : delimiter(cut_by) {
+    CsvRows reader(text, delimiter, options.missing);
     reader.skip_lines(skipped);
     std::map<size_t, size_t> cells_by_width;
     size_t cells = 0;
@@ -64,6 +79,25 @@ struct Sample {
     return {with_numbers, -static_cast<double>(words) / static_cast<double>(with_numbers * width), 0};
   }
 
+  /// Spaces are common within cells, so they count as the delimiter only where the rows below the first have no bare
+  /// word, as NumPy and R write them.
+  bool is_a_plain_table() const {
+    const auto is_plain = [&](const CsvRow& row) {
+      return row.cells[0].text.starts_with('#') ||
+             (row.cells.size() == width && std::ranges::all_of(row.cells, [](const CsvCell& cell) {
+                return cell.is_quoted || read_number(cell.content()).kind != CellKind::kWord;
+              }));
+    };
+    return std::get<0>(score()) > 0 && fault.empty() && std::all_of(rows.begin() + 1, rows.end(), is_plain) &&
+           (rows.size() > 1 || is_plain(rows[0]));
+  }
+
+  /// Such as 1 234, whose space may group thousands.
+  bool is_one_column_of_numbers() const {
+    return width == 1 && std::all_of(rows.begin() + (rows.size() > 1 ? 1 : 0), rows.end(),
+                                     [](const CsvRow& row) { return counts_of(row).words == 0; });
+  }
+
   bool has_quotes() const {
     return std::any_of(rows.begin(), rows.end(), [](const CsvRow& row) {
       return row.cells.size() > 1 &&
@@ -84,15 +118,17 @@ Sample best_sample(std::string_view text, const io::CsvOptions& options) {
     delimiter = delimiter.value_or(text[4]);
     skipped = std::max<int64_t>(skipped, 1);
   }
-  Sample best(text, delimiter.value_or(options.decimal == ',' ? ';' : ','), skipped);
+  Sample best(text, delimiter.value_or(options.decimal == ',' ? ';' : ','), skipped, options);
   if (delimiter) return best;
   for (const char other : {',', '|', ';', '\t'}) {  // a tie goes to the later, which is rarer within cells
     if (other == best.delimiter) continue;
-    Sample sample(text, other, skipped);
+    Sample sample(text, other, skipped, options);
     if (other == options.decimal && !sample.has_quotes()) continue;
     if (sample.width > 1 && sample.score() >= best.score()) best = std::move(sample);
   }
-  return best;
+  if (std::get<0>(best.score()) > 0) return best;
+  Sample spaced(text, ' ', skipped, options);
+  return spaced.is_a_plain_table() && !best.is_one_column_of_numbers() ? spaced : best;
 }
 
 class Finder {
@@ -115,6 +151,11 @@ class Finder {
   }
 
   CsvLayout find(const io::CsvOptions& options) {
+    if (lacks_a_name_for_labels(options.header)) {
+      layout_.lines_before = rows_[0].line - 1;
+      layout_.has_header = layout_.has_unnamed_labels = true;
+      return layout_;
+    }
     const size_t first = options.skip_lines ? 0 : first_row(options.header == true);
     layout_.lines_before = rows_[first].line - 1;
     if (!options.skip_lines && !options.delimiter && !options.decimal) check_for_one_column(first);
@@ -124,6 +165,16 @@ class Finder {
   }
 
  private:
+  /// R's header has one cell fewer than its rows, and by default it quotes the names and the labels.
+  bool lacks_a_name_for_labels(std::optional<bool> has_header) const {
+    if (has_header == false || rows_.size() < 2 || rows_[0].cells.size() + 1 != layout_.least_width) return false;
+    if (counts_of(rows_[1]).numbers == 0 && !rows_[1].cells[0].is_quoted) return false;  // a title above a header
+    if (has_header) return rows_[0].cells.size() > 1;
+    const auto has_label = [](const CsvRow& row) { return row.cells[0].is_quoted; };
+    return std::ranges::all_of(rows_[0].cells, &CsvCell::is_quoted) && std::ranges::all_of(rows_, has_label) &&
+           over_numbers(rows_[1]).words == 0;
+  }
+
   /// The cells of a row that lie in columns of numbers.
   Counts over_numbers(const CsvRow& row) const {
     Counts counts;
@@ -181,29 +232,55 @@ class Finder {
     const Counts all = counts_of(row);
     if (!has_numbers_) return all.words == filled(row);
     const Counts counts = over_numbers(row);
-    if (counts.words > 0 && counts.numbers == 0) return true;
-    if (counts.words > 0 || counts_up(index) || (counts.numbers == 0 && all.words == filled(row))) {
+    // A row with no digit may be names, even if they read as values: `inf` for inflation, or `Na` for sodium.
+    const auto has_digit = [](const CsvCell& cell) {
+      return cell.text.find_first_of("0123456789") != std::string_view::npos;
+    };
+    const bool has_digits = std::ranges::any_of(row.cells, has_digit);
+    if (counts.words > 0 && (counts.numbers == 0 || !has_digits)) return true;
+    if (!has_digits && std::ranges::count(row.cells, "Na", &CsvCell::text) > 0) return true;
+    const auto is_truth = [](const CsvCell& cell) { return read_number(cell.content()).kind == CellKind::kTruth; };
+    const bool may_be_names = !has_digits && std::ranges::none_of(row.cells, is_truth) && index + 1 < rows_.size();
+    if (counts.words > 0 || counts_up(index) || is_a_scale(index) || may_be_names) {
       file_.refuse("has a line ", row.line,
                    " that may be a header or a row of data; set the option `header`, or `skip_lines` if it is a title");
     }
     return false;
   }
 
+  /// Whether the numbers in a row rise or fall as wavelengths or times do, and are not like those below: they are
+  /// evenly spaced where none of those are, or each lies far outside the range of its column.
+  bool is_a_scale(size_t index) const {
+    const std::vector<double> own = numbers_of(rows_[index]);
+    if (own.size() < 2 || (std::ranges::adjacent_find(own, std::greater_equal()) != own.end() &&
+                           std::ranges::adjacent_find(own, std::less_equal()) != own.end()))
+      return false;
+    std::vector<double> least(own.size(), INFINITY);
+    std::vector<double> most(own.size(), -INFINITY);
+    bool is_alone_in_spacing = own.size() > 3 && is_evenly_spaced(own);
+    size_t compared = 0;
+    for (const CsvRow& row : std::span(rows_).subspan(index + 1)) {
+      const std::vector<double> below = numbers_of(row);
+      if (below.size() != own.size()) continue;
+      ++compared;
+      is_alone_in_spacing = is_alone_in_spacing && !is_evenly_spaced(below);
+      for (size_t k = 0; k < own.size(); ++k)
+        std::tie(least[k], most[k]) = std::pair(std::min(least[k], below[k]), std::max(most[k], below[k]));
+    }
+    bool lies_apart = compared > 1;
+    for (size_t k = 0; k < own.size(); ++k)
+      lies_apart = lies_apart && std::max(least[k] - own[k], own[k] - most[k]) > 10 * (most[k] - least[k]);
+    return lies_apart || (is_alone_in_spacing && compared > 0);
+  }
+
   /// Whether the numbers in a row are years, or number the columns, and those in the next are not like them.
   bool counts_up(size_t index) const {
-    const auto numbers = [](const CsvRow& row) {
-      std::vector<double> found;
-      for (const CsvCell& cell : row.cells) {
-        if (const CellReading reading = read_number(cell.text); reading.is_number()) found.push_back(reading.value);
-      }
-      return found;
-    };
     const auto is_whole = [](double x) { return x == std::floor(x); };
     const auto is_year = [&](double x) { return is_whole(x) && x >= 1900 && x <= 2100; };
     const CsvRow& row = rows_[index];
-    const std::vector<double> own = numbers(row);
+    const std::vector<double> own = numbers_of(row);
     if (own.empty() || index + 1 == rows_.size() || layout_.width == 1) return false;
-    const std::vector<double> next = numbers(rows_[index + 1]);
+    const std::vector<double> next = numbers_of(rows_[index + 1]);
     if (std::all_of(own.begin(), own.end(), is_year)) return !std::all_of(next.begin(), next.end(), is_year);
     for (size_t k = 0; k < own.size(); ++k) {
       if (own[k] != own[0] + static_cast<double>(k)) return false;

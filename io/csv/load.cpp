@@ -24,6 +24,8 @@ class ColumnReader {
     Example& first = firsts_[static_cast<size_t>(reading.kind)];
     if (first.line == 0) first = {text, line};
     is_blank_ = is_blank_ && text.empty();
+    if (std::abs(reading.value) >= 0x1p53 && rounded_.line == 0 && is_rounded(text, reading.value))
+      rounded_ = {text, line};
   }
 
   void reserve(size_t rows) {
@@ -55,16 +57,24 @@ class ColumnReader {
     int64_t line = 0;
   };
 
-  std::string example(CellKind kind) const {
-    const Example& first = firsts_[static_cast<size_t>(kind)];
-    return concat(excerpt(first.text), " on line ", first.line);
+  static std::string example(const Example& first) { return concat(excerpt(first.text), " on line ", first.line); }
+  std::string example(CellKind kind) const { return example(firsts_[static_cast<size_t>(kind)]); }
+
+  /// Times in nanoseconds and identifiers fit 64 bits, and need all their digits.
+  static bool is_rounded(std::string_view text, double value) {
+    const std::optional<int64_t> exact = read_integer(text);
+    return exact && (value >= 0x1p63 || static_cast<int64_t>(value) != *exact);
   }
 
   std::string fault(std::optional<char> given, char mark) const {
+    if (has(kWord) && !is_utf8(firsts_[static_cast<size_t>(kWord)].text))
+      return concat(example(kWord), ", ", kEncodingAdvice);
     if (has(kWord)) {
-      return concat(example(kWord), ", which is not a number",
-                    kinds_[0] == kWord ? "; if that line is the header, set the option `skip_lines`" : "");
+      return concat(example(kWord), ", which is not a number; if it marks a gap, set the option `missing`",
+                    kinds_[0] == kWord ? ", or if that line is the header, `skip_lines`" : "");
     }
+    if (rounded_.line != 0 && !has(kPoint) && !has(kComma))
+      return example(rounded_) + ", which float64 would round; read it with `integers` or `text`";
     if (const CellKind other = given == '.' ? kComma : kPoint; given && has(other)) {
       return concat(example(other), ", though the decimal mark is '", *given, "'");
     }
@@ -77,6 +87,7 @@ class ColumnReader {
   std::vector<double> values_;
   std::vector<CellKind> kinds_;
   std::array<Example, static_cast<size_t>(kCount)> firsts_{};
+  Example rounded_;
   bool is_blank_ = true;
 };
 
@@ -121,36 +132,59 @@ void refuse_footer(const InputFile& file, const CsvRow& row, size_t from_end) {
               ", which may not be data; set the option `skip_footer` to ", from_end, ", or to 0 to keep it");
 }
 
-/// Fills in the names and the count of rows.
-std::vector<ColumnReader> read_columns(const InputFile& file, CsvData& data, std::optional<int64_t> footer) {
+void check_width(const InputFile& file, const CsvLayout& layout, const CsvRow& row) {
+  if (layout.fits(row)) return;
+  file.refuse("has ", row.cells.size(), " cells on line ", row.line, ", where its table has ", layout.width,
+              "; the line opens with ", excerpt(row.cells[0].text), ", and the delimiter is ",
+              json_string({&layout.delimiter, 1}));
+}
+
+/// Fills in the names and the rows. pandas writes a missing value in a single column as `""`, and a row of them as
+/// empty cells. But so does a spreadsheet write a spacer, and its margin below the table.
+std::vector<ColumnReader> read_columns(const InputFile& file, CsvData& data, const CsvOptions& options) {
+  const std::optional<int64_t> footer = options.skip_footer;
   const CsvLayout& layout = data.layout;
+  CsvRow row;
+  CsvRows reader = data.reader(row);
+  if (layout.has_unnamed_labels) row.cells.insert(row.cells.begin(), CsvCell{});
+  if (layout.has_header) check_width(file, layout, row);
+  row.cells.resize(layout.width);
+  for (const CsvCell& cell : row.cells) data.names.push_back(cell.unescaped());
+
+  int64_t left = footer > 0 ? count_rows(reader) - *footer : INT64_MAX;
   std::vector<ColumnReader> columns(layout.width);
-  data.names.resize(layout.width);
-  CsvRows reader = data.reader();
-  bool is_header = layout.has_header;
-  const int64_t most = footer > 0 ? count_rows(reader) - (is_header ? 1 : 0) - *footer : INT64_MAX;
   const size_t lines = std::count(data.text.begin(), data.text.end(), '\n');
   for (ColumnReader& column : columns) column.reserve(std::min(lines + 1, data.text.size() / layout.width));
-  CsvRow row;
+  const auto add = [&](const CsvRow& each) {
+    for (size_t k = 0; k < layout.width; ++k) columns[k].add(each.cells[k].content(), each.line, layout.width > 1);
+    data.lines.push_back(each.line);
+  };
+  const CsvRow gap{std::vector<CsvCell>(layout.width)};
+  int64_t gaps = 0;
+  int64_t filled = 0;
   std::array<CsvRow, 4> last;
-  for (; (is_header || data.rows < most) && reader.next(row); is_header = false) {
-    if (!layout.fits(row)) {
-      file.refuse("has ", row.cells.size(), " cells on line ", row.line, ", where its table has ", layout.width,
-                  "; the line opens with ", excerpt(row.cells[0].text), ", and the delimiter is ",
-                  json_string({&layout.delimiter, 1}));
-    }
-    row.cells.resize(layout.width);
-    if (is_header) {
-      for (size_t k = 0; k < layout.width; ++k) data.names[k] = row.cells[k].unescaped();
+  while (left > 0 && reader.next(row, true)) {
+    if (row.extent() == 0) {
+      if (layout.width == 1 && row.cells.size() == 1) add(row);
+      if (layout.width > 1 && layout.fits(row) && options.keep_empty_rows != false) ++gaps;
       continue;
     }
-    for (size_t k = 0; k < layout.width; ++k) columns[k].add(row.cells[k].text, row.line, layout.width > 1);
-    std::swap(row, last[data.rows++ % last.size()]);
+    check_width(file, layout, row);
+    row.cells.resize(layout.width);
+    if (gaps > 0 && !options.keep_empty_rows) {
+      file.refuse("has a row of empty cells above line ", row.line,
+                  ", which may be missing values or a spacer; set the option `keep_empty_rows`");
+    }
+    for (; gaps > 0; --gaps) add(gap);
+    add(row);
+    --left;
+    std::swap(row, last[filled++ % last.size()]);
   }
+  data.rows = std::ssize(data.lines);
   if (!reader.fault().empty()) file.refuse(reader.fault());
-  for (int64_t back = footer ? 0 : std::min(std::ssize(last), data.rows - 1); back > 0; --back) {
-    const CsvRow& each = last[(data.rows - back) % last.size()];
-    if (back == 1 || last[(data.rows - 1) % last.size()].extent() == 1) refuse_footer(file, each, back);
+  for (int64_t back = footer ? 0 : std::min(std::ssize(last), filled - 1); back > 0; --back) {
+    const CsvRow& each = last[(filled - back) % last.size()];
+    if (back == 1 || last[(filled - 1) % last.size()].extent() == 1) refuse_footer(file, each, back);
   }
   return columns;
 }
@@ -162,9 +196,10 @@ Table load_csv(const std::string& path, const CsvOptions& options) try {
   InputFile file("load_csv", path, InputFile::Gzip::kUnpacked);
   const auto data = std::make_shared<CsvData>();
   data->path = path;
-  data->text = read_as_utf8(file);
+  data->text = read_text(file, options.encoding);
+  data->missing = options.missing;
   data->layout = find_layout(file, data->text, options);
-  std::vector<ColumnReader> columns = read_columns(file, *data, options.skip_footer);
+  std::vector<ColumnReader> columns = read_columns(file, *data, options);
 
   // Spreadsheets leave blank columns beside a table.
   size_t first = 0;

@@ -1,3 +1,4 @@
+#include <spool/core/text.h>
 #include <spool/io/csv/number.h>
 
 #include <algorithm>
@@ -19,12 +20,15 @@ size_t leading_digits(std::string_view text) {
   return std::find_if_not(text.begin(), text.end(), is_digit) - text.begin();
 }
 
+/// In any letter case.
+bool spells(std::string_view text, std::string_view word) {
+  return std::equal(word.begin(), word.end(), text.begin(), text.end(),
+                    [](char a, char b) { return a == (is_letter(b) ? b | 0x20 : b); });
+}
+
 bool is_missing(std::string_view text) {
   constexpr std::array<std::string_view, 7> kWords{"", "na", "n/a", "#n/a", "nan", "null", "<na>"};
-  return std::any_of(kWords.begin(), kWords.end(), [&](std::string_view word) {
-    return std::equal(word.begin(), word.end(), text.begin(), text.end(),
-                      [](char a, char b) { return a == (is_letter(b) ? b | 0x20 : b); });
-  });
+  return std::any_of(kWords.begin(), kWords.end(), [&](std::string_view word) { return spells(text, word); });
 }
 
 /// Of the whole text, which has no sign.
@@ -120,13 +124,22 @@ CellReading read_number(std::string_view text, bool spaces_group) {
   const size_t sign = text[0] == '-' || text[0] == '+' ? 1 : (text.starts_with(kMinus) ? kMinus.size() : 0);
   CellReading reading = read_unsigned(text.substr(sign), spaces_group);
   if (reading.kind == CellKind::kWord && is_missing(text)) reading.kind = CellKind::kMissing;
+  if (reading.kind == CellKind::kWord && (spells(text, "true") || spells(text, "false")))
+    return {CellKind::kTruth, spells(text, "true") ? 1.0 : 0.0};
   if (sign > 0 && text[0] != '+') reading.value = -reading.value;
   return reading;
+}
+
+std::optional<int64_t> read_integer(std::string_view text) {
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.begin() + (text.starts_with('+') ? 1 : 0), text.end(), value);
+  return error == std::errc() && end == text.end() ? std::optional(value) : std::nullopt;
 }
 
 bool resembles_number(std::string_view word) {
   const size_t first = word.find_first_of("0123456789");
   if (first == std::string_view::npos || std::any_of(word.begin(), word.begin() + first, is_letter)) return false;
+  if (first == 0 && !is_utf8(word)) return true;  // its thousands may be grouped by another encoding's space
   const std::string_view unit = word.substr(word.find_last_of("0123456789") + 1);
   const std::string_view digits = word.substr(first, word.size() - unit.size() - first);
   if (std::any_of(unit.begin(), unit.end(), is_letter) && (unit.size() > 4 || unit[0] != ' ')) return false;

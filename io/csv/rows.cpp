@@ -41,7 +41,8 @@ size_t CsvRow::extent() const {
   return count;
 }
 
-CsvRows::CsvRows(std::string_view text, char delimiter) : at_(text.begin()), end_(text.end()), delimiter_(delimiter) {
+CsvRows::CsvRows(std::string_view text, char delimiter, std::span<const std::string> missing)
+    : at_(text.begin()), end_(text.end()), delimiter_(delimiter), missing_(missing) {
   for (const char byte : {'\n', '\r', delimiter, delimiter == ' ' ? '\t' : delimiter}) {
     ends_cell_[static_cast<uint8_t>(byte)] = true;
   }
@@ -54,7 +55,7 @@ void CsvRows::skip_lines(int64_t count) {
   }
 }
 
-bool CsvRows::next(CsvRow& row) {
+bool CsvRows::next(CsvRow& row, bool wants_empty) {
   for (row.follows_gap = false; at_ != end_ && fault_.empty(); row.follows_gap = true) {
     row.cells.clear();
     row.line = line_;
@@ -68,7 +69,15 @@ bool CsvRows::next(CsvRow& row) {
       }
     }
     pass_line_end();
-    if (fault_.empty() && row.extent() > 0) return true;
+    for (const std::string& mark : missing_) {
+      for (CsvCell& cell : row.cells) cell.is_marked_missing = cell.is_marked_missing || cell.text == mark;
+    }
+    if (delimiter_ == ' ' && row.cells.size() > 1 && row.cells[0].text == "#" && !row.cells[0].is_quoted) {
+      row.cells[1].text = {row.cells[0].text.begin(), row.cells[1].text.end()};  // as NumPy writes a header
+      row.cells.erase(row.cells.begin());
+    }
+    const bool is_blank = row.cells.size() == 1 && !row.cells[0].is_quoted;
+    if (fault_.empty() && (row.extent() > 0 || (wants_empty && !is_blank))) return true;
   }
   return false;
 }

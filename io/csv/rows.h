@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,10 @@ inline constexpr size_t kMostCsvColumns = 1 << 20;
 struct CsvCell {
   std::string_view text;  // without the quotes and spaces round it
   bool is_quoted = false;
+  bool is_marked_missing = false;
+
+  /// Empty if the user has named it as a mark of a missing value.
+  std::string_view content() const { return is_marked_missing ? std::string_view() : text; }
 
   /// With doubled quotes made single, and '\n' for each line end.
   std::string unescaped() const;
@@ -31,12 +36,13 @@ struct CsvRow {
 class CsvRows {
  public:
   /// With a space as the delimiter, any run of spaces and tabs is one.
-  CsvRows(std::string_view text, char delimiter);
+  CsvRows(std::string_view text, char delimiter, std::span<const std::string> missing);
 
   void skip_lines(int64_t count);
 
-  /// Passes over rows whose cells are all empty. False at the end of the text, or at a fault.
-  bool next(CsvRow& row);
+  /// Passes over blank lines, and unless they are wanted, over rows of empty cells such as `,,` and `""`.
+  /// False at the end of the text, or at a fault.
+  bool next(CsvRow& row, bool wants_empty = false);
   /// What stopped `next`, or nothing.
   const std::string& fault() const { return fault_; }
 
@@ -50,6 +56,7 @@ class CsvRows {
   const char* at_;
   const char* end_;
   char delimiter_;
+  std::span<const std::string> missing_;
   std::array<bool, 256> ends_cell_{};
   int64_t line_ = 1;
   std::string fault_;

@@ -1,6 +1,7 @@
 #include <spool/core/text.h>
 #include <spool/io/csv/data.h>
 #include <spool/io/csv/encoding.h>
+#include <spool/io/csv/number.h>
 #include <spool/ops/creation.h>
 
 #include <algorithm>
@@ -35,7 +36,8 @@ std::vector<int64_t> positions_named(const std::vector<std::string>& names, cons
   const std::string folded = folded_case(name);
   for (int64_t k = 0; k < std::ssize(names); ++k) {
     // NumPy puts "# " before a header.
-    if (folded_case(names[k]) == folded || (k == 0 && names[k] == concat("# ", name))) found.push_back(k);
+    if ((is_utf8(names[k]) && folded_case(names[k]) == folded) || (k == 0 && names[k] == concat("# ", name)))
+      found.push_back(k);
   }
   return found;
 }
@@ -45,7 +47,7 @@ Tensor side_by_side(const CsvData& data, const std::vector<int64_t>& positions) 
   columns.reserve(positions.size());
   for (const int64_t position : positions) columns.push_back(numbers_at(data, position).data());
   Tensor matrix = empty({data.rows, std::ssize(columns)}, kFloat64);
-  auto* next = matrix.data_ptr<double>();
+  auto* next = reinterpret_cast<double*>(host_data(matrix));
   for (int64_t row = 0; row < data.rows; ++row) {
     for (const double* column : columns) *next++ = column[row];
   }
@@ -55,14 +57,24 @@ Tensor side_by_side(const CsvData& data, const std::vector<int64_t>& positions) 
 }  // namespace
 
 int64_t Table::rows() const { return data_->rows; }
-const std::vector<std::string>& Table::names() const { return data_->names; }
-bool Table::contains(const std::string& name) const { return !positions_named(names(), name).empty(); }
+
+const std::vector<std::string>& Table::names() const {
+  for (const std::string& name : data_->names) {
+    if (!is_utf8(name)) fail("load_csv", data_->path, " has the name ", excerpt(name), ", ", kEncodingAdvice);
+  }
+  return data_->names;
+}
+
+bool Table::contains(const std::string& name) const {
+  const bool is_ascii = std::ranges::none_of(name, [](char byte) { return (byte & 0x80) != 0; });
+  return !positions_named(is_ascii ? data_->names : names(), name).empty();
+}
 
 int64_t Table::position(const std::string& name) const {
   if (!data_->layout.has_header) {
     fail("load_csv", data_->path, " has no header, and so no column ", excerpt(name), "; pick it by its position");
   }
-  const std::vector<int64_t> found = positions_named(names(), name);
+  const std::vector<int64_t> found = positions_named(data_->names, name);
   if (found.size() == 1) return found[0];
   if (!found.empty())
     fail("load_csv", data_->path, " has the column ", excerpt(name), " at each of ", IntArrayRef(found));
@@ -74,14 +86,32 @@ int64_t Table::position(const std::string& name) const {
 
 Tensor Table::column(int64_t position) const { return tensor(numbers_at(*data_, position), kFloat64); }
 
+Tensor Table::integers(int64_t position) const {
+  const std::vector<std::string> cells = text(position);
+  std::vector<int64_t> values;
+  for (const std::string& cell : cells) {
+    const std::optional<int64_t> value = read_integer(cell);
+    if (!value || std::ranges::count(data_->missing, cell) > 0) {
+      fail("load_csv", data_->path, " has, in column ", position, ", ", excerpt(cell), " in row ", values.size(),
+           ", which is not an int64 in plain digits");
+    }
+    values.push_back(*value);
+  }
+  return tensor(values);
+}
+
 std::vector<std::string> Table::text(int64_t position) const {
   const size_t cell = column_at(*data_, position).cell;
-  CsvRows reader = data_->reader();
   CsvRow row;
-  if (data_->layout.has_header) reader.next(row);
+  CsvRows reader = data_->reader(row);
   std::vector<std::string> cells;
-  while (std::ssize(cells) < rows() && reader.next(row))
-    cells.push_back(cell < row.cells.size() ? row.cells[cell].unescaped() : "");
+  for (const int64_t line : data_->lines) {
+    while (row.line < line && reader.next(row, true)) {
+    }
+    cells.push_back(line > 0 && cell < row.cells.size() ? row.cells[cell].unescaped() : "");
+    if (!is_utf8(cells.back()))
+      fail("load_csv", data_->path, " has ", excerpt(cells.back()), " on line ", line, ", ", kEncodingAdvice);
+  }
   return cells;
 }
 
@@ -95,7 +125,8 @@ Tensor Table::matrix(const std::vector<std::string>& names) const {
 Tensor Table::matrix() const {
   std::vector<int64_t> positions;
   for (int64_t k = 0; k < std::ssize(data_->columns); ++k) {
-    if (!data_->columns[k].is_text) positions.push_back(k);
+    const bool is_labels = k == 0 && data_->layout.has_unnamed_labels;
+    if (!data_->columns[k].is_text && !is_labels) positions.push_back(k);
   }
   if (positions.empty()) positions.push_back(0);  // whose error says what it holds instead
   return side_by_side(*data_, positions);

@@ -23,16 +23,9 @@ std::string utf16(const std::string& text, bool is_big) {
 
 TEST_F(Csv, EachWayOfSavingATableGivesTheSame) {
   const std::string clean = "name,größe,n\nZoë,1.5,1200\nBo,,-3\n";
-  const std::string latin =
-      "name,gr\xf6\xdf"
-      "e,n\nZo\xeb,1.5,1200\nBo,,-3\n";
   for (const std::string& text : Names{clean,
                                        "\xef\xbb\xbf" + clean,
                                        gzip(clean),
-                                       latin,
-                                       "\xff\xfe" + utf16(latin, false),
-                                       "\xfe\xff" + utf16(latin, true),
-                                       utf16(latin, false),
                                        "name,größe,n\r\nZoë,1.5,1200\r\nBo,NA,-3\x1a",
                                        "name,größe,n\rZoë,+15e-1,1200.0\rBo,#N/A,−3\r",
                                        "name\tgröße\tn\nZoë\t1.5\t1200\nBo\t\t-3\n",
@@ -46,7 +39,8 @@ TEST_F(Csv, EachWayOfSavingATableGivesTheSame) {
                                        "Pupils, 2024\nSource: \"the\" school\n\n" + clean,
                                        "Pupils,,\n,,\nExported,today,\n,,\n" + clean,
                                        "# a, b, c\n" + clean,
-                                       "\n\nname,größe,n\n\n,,\nZoë,1.5,1200\n \n\"\",,\nBo,,-3\n\n,,\n",
+                                       "\n\nname,größe,n\n\nZoë,1.5,1200\n \nBo,,-3\n\n,,\n",
+                                       "\"name\" \"größe\" \"n\"\n\"Zoë\" 1.5 1200\n\"Bo\" NA -3\n",
                                        "name,größe,n,\nZoë,1.5,1200,\nBo,,-3,\n",
                                        "name,größe,n\nZoë,1.5,1200,\nBo,,-3,\n",
                                        ",Pupils,,,\n,name,größe,n,\n,Zoë,1.5,1200,\n,Bo,,-3,\n"}) {
@@ -147,7 +141,6 @@ TEST_F(Csv, TellsATitleFromAHeader) {
     EXPECT_TRUE(has_values(load(text).matrix(), {2.5, 4})) << text;
   }
   EXPECT_TRUE(has_values(load("GDP,,\nland,2019,2020\nPeru,4,5", {.header = true}).matrix(), {4, 5}));
-  EXPECT_FAILS(load("a\tb\n1\t1.5\t2\n2\t3\t4", {.header = true}), "load_csv", "2 cells on line 1");
   EXPECT_FAILS(load("Report\nw\n1.5\n2.5").matrix(), "load_csv", "`skip_lines`");
   EXPECT_TRUE(has_values(load("Weight, kg\n1,5\n2,25", {.decimal = ','}).matrix(), {1.5, 2.25}));
   EXPECT_FAILS(load("0,05\n2,50"), "load_csv", "`decimal`");
@@ -158,15 +151,74 @@ TEST_F(Csv, TellsATitleFromAHeader) {
   EXPECT_FAILS(load("a,b,c,\n1,2,3,\n4,6,\n7,8,9,"), "load_csv", "3 cells on line 3");
 }
 
+TEST_F(Csv, TextIsUtf8OrInTheEncodingThatIsNamed) {
+  const std::string cyrillic = "\xe8\xec\xff,n\n\xc0\xed\xff,1.5\n";
+  EXPECT_EQ(load(cyrillic, {.encoding = "WINDOWS-1251"}).text("имя"), Names{"Аня"});
+  const io::Table bytes = load(cyrillic);
+  EXPECT_TRUE(has_values(bytes.column("N"), {1.5}));
+  EXPECT_TRUE(has_values(bytes.matrix(), {1.5}));
+  EXPECT_FAILS(bytes.text(0), "load_csv", "on line 2, which is not UTF-8; set the option `encoding`");
+  EXPECT_FAILS(bytes.names(), "load_csv", "`encoding`");
+  EXPECT_FAILS(bytes.column("имя"), "load_csv", "`encoding`");
+  EXPECT_FAILS(load("a;b\n1;2\xa0"
+                    "000")
+                   .matrix(),
+               "load_csv", "`encoding`");
+  for (const std::string& wide : {"\xff\xfe" + utf16("\xe9,n\n1,2", false), "\xfe\xff" + utf16("\xe9,n\n1,2", true)}) {
+    EXPECT_TRUE(has_values(load(wide, {.encoding = "UTF-16"}).column("é"), {1}));
+    EXPECT_FAILS(load(wide), "load_csv", "\"UTF-16\", set the option `encoding`");
+  }
+  EXPECT_FAILS(load(cyrillic, {.encoding = "UTF-8"}), "load_csv", "'UTF-8', at its byte 0");
+  EXPECT_FAILS(load("1", {.encoding = "none"}), "load_csv", "`encoding` 'none'");
+}
+
+TEST_F(Csv, KeepsEveryRowAndDigit) {
+  const io::Table rain = load("rain\n\"\"\n1.5\n\"\"\n2.5\n");
+  EXPECT_TRUE(has_values(rain.column("rain"), {kNan, 1.5, kNan, 2.5}));
+  EXPECT_EQ(rain.text(0), (Names{"", "1.5", "", "2.5"}));
+  const std::string gapped = "a,b\n1,x\n,\n3,y\n,\n";
+  EXPECT_FAILS(load(gapped), "load_csv", "above line 4, which may be missing values or a spacer");
+  EXPECT_EQ(load(gapped, {.keep_empty_rows = true}).text(1), (Names{"x", "", "y"}));
+  EXPECT_TRUE(has_values(load(gapped, {.keep_empty_rows = false}).matrix(), {1, 3}));
+  const io::Table times = load("t,v\n1700000000000000001,9007199254740992\n1700000000000000101,2\n");
+  EXPECT_FAILS(times.matrix(), "load_csv", "'1700000000000000001' on line 2, which float64 would round");
+  EXPECT_TRUE(has_values(times.integers("t") - 1700000000000000000, {1, 101}));
+  EXPECT_TRUE(has_values(times.column("v"), {0x1p53, 2}));
+  EXPECT_FAILS(rain.integers(0), "load_csv", "'' in row 0");
+  EXPECT_TRUE(has_values(load("rooms,sold\n3,True\n4,FALSE\n5,\n").matrix(), {3, 1, 4, 0, 5, kNan}));
+  EXPECT_TRUE(has_values(load("n,answer\n1,true\n2,maybe").matrix(), {1, 2}));
+  EXPECT_FAILS(load("a,b\n1,?\n2,3").matrix(), "load_csv", "`missing`");
+  EXPECT_TRUE(has_values(load("?,2\n-999,3\n1,4", {.missing = {"?", "-999"}}).matrix(), {kNan, 2, kNan, 3, 1, 4}));
+}
+
+TEST_F(Csv, TellsAHeaderThatLooksLikeValues) {
+  for (const char* text :
+       {"400,410,420\n0.12,0.15,0.19\n0.11,0.14,0.21", "1.5,2,2.5,3\n3,1,2,7", "inf\n1\n2", "id,NA\nA,1"})
+    EXPECT_FAILS(load(text), "load_csv", "may be a header or a row of data") << text;
+  for (const char* text : {"1,2,3\n4,5,6\n7,8,9", "1,2,3,4\n5,6,7,8\n9,10,11,12", "0,0\n50,51\n50,52"})
+    EXPECT_EQ(load(text).rows(), 3) << text;
+  EXPECT_TRUE(has_values(load("year,inf\n1990,5.4").column("inf"), {5.4}));
+  EXPECT_TRUE(has_values(load("id,Na\nA,140").column("Na"), {140}));
+}
+
+TEST_F(Csv, ReadsWhatNumPyAndRWrite) {
+  EXPECT_TRUE(has_values(load("1.0e+00 2.0e+00\n3.0e+00 nan\n").matrix(), {1, 2, 3, kNan}));
+  EXPECT_TRUE(has_values(load("# x y\n1.5 2\n3 4\n").matrix({"y", "x"}), {2, 1.5, 4, 3}));
+  for (const char* text : {"\"x\" \"y\"\n\"a\" 1.5 2\n\"b\" 3 4\n", "\"x\",\"y\"\n\"1\",1.5,2\n\"2\",3,4\n"}) {
+    EXPECT_TRUE(has_values(load(text).matrix({"x", "y"}), {1.5, 2, 3, 4})) << text;
+    EXPECT_TRUE(has_values(load(text).matrix(), {1.5, 2, 3, 4})) << text;
+  }
+  EXPECT_TRUE(has_values(load("a\tb\n1\t1.5\t2\n2\t3\t4", {.header = true}).column("b"), {2, 4}));
+  EXPECT_EQ(load("room\nRoom 1\nRoom 2").text(0), (Names{"Room 1", "Room 2"}));
+  EXPECT_FAILS(load("1 234\n2 500").matrix(), "load_csv", "'1 234'");
+}
+
 TEST_F(Csv, RefusesBadFiles) {
   EXPECT_FAILS(load(" \n,\n"), "load_csv", path + " has no rows");
   EXPECT_FAILS(load("a,b\n1,2\n3,4\n5"), "load_csv", "1 cells on line 4");
   EXPECT_FAILS(load("a,b\n1,2\n3,4,5\n6,7"), "load_csv", "3 cells on line 3");
   EXPECT_FAILS(load("a,b\n1,\"2\n3,4"), "load_csv", "quote on line 2");
   EXPECT_FAILS(load(std::string("a,b\n1,\0", 7)), "load_csv", "not text");
-  EXPECT_FAILS(load("\xff\xfe"
-                    "a"),
-               "load_csv", "UTF-16LE");
   EXPECT_FAILS(load("PK\3\4"), "load_csv", "Excel");
   EXPECT_FAILS(load("1" + std::string(1 << 20, ',')), "load_csv", "limit");
   EXPECT_FAILS(load(gzip(std::string(1 << 25, '\n'))), "load_csv", "limit of 100 times");
