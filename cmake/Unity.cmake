@@ -3,6 +3,8 @@
 
 function(spool_join_by_folder target)
   set_property(TARGET ${target} PROPERTY UNITY_BUILD_MODE GROUP)
+  # GCC takes a file that another includes for a header, whose classes should have no private parts.
+  target_compile_options(${target} PRIVATE $<$<AND:$<CXX_COMPILER_ID:GNU>,$<BOOL:$<TARGET_PROPERTY:UNITY_BUILD>>>:-Wno-subobject-linkage>)
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "[.]cpp$")
   list(FILTER sources EXCLUDE REGEX "backends/cuda/")

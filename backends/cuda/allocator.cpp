@@ -6,7 +6,6 @@
 #include <bit>
 #include <cstdlib>
 #include <map>
-#include <ranges>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -63,7 +62,7 @@ class Allocator {
     allocated_ -= block.size;
     for (const Queue* guest : block.guests) block.home->wait(*guest);
     block.guests.clear();
-    if (!caching_ && !block.home->is_users()) return to_pool(data, block.home->stream);
+    if (!caching_ && pool_ != nullptr && !block.home->is_users()) return to_pool(data, block.home->stream);
     idle_[{block.size, block.home}].push_back(data);
   }
 
@@ -80,7 +79,7 @@ class Allocator {
 
   void empty_cache() {
     const std::lock_guard lock(mutex_);
-    if (pool_ != nullptr) to_driver();
+    if (device_.is_cuda()) to_driver();
   }
 
   size_t allocated() {
@@ -90,7 +89,7 @@ class Allocator {
 
   size_t reserved() {
     const std::lock_guard lock(mutex_);
-    uint64_t bytes = 0;
+    uint64_t bytes = held_;
     if (pool_ != nullptr)
       check(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrReservedMemCurrent, &bytes), "asking about a memory pool");
     return bytes;
@@ -103,24 +102,32 @@ class Allocator {
     std::vector<Queue*> guests;  // the other streams that have used it
   };
 
+  /// Some virtual GPUs have no pools. There a block is never split, and is freed only with the whole cache.
+  void start(Device device) {
+    int has_pools = 0;
+    check(cudaDeviceGetAttribute(&has_pools, cudaDevAttrMemoryPoolsSupported, device.index()), "asking about a GPU");
+    if (has_pools != 0) make_pool(device);
+    device_ = device;
+  }
+
   /// A pool of our own, since the settings of the default one would hold for other libraries too.
   void make_pool(Device device) {
     cudaMemPoolProps properties{};
     properties.allocType = cudaMemAllocationTypePinned;
     properties.location = {cudaMemLocationTypeDevice, device.index()};
     check(cudaMemPoolCreate(&pool_, &properties), "making a memory pool");
-    device_ = device;
     uint64_t kept = UINT64_MAX;  // or each wait would hand the free memory back to the driver
     check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept), "making a memory pool");
   }
 
   void* from_pool(Queue& queue, size_t size) {
     const DeviceScope scope(queue.device);
-    if (pool_ == nullptr) make_pool(queue.device);
-    make_room(queue, size);
+    if (!device_.is_cuda()) start(queue.device);
+    if (pool_ != nullptr) make_room(queue, size);
     void* data = nullptr;
     const auto ask = [&] {
-      const cudaError_t status = cudaMallocFromPoolAsync(&data, size, pool_, queue.stream);
+      const cudaError_t status =
+          pool_ != nullptr ? cudaMallocFromPoolAsync(&data, size, pool_, queue.stream) : cudaMalloc(&data, size);
       if (status == cudaSuccess) return true;
       if (status != cudaErrorMemoryAllocation) check(status, "allocating memory");
       cudaGetLastError();  // running out does the context no harm
@@ -128,7 +135,9 @@ class Allocator {
       to_driver();
       return false;
     };
-    if (!ask() && !ask()) return nullptr;
+    for (int tries = 2; !ask();) {
+      if (--tries == 0) return nullptr;
+    }
     blocks_[data] = {size, &queue, {}};
     held_ += size;
     return data;
@@ -139,8 +148,8 @@ class Allocator {
   void make_room(const Queue& asking, size_t size) {
     const size_t needed = std::max(peak_, allocated_ + size);
     const size_t most = needed + std::max(needed / 4, kLeastSlack);
-    for (auto& [key, blocks] : std::views::reverse(idle_)) {
-      if (held_ + size <= most) return;
+    for (auto each = idle_.end(); each != idle_.begin() && held_ + size > most;) {
+      auto& [key, blocks] = *--each;
       const Queue* home = key.second;
       if (home != &asking && home->is_users()) continue;  // it may be gone
       for (; !blocks.empty() && held_ + size > most; blocks.pop_back()) to_pool(blocks.back(), home->stream);
@@ -149,7 +158,7 @@ class Allocator {
 
   void to_pool(void* data, cudaStream_t stream) {
     const DeviceScope scope(device_);
-    check(cudaFreeAsync(data, stream), "freeing memory");
+    check(pool_ != nullptr ? cudaFreeAsync(data, stream) : cudaFree(data), "freeing memory");
     held_ -= blocks_.extract(data).mapped().size;
   }
 
@@ -159,7 +168,7 @@ class Allocator {
       for (void* data : blocks) to_pool(data, nullptr);
     }
     check(wait_for_streams(device_), "freeing memory");  // the pool lets go only of what the host has seen freed
-    check(cudaMemPoolTrimTo(pool_, 0), "freeing memory");
+    if (pool_ != nullptr) check(cudaMemPoolTrimTo(pool_, 0), "freeing memory");
     peak_ = allocated_;
   }
 

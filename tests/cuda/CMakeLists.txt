@@ -4,7 +4,7 @@ file(GLOB interpreter_sources CONFIGURE_DEPENDS ptx/*.cpp)
 add_library(spool_ptx_interpreter OBJECT ${interpreter_sources})
 target_include_directories(spool_ptx_interpreter SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(spool_ptx_interpreter PRIVATE -O2 -ftree-vectorize -ffp-contract=off -fno-math-errno
-                                                     -fno-semantic-interposition -Wno-unknown-pragmas)
+                                                     -fno-semantic-interposition)
 spool_add_warnings(spool_ptx_interpreter)
 # Its loops over 32 lanes gain much from AVX2 and FMA.
 include(CheckCXXSourceRuns)

@@ -39,6 +39,13 @@ TEST_F(GpuAttention, HasTheValuesAndGradientsOfTheCpuEitherSideOfEachTile) {
   }
 }
 
+TEST_F(GpuAttention, ALargeLossScaleDoesNotOverflowFloat16) {
+  const Tensor first = unsqueeze(arange(200) == 0, 1).expand({200, 8}).to(kCUDA, kFloat16);
+  const Tensors inputs{zeros({1, 8}, first.options()), first, 10 * first};
+  const Tensor by_query = value_and_gradients(attention(false), inputs, full_like(inputs[0], 1024))[1];
+  EXPECT_TRUE(has_values(by_query, Values(8, 81920 * 0.005 * 0.995 / std::sqrt(8)), 0x1p-9));
+}
+
 TEST_F(GpuAttention, TakesViewsOfOneProjectionAndSharedKeys) {
   const auto of_projection = [](const Tensors& in) {
     return attention(true)(in[0].view({3, 70, 3, 3, 16}).permute({2, 0, 3, 1, 4}).unbind()).transpose(1, 2).flatten(2);

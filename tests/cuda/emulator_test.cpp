@@ -42,6 +42,18 @@ TEST(EmulatorDeathTest, AGpuThatTheBuildHasNoCodeForIsAClearError) {
   EXPECT_EXIT(with("old-second-gpu", 2, Device(kCUDA, 1)), ::testing::ExitedWithCode(0), "cuda:1 has compute");
 }
 
+TEST(EmulatorDeathTest, AGpuWithNoMemoryPoolsWorks) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto run = [] {
+    setenv("SPOOL_EMULATE", "no-pools", 1);
+    const bool adds = has_values(sum(ones({1000}, kCUDA)), {1000});
+    const bool caches = cuda::memory_allocated() == 0 && cuda::memory_reserved() >= 4000;
+    cuda::empty_cache();
+    std::exit(adds && caches && cuda::memory_reserved() == 0 ? 0 : 1);
+  };
+  EXPECT_EXIT(run(), ::testing::ExitedWithCode(0), "");
+}
+
 TEST(Emulator, ADeviceWideWaitSpoilsACapture) {
   cudaStream_t stream = nullptr;
   cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);

@@ -24,13 +24,13 @@ struct ChainSignature {
     Access access;
     /// Sizes, and strides in bytes, from the innermost out. The last size is 0, as it does not matter.
     std::vector<std::pair<int64_t, int64_t>> axes;
-    auto operator<=>(const Operand&) const = default;
+    auto operator<=>(const Operand&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 
   struct Link {
     KernelId id;
     std::array<uint8_t, 3> inputs;
-    auto operator<=>(const Link&) const = default;
+    auto operator<=>(const Link&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 
   Dtype dtype;
@@ -40,7 +40,7 @@ struct ChainSignature {
   int width;
   bool has_remainder;  // whether some elements are left after the last whole `width`
   bool fits_32_bits;
-  auto operator<=>(const ChainSignature&) const = default;
+  auto operator<=>(const ChainSignature&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// The PTX of a formula for the type that `dtype` is computed in. Empty if it cannot be a link.

@@ -234,7 +234,8 @@ __global__ __launch_bounds__(kThreads, 2) void attention_kernel(SPOOL_SHARED_ARG
 
 /// A query's gradient is the covariance of D and the keys under P. It is summed about the mean of D so far, and moved
 /// as that mean moves (Chan, Golub and LeVeque, 1979). FlashAttention takes the mean from the result instead, whose
-/// rounding to 16 bits can be larger than the differences from the mean.
+/// rounding to 16 bits can be larger than the differences from the mean. The covariance is kept divided by the total of
+/// the weights so far: else a large slope of an unlikely key would overflow float16.
 template <class H, int Size>
 __global__ __launch_bounds__(kThreads, 2) void query_gradient_kernel(SPOOL_SHARED_ARGUMENT Job job) {
   using Queries = QueryShare<Size, 1>;
@@ -249,6 +250,7 @@ __global__ __launch_bounds__(kThreads, 2) void query_gradient_kernel(SPOOL_SHARE
     RunningSoftmax rows[2];
     float own_slopes[2] = {};  // weighted, and summed over this lane's columns
     float means[2] = {};
+    float totals[2] = {};
     share.for_each_tile(stages, [&](const auto& stage, int first_key) {
       auto weights = times_transposed(query, stage.key);
       auto slopes = times_transposed(seed, stage.value);
@@ -263,16 +265,21 @@ __global__ __launch_bounds__(kThreads, 2) void query_gradient_kernel(SPOOL_SHARE
         own_slopes[i] *= corrections[i];
 #pragma unroll
         for (int j = 0; j < factors.kOwnColumns; ++j) own_slopes[i] = fmaf(weights[i][j], slopes[i][j], own_slopes[i]);
-        const float mean = __fdividef(sum_across_quad(own_slopes[i]), rows[i].total());
+        const float total = rows[i].total();
+        const float mean = __fdividef(sum_across_quad(own_slopes[i]), total);
+        const float share_of_one = __fdividef(1, total);
+        const float earlier_share = totals[i] * corrections[i] * share_of_one;
+        const float shift = (means[i] - mean) * share_of_one;
 #pragma unroll
         for (int j = 0; j < sums.kOwnColumns; ++j) {
           sums[2 + i][j] *= corrections[i];
-          sums[i][j] = fmaf(means[i] - mean, sums[2 + i][j], sums[i][j] * corrections[i]);
+          sums[i][j] = fmaf(shift, sums[2 + i][j], sums[i][j] * earlier_share);
         }
         means[i] = mean;
+        totals[i] = total;
 #pragma unroll
         for (int j = 0; j < factors.kOwnColumns; ++j) {
-          factors[i][j] = weights[i][j] * (slopes[i][j] - mean);
+          factors[i][j] = weights[i][j] * share_of_one * (slopes[i][j] - mean);
           factors[2 + i][j] = weights[i][j];
         }
       }
@@ -281,7 +288,7 @@ __global__ __launch_bounds__(kThreads, 2) void query_gradient_kernel(SPOOL_SHARE
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const float total = rows[i].total();
-      sums.template store<H>(share.output(0, kQuery), share.first_query, i, job.scale / total);
+      sums.template store<H>(share.output(0, kQuery), share.first_query, i, job.scale);
       if (const int row = share.first_query + own_row(i); row < job.queries && own_column(0) == 0)
         *share.statistics(row) = {rows[i].top, log2f(total), means[i]};
     }

@@ -33,7 +33,4 @@ bool suits_batch_norm(const Shape& shape);
 bool suits_attention(KernelId id, const KernelCall& call);
 bool suits_convolution(KernelId id, const KernelCall& call);
 
-bool can_chain(KernelId id, Dtype dtype);
-void run_chain(const KernelChain& chain, const KernelCall& call);
-
 }  // namespace spool::detail::gpu

@@ -227,6 +227,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
   const std::map<cudaDeviceAttr, int> attributes{
       {cudaDevAttrMaxGridDimX, kMostBlocks},
       {cudaDevAttrMultiProcessorCount, 2},
+      {cudaDevAttrMemoryPoolsSupported, emulates("no-pools") ? 0 : 1},
       {cudaDevAttrSingleToDoublePrecisionPerfRatio, 64},
       {cudaDevAttrComputeCapabilityMajor, capability / 10},
       {cudaDevAttrComputeCapabilityMinor, capability % 10},
@@ -268,6 +269,7 @@ cudaError_t cudaFree(void* data) {
 }
 
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
+  if (emulates("no-pools")) return cudaErrorNotSupported;
   if (properties->allocType != cudaMemAllocationTypePinned || properties->location.type != cudaMemLocationTypeDevice)
     return cudaErrorInvalidValue;
   *pool = new CUmemPoolHandle_st{properties->location.id};

@@ -159,7 +159,9 @@ void run_lanewise(Warp& warp, const Instruction& instruction, std::index_sequenc
   const std::array<const uint64_t*, sizeof...(K)> inputs{warp[instruction.operands[K + 1]].data()...};
   const auto run = [&](int lane) { result[lane] = to_bits((F{}.*Call)(from_bits<Inputs>(inputs[K][lane])...)); };
   if (warp.active() == kAllLanes) {
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
     for (int lane = 0; lane < kLanes; ++lane) run(lane);
   } else {
     for (const int lane : EachLane{warp.active()}) run(lane);
