@@ -42,8 +42,7 @@ bool suits(KernelId id, const KernelCall& call) {
   switch (id) {
     case KernelId::kConv:
     case KernelId::kConvInputGrad:
-    case KernelId::kConvWeightGrad:
-      return suits_convolution(id, call);
+      return suits_convolution(call);
     case KernelId::kAttention:
     case KernelId::kAttentionGrad:
       return suits_attention(id, call);

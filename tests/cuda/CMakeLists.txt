@@ -13,7 +13,7 @@ target_compile_options(spool_ptx_interpreter PRIVATE $<$<BOOL:${SPOOL_HOST_IS_X8
 
 # It has cuBLAS's name, so that the library's dlopen finds it loaded already. The stand-ins with other names follow.
 file(GLOB emulator_sources CONFIGURE_DEPENDS emulator/*.cpp)
-list(FILTER emulator_sources EXCLUDE REGEX "/(solver|nccl|cudnn)[a-z_]*[.]cpp$")
+list(FILTER emulator_sources EXCLUDE REGEX "/(solver|nccl)[.]cpp$")
 add_library(spool_emulator SHARED ${emulator_sources} $<TARGET_OBJECTS:spool_ptx_interpreter>)
 set_target_properties(spool_emulator PROPERTIES OUTPUT_NAME cublas SOVERSION ${CUDAToolkit_VERSION_MAJOR}
                                                 LIBRARY_OUTPUT_DIRECTORY emulator)
@@ -34,17 +34,6 @@ set_target_properties(spool_emulated_solver PROPERTIES OUTPUT_NAME cusolver SOVE
 target_link_libraries(spool_emulated_solver PRIVATE spool_emulator)
 spool_add_warnings(spool_emulated_solver)
 
-find_file(SPOOL_CUDNN_HEADER cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-if(SPOOL_CUDNN_HEADER)
-  set(emulated_cudnn spool_emulated_cudnn)
-  add_library(spool_emulated_cudnn SHARED emulator/cudnn.cpp)
-  set_target_properties(spool_emulated_cudnn PROPERTIES OUTPUT_NAME cudnn SOVERSION 9 LIBRARY_OUTPUT_DIRECTORY emulator)
-  target_link_libraries(spool_emulated_cudnn PRIVATE spool_emulator)
-  target_link_options(spool_emulated_cudnn INTERFACE LINKER:--no-as-needed)
-  target_compile_options(spool_emulated_cudnn PRIVATE -O1)
-  spool_add_warnings(spool_emulated_cudnn)
-endif()
-
 # Tests with kernels of their own.
 function(spool_add_kernel_tests target)
   add_library(${target} OBJECT ${ARGN})
@@ -64,7 +53,7 @@ list(FILTER emulator_test_sources INCLUDE REGEX ${emulator_only})
 add_executable(spool_emulated_tests ${emulator_test_sources} $<TARGET_OBJECTS:spool_kernel_tests>
                                     $<TARGET_OBJECTS:spool_faulty_kernel_tests>)
 # The emulator must come before the real runtime, which the library brings.
-target_link_libraries(spool_emulated_tests PRIVATE spool_emulated_solver ${emulated_cudnn} spool_emulator
+target_link_libraries(spool_emulated_tests PRIVATE spool_emulated_solver spool_emulator
                                                    spool_test_objects spool_test_support)
 target_link_options(spool_emulated_tests PRIVATE LINKER:--no-as-needed)
 target_compile_options(spool_emulated_tests PRIVATE -O0)
@@ -99,7 +88,7 @@ set_tests_properties(Emulated.EveryKernelWasLaunched ${properties} FIXTURES_REQU
 
 function(spool_add_emulated_program name source)
   add_executable(emulated_${name} ${PROJECT_SOURCE_DIR}/${source})
-  target_link_libraries(emulated_${name} PRIVATE ${emulated_cudnn} spool_emulator spool::spool)
+  target_link_libraries(emulated_${name} PRIVATE spool_emulator spool::spool)
 endfunction()
 
 spool_add_emulated_program(gpu_bench bench/gpu/kernels.cpp)

@@ -26,7 +26,7 @@ TEST_F(GpuConvolution, HasTheValuesAndGradientsOfTheCpu) {
       {{2, 3, 13, 11}, {5, 3, 7, 7}, {2}, {3}, {1}},                 // a first layer
       {{3, 8, 6, 6}, {16, 8, 1, 1}, {2}, {0}, {1}},                  // some pixels are never met
       {{2, 6, 9, 8}, {4, 3, 2, 3}, {2, 1}, {0, 2}, {3, 2}},          // groups
-      {{2, 6, 9, 14}, {4, 3, 3, 2}, {3, 4}, {2, 1}, {1, 2}},         // which the emulator's cuDNN turns down
+      {{2, 6, 9, 14}, {4, 3, 3, 2}, {3, 4}, {2, 1}, {1, 2}},         // wide strides
       {{2, 5, 8, 9}, {5, 1, 3, 2}, {2, 3}, {2, 1}, {2, 1}},          // depthwise
       {{2, 3, 5, 5}, {6, 1, 3, 3}, {1}, {1}, {1}},                   // two filters for each channel
       {{2, 4, 4, 4}, {3, 4, 3, 3}, {2}, {0}, {1}},                   // the window has one place, and room to spare

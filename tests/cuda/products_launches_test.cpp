@@ -17,11 +17,6 @@ TEST(ProductLaunches, ALinearLayerIsOneProductAndItsBiasIsFree) {
             LaunchCounts(1, 3));
 }
 
-TEST(ProductLaunches, AConvolutionIsOneCallForEachResult) {
-  const auto convolve = [](const Tensors& in) { return conv2d(in[0], in[1], {}, 2, 1); };
-  EXPECT_EQ(launches_on(convolve, {{2, 4, 8, 8}, {6, 4, 3, 3}}), LaunchCounts(1, 2));
-}
-
 TEST(ProductLaunches, AttentionIn16BitsReadsViewsOfOneProjectionInPlace) {
   const Tensor projection = randn({2, 20, 3, 2, 16}).to(kCUDA, kBFloat16);
   Tensors heads = projection.permute({2, 0, 3, 1, 4}).unbind();
@@ -41,21 +36,7 @@ TEST(ProductLaunches, PoolsTakeFewLaunches) {
   EXPECT_EQ(launches_on([](const Tensors& in) { return avg_pool2d(in[0], 8); }, images).first, 1);
 }
 
-TEST(ProductLaunches, TheConvolutionsOfAGraphShareOneWorkspace) {
-  constexpr size_t kWorkspace = 1 << 16;  // of the emulator's cuDNN
-  const Tensor x = randn({1, 2, 4, 4}).to(kCUDA, kBFloat16);
-  const Tensor weight = randn({2, 2, 1, 1}).to(kCUDA, kBFloat16);
-  const CapturedFunction network = capture([&](Tensors in) {
-    for (int layer = 0; layer < 8; ++layer) in[0] = conv2d(in[0], weight);
-    return in;
-  });
-  const size_t before = cuda::memory_allocated();
-  for (int round = 0; round < 4; ++round) network({x});
-  EXPECT_EQ((cuda::memory_allocated() - before) / kWorkspace, 1);
-}
-
-/// The emulator's cuDNN has no engine for this stride.
-TEST(ProductLaunches, WithoutCudnnTheWeightsGradientHasNoCopyForEachImage) {
+TEST(ProductLaunches, TheGradientOfAConvolutionsWeightHasNoCopyForEachImage) {
   const Tensor x = randn({64, 32, 3, 4}, kCUDA);
   const Tensor weight = leaf(randn({64, 32, 3, 1}, kCUDA));
   const Tensor y = conv2d(x, weight, {}, 3);

@@ -31,6 +31,6 @@ bool suits_whole_rows(const Shape& shape, AxisMask axes);
 bool suits_batch_norm(const Shape& shape);
 
 bool suits_attention(KernelId id, const KernelCall& call);
-bool suits_convolution(KernelId id, const KernelCall& call);
+bool suits_convolution(const KernelCall& call);
 
 }  // namespace spool::detail::gpu

@@ -1,6 +1,5 @@
-// Windows that slide over images: pooling, depthwise convolution, and the unfolding that stands in for cuDNN.
+// Windows that slide over images: pooling, depthwise convolution, and the unfolding that other convolutions need.
 // There is a thread for each element of the output, so that nothing is added in an order that could vary.
-#include <spool/backends/cuda/cudnn.h>
 #include <spool/backends/cuda/dense.h>
 #include <spool/backends/cuda/kernels/kernels.h>
 #include <spool/backends/cuda/kernels/operand.h>
@@ -232,28 +231,13 @@ void slide(const KernelCall& call) {
   in.dtype == kFloat32 ? launch_for(float{}) : launch_for(double{});
 }
 
-/// Such a convolution has no matrix product in it, so cuDNN would gain nothing. avg_pool2d is one.
-bool is_depthwise(KernelId id, const KernelCall& call) {
-  const View& weight = *call.inputs[1];
-  return id != KernelId::kConvWeightGrad && weight.sizes[1] == 1 && weight.numel <= INT32_MAX &&
-         call.inputs[0]->sizes[1] == call.output().sizes[1];
-}
-
-template <KernelId Id>
-void convolve(const KernelCall& call) {
-  if (is_depthwise(Id, call)) return Id == KernelId::kConv ? slide<Depthwise>(call) : slide<DepthwiseInputGrad>(call);
-  Work work(call);
-  cudnn_convolve(work, Id, call);
-  if (call.inputs.size() < 3) return;
-  View bias = *call.inputs[2];
-  bias.sizes = {bias.sizes[0], 1, 1};
-  bias.strides = {bias.strides[0], 1, 1};
-  launch(call.op, KernelId::kAdd, bias.dtype, {&call.output()}, {&call.output(), &bias});
-}
-
 }  // namespace
 
-bool suits_convolution(KernelId id, const KernelCall& call) { return is_depthwise(id, call) || cudnn_takes(id, call); }
+/// A depthwise convolution has no matrix product in it, so unfolding would gain nothing. avg_pool2d is one.
+bool suits_convolution(const KernelCall& call) {
+  const View& weight = *call.inputs[1];
+  return weight.sizes[1] == 1 && weight.numel <= INT32_MAX && call.inputs[0]->sizes[1] == call.output().sizes[1];
+}
 
 void add_window_kernels(KernelTable& table) {
   for (const Dtype computed : {kFloat32, kFloat64}) {
@@ -261,9 +245,8 @@ void add_window_kernels(KernelTable& table) {
     table.add(KernelId::kFold, computed, slide<Fold>);
     table.add(KernelId::kWindowArgmax, computed, slide<Argmax>);
     table.add(KernelId::kMaxPoolGrad, computed, slide<MaxPoolGrad>);
-    table.add(KernelId::kConv, computed, convolve<KernelId::kConv>);
-    table.add(KernelId::kConvInputGrad, computed, convolve<KernelId::kConvInputGrad>);
-    table.add(KernelId::kConvWeightGrad, computed, convolve<KernelId::kConvWeightGrad>);
+    table.add(KernelId::kConv, computed, slide<Depthwise>);
+    table.add(KernelId::kConvInputGrad, computed, slide<DepthwiseInputGrad>);
   }
 }
 
