@@ -21,9 +21,4 @@ inline View dense_copy(Work& work, const View& view) {
   return copy;
 }
 
-/// The view itself if it is dense and aligned, and else a copy.
-inline View dense_aligned(Work& work, const View& view) {
-  return view.contiguous && is_load_aligned(view.data) ? view : dense_copy(work, view);
-}
-
 }  // namespace spool::detail::gpu
