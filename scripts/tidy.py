@@ -16,7 +16,9 @@ from pathlib import Path
 
 BUILD = Path("build").resolve()
 MOST_IN_A_BATCH = 16
-NOT_FOR_CLANG = re.compile(r" (-fno-gnu-unique|-Wno-maybe-uninitialized|-include \S*cmake_pch.hxx|-[oc] \S+)")
+NOT_FOR_CLANG = re.compile(
+    r" (-fno-gnu-unique|-Wno-maybe-uninitialized|-Wno-subobject-linkage|-include \S*cmake_pch.hxx|-[oc] \S+)"
+)
 PRIVATE_PART = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.MULTILINE | re.DOTALL)
 DECLARED_NAME = re.compile(
     r"^(?!TEST|template <.*>$|namespace|using namespace|using \S+;)\w.*?\b(\w+)(?:[({]| [={]| : | final)", re.MULTILINE

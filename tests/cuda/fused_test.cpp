@@ -5,7 +5,6 @@ namespace spool::test {
 namespace {
 
 using GpuKernels = GpuTest;
-using detail::concat;
 
 /// Rows of either side of a pack, of a member's share, of a warp's and of a block's.
 const std::vector<Sizes> kRows{{1, 1}, {3, 4}, {70, 15}, {5, 17}, {9, 512}, {3, 516}, {2, 4096}, {2, 4100}, {1, 9001}};
