@@ -22,6 +22,7 @@ std::tuple<Tensor, Tensor> linalg_slogdet(const Tensor& a);
 inline std::tuple<Tensor, Tensor> slogdet(const Tensor& a) { return linalg_slogdet(a); }
 /// NaN where the determinant is negative.
 Tensor logdet(const Tensor& a);
+/// It has its first and second derivatives at singular matrices too.
 Tensor linalg_det(const Tensor& a);
 inline Tensor det(const Tensor& a) { return linalg_det(a); }
 
@@ -37,8 +38,8 @@ Tensor cholesky_inverse(const Tensor& factor, bool upper = false);
 std::tuple<Tensor, Tensor> linalg_eigh(const Tensor& a, std::string_view uplo = "L");
 Tensor linalg_eigvalsh(const Tensor& a, std::string_view uplo = "L");
 
-// The columns that complete a square basis are not unique, and have no gradient. Nor are the vectors of equal
-// values, whose gradient is NaN.
+// The vectors of values that are equal but for rounding are not unique, and nor are two or more columns that complete
+// a square basis. A gradient through those is not finite.
 
 /// Q and R. `mode` is "reduced", "complete" or "r", for which Q is empty.
 std::tuple<Tensor, Tensor> linalg_qr(const Tensor& a, std::string_view mode = "reduced");
@@ -46,7 +47,7 @@ std::tuple<Tensor, Tensor> linalg_qr(const Tensor& a, std::string_view mode = "r
 std::tuple<Tensor, Tensor, Tensor> linalg_svd(const Tensor& a, bool full_matrices = true);
 Tensor linalg_svdvals(const Tensor& a);
 
-/// Singular values up to `rcond` times the largest count as zero. By default that is max(m, n) times the dtype's eps.
+/// Singular values up to `rcond` times the largest count as zero. By default that is max(m, n) times float64's eps.
 Tensor linalg_pinv(const Tensor& a, std::optional<double> rcond = {});
 /// The least X that minimises |A X - B|; for each column, the sum of its squared residuals, if A is tall, and else
 /// nothing; the rank; and the singular values. Whatever the driver, it is by the SVD.

@@ -56,7 +56,9 @@ TEST(Gradcheck, CatchesSmallAndSubtleFaults) {
   EXPECT_EQ(culprit([](T x, T g) { return 3 * x * x * g.detach(); }, point, 2), "cube");
   EXPECT_EQ(culprit([](T x, T g) { return (3 * x * x * g).detach(); }, point, 2), "cube");
   const auto flat = [](T x) { return round(x * 0x1p50) * 0x1p-50; };  // x, with a gradient of zero
-  EXPECT_EQ(culprit([&](T x, T g) { return 3 * flat(x) * (2 * x - flat(x)) * g; }, point, 3), "cube");
+  const auto cube = cube_with([&](T x, T g) { return 3 * flat(x) * (2 * x - flat(x)) * g; });
+  EXPECT_GRADCHECK(OF_X(sin(cube({x}))), {point}, {.order = 2});
+  EXPECT_EQ(gradcheck(OF_X(sin(cube({x}))), {point}, {.order = 3}).culprit(), "round");
 }
 
 TEST(Gradcheck, RaisesNoFalseAlarms) {
