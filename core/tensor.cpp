@@ -94,7 +94,9 @@ Scalar Tensor::item() const {
 Tensor Tensor::detach() const {
   const TensorImpl& self = impl("detach");
   tell_recorder(&Recorder::on_used, *this);
-  return make_tensor(self.view, self.storage);
+  Tensor detached = make_tensor(self.view, self.storage);
+  detached.impl().is_frozen = self.is_frozen || (self.leaf != nullptr && !self.leaf->is_result);
+  return detached;
 }
 
 bool Tensor::is_leaf() const {

@@ -25,7 +25,7 @@ struct TensorImpl : Counted {
   ~TensorImpl();
 
   bool is_number = false;  // stands for a C++ scalar, which has the least say in type promotion
-  bool is_frozen = false;  // by requires_grad_(false), so that a model which lists it does not train it
+  bool is_frozen = false;  // by requires_grad_(false) or a leaf's detach(), so a model that lists it leaves it so
   Lifeline lifeline;
   View view;
   Ref<Storage> storage;

@@ -173,10 +173,13 @@ Tensor LBFGS::step(const LossClosure& closure) {
     if (is_first) state["moves"] = state["changes"] = empty({0, direction.numel()}, direction.options());
     state["gradient"] = now.gradient;
     state["move"] = zeros_like(direction);
-    // The slope along a quasi-Newton step is about twice what there is left to gain.
+    // The slope along a quasi-Newton step is about twice what there is left to gain. Along the bare gradient it depends
+    // on the units, and only a search can tell.
+    const bool knows_curvature = state["moves"].size(0) > 0;
     const double rounding = (1 - limits_of(first_loss.dtype()).below_one) * std::abs(start.loss);
-    const bool is_near_the_end = -start.slope <= 100 * std::max(options.tolerance_change(), rounding);
-    has_converged_ = start.slope > -options.tolerance_change();
+    const bool is_near_the_end = (knows_curvature || options.line_search_fn()) &&
+                                 -start.slope <= 100 * std::max(options.tolerance_change(), rounding);
+    has_converged_ = knows_curvature && start.slope > -options.tolerance_change();
     if (has_converged_) break;
 
     const Tensor origin = to(parameters_to_vector(parameters()), kFloat64);

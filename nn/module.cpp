@@ -46,8 +46,9 @@ ModuleBase::Calling::Calling(const ModuleBase& layer)
     : layer_(layer), caller_(static_cast<const Calling*>(innermost_call)) {
   std::atomic<bool>& was_called = caller_ != nullptr ? layer.state_->was_called_by_another : layer.state_->was_called;
   if (!was_called.load(std::memory_order_acquire)) {
-    for (const auto& [name, parameter] : layer.parts().named(true)) {
-      if (caller_ == nullptr || !parameter.requires_grad() || is_listed_above(&parameter.impl())) continue;
+    const bool is_suspect = caller_ != nullptr && !layer.state_->has_owner;
+    for (const auto& [name, parameter] : (is_suspect ? layer.list() : layer.parts()).named(true)) {
+      if (!is_suspect || !parameter.requires_grad() || is_listed_above(&parameter.impl())) continue;
       fail("Module", "forward calls a layer that is not listed in members, so its ", excerpt(name), " of shape ",
            parameter.sizes(), " would be neither trained nor saved; list it, or freeze it with requires_grad_(false)");
     }
@@ -61,13 +62,19 @@ ModuleBase::Calling::~Calling() { innermost_call = caller_; }
 bool ModuleBase::Calling::is_listed_above(const void* part) const {
   for (const Calling* above = caller_; above != nullptr; above = above->caller_) {
     if (above->parts_.empty()) {
-      const Members members = above->layer_.parts();
+      const Members members = above->layer_.list();
       for (const Members::Part& each : members.parts_) above->parts_.insert(&each.tensor->impl());
       for (const ModuleBase* each : members.layers_) above->parts_.insert(each->state_.get());
     }
     if (above->parts_.contains(part)) return true;
   }
   return false;
+}
+
+Members ModuleBase::parts() const {
+  Members members = list();
+  for (const ModuleBase* layer : members.layers_) layer->state_->has_owner = true;
+  return members;
 }
 
 void ModuleBase::refuse_subclass() {
@@ -95,7 +102,7 @@ bool ModuleBase::is_training() const {
   }
   // A layer with no tensors, such as Dropout, shows only here that it should have been listed.
   const auto* call = static_cast<const Calling*>(innermost_call);
-  if (is_on && call != nullptr && &call->layer_ == this && call->caller_ != nullptr &&
+  if (is_on && call != nullptr && &call->layer_ == this && call->caller_ != nullptr && !state_->has_owner &&
       !call->caller_->layer_.state_->is_training && !call->is_listed_above(state_.get())) {
     fail("Module", "forward calls a layer that is not listed in members, so eval() has not reached it; list it");
   }
@@ -141,8 +148,9 @@ Tensors Members::unnamed(bool parameters) const {
 StateDict Members::state() const {
   StateDict found;
   for (const Part& part : parts_) {
-    if (!found.emplace(part.name, part.tensor->detach()).second)
-      fail("state_dict", "two members are named '", part.name, "'");
+    const Tensor values = part.tensor->detach();
+    values.impl().is_frozen = false;  // a model that is given them trains them
+    if (!found.emplace(part.name, values).second) fail("state_dict", "two members are named '", part.name, "'");
   }
   return found;
 }

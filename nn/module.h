@@ -33,7 +33,7 @@ class ModuleBase {
   bool is_training() const;
 
  protected:
-  /// A layer's `forward`, for as long as it runs. It refuses a layer that its callers have not listed.
+  /// A layer's `forward`, for as long as it runs. It refuses a layer that nobody looks after.
   class Calling {
    public:
     explicit Calling(const ModuleBase& layer);
@@ -50,6 +50,8 @@ class ModuleBase {
     mutable std::unordered_set<const void*> parts_;  // its tensors and its layers' states, found on first need
   };
 
+  /// Whoever asks for them looks after the layers among them.
+  Members parts() const;
   [[noreturn]] static void refuse_subclass();
 
  private:
@@ -59,9 +61,10 @@ class ModuleBase {
   struct State {
     bool is_training = true;
     std::atomic<bool> was_called = false, was_called_by_another = false;
+    std::atomic<bool> has_owner = false;  // its parts were asked for: to train, save, move or call it or its model
   };
 
-  virtual Members parts() const = 0;
+  virtual Members list() const = 0;
   void set_training(bool is_on);
 
   std::shared_ptr<State> state_ = std::make_shared<State>();
@@ -76,7 +79,7 @@ class Members {
     descend(model);
   }
 
-  /// It needs a gradient from then on, unless `requires_grad_(false)` has frozen it.
+  /// It needs a gradient from then on, unless `requires_grad_(false)` or a parameter's `detach()` has frozen it.
   Members& operator()(const std::string& name, Tensor& parameter) { return add(name, parameter, Kind::kParameter); }
   /// State that is saved and moved with the model, but not trained.
   Members& buffer(const std::string& name, Tensor& state) { return add(name, state, Kind::kBuffer); }
@@ -200,7 +203,7 @@ class Module : public ModuleBase {
     if (typeid(*this) != typeid(Model)) refuse_subclass();
     return static_cast<const Model&>(*this);
   }
-  Members parts() const final { return Members(const_cast<Model&>(model())); }
+  Members list() const final { return Members(const_cast<Model&>(model())); }
 };
 
 }  // namespace nn

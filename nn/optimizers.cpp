@@ -199,6 +199,7 @@ void Optimizer::load_state_dict(const StateDict& state) {
   for (size_t k = 0; k < groups_.size(); ++k)
     check_option(name_, "the learning rate", rates.emplace_back(state.at(concat("lr.", k)).item<double>()));
   for (size_t k = 0; k < groups_.size(); ++k) groups_[k].options().set_lr(rates[k]);
+  if (!scheduling_.last_rates.empty()) scheduling_.last_rates = rates;  // they were not set by hand
   states_ = std::move(loaded);
   lifeline_.cut();
 }

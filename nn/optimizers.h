@@ -130,7 +130,7 @@ class Optimizer {
 
   /// What its schedulers share: each group's rate is its base times all their factors.
   struct Scheduling {
-    std::vector<double> factors;
+    std::vector<std::shared_ptr<double>> factors;  // each is held by its scheduler too, while that lasts
     std::vector<double> bases, last_rates;
   };
 

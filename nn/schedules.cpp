@@ -42,10 +42,9 @@ Schedule warmup_cosine(int64_t warmup_steps, int64_t total_steps, double least) 
   };
 }
 
-Scheduler::Scheduler(Optimizer& optimizer, Schedule schedule)
-    : optimizer_(&optimizer), schedule_(std::move(schedule)), slot_(optimizer.scheduling_.factors.size()) {
+Scheduler::Scheduler(Optimizer& optimizer, Schedule schedule) : optimizer_(&optimizer), schedule_(std::move(schedule)) {
   if (!schedule_) fail("Scheduler", "the schedule is empty");
-  optimizer.scheduling_.factors.push_back(1);
+  optimizer.scheduling_.factors.push_back(factor_);
   go_to(0);
 }
 
@@ -60,16 +59,23 @@ double Scheduler::factor_at(int64_t step) const {
   return factor;
 }
 
+/// Zeros are left out, since a rate could not be recovered from them.
 double Scheduler::others_factor() const {
-  const std::vector<double>& factors = optimizer_->scheduling_.factors;
   double product = 1;
-  for (size_t k = 0; k < factors.size(); ++k) product *= k != slot_ ? factors[k] : 1;
+  for (const auto& each : optimizer_->scheduling_.factors) product *= each != factor_ && *each > 0 ? *each : 1;
   return product;
 }
 
-/// A group that is new, or whose rate was set by hand, gets another base.
+/// A group that is new, or whose rate was set by hand, gets another base. A scheduler that is gone leaves its last
+/// factor in the bases.
 std::vector<double> Scheduler::bases() const {
-  const auto& [factors, known, last_rates] = optimizer_->scheduling_;
+  auto& [factors, known, last_rates] = optimizer_->scheduling_;
+  const auto is_gone = [](const std::shared_ptr<double>& factor) { return factor.use_count() == 1; };
+  for (const auto& factor : factors) {
+    for (double& base : known) base *= is_gone(factor) ? *factor : 1;
+  }
+  std::erase_if(factors, is_gone);
+
   std::vector<double> found;
   for (const OptimizerParamGroup& group : optimizer_->param_groups()) {
     const size_t k = found.size();
@@ -80,7 +86,7 @@ std::vector<double> Scheduler::bases() const {
       found.push_back(known[k]);
     } else {
       found.push_back(rate);
-      for (const double factor : factors) found.back() /= factor > 0 ? factor : 1;
+      for (const auto& factor : factors) found.back() /= *factor > 0 ? *factor : 1;
     }
   }
   return found;
@@ -91,16 +97,18 @@ void Scheduler::go_to(int64_t step) {
   auto& [factors, known, last_rates] = optimizer_->scheduling_;
   known = bases();
   // A rate that was set after a schedule had run down to zero starts afresh.
-  if (!last_rates.empty() && optimizer_->lr() != last_rates[0]) std::replace(factors.begin(), factors.end(), 0.0, 1.0);
+  if (!last_rates.empty() && optimizer_->lr() != last_rates[0]) {
+    for (const auto& each : factors) *each = *each > 0 ? *each : 1;
+  }
   apply(step, factor);
 }
 
 void Scheduler::apply(int64_t step, double factor) {
   auto& [factors, known, last_rates] = optimizer_->scheduling_;
-  factors[slot_] = factor;
+  *factor_ = factor;
   last_rates = known;
   for (size_t k = 0; k < known.size(); ++k) {
-    for (const double each : factors) last_rates[k] *= each;
+    for (const auto& each : factors) last_rates[k] *= *each;
     optimizer_->param_groups()[k].options().set_lr(last_rates[k]);
   }
   step_ = step;
@@ -108,7 +116,8 @@ void Scheduler::apply(int64_t step, double factor) {
 
 /// The "first rates" are those without this scheduler's factor.
 StateDict Scheduler::state_dict() const {
-  return {{"step", tensor(step_)}, {"first_rates", tensor(bases()) * others_factor()}};
+  const Tensor found = tensor(bases());
+  return {{"step", tensor(step_)}, {"first_rates", found * others_factor()}};
 }
 
 void Scheduler::load_state_dict(const StateDict& state) {
@@ -116,13 +125,11 @@ void Scheduler::load_state_dict(const StateDict& state) {
   check_option("load_state_dict", "the step", state.at("step").item<double>(), 0x1p62);
   const auto step = state.at("step").item<int64_t>();
   const double factor = factor_at(step);
-  const double others = others_factor();
-  std::vector<double> loaded = optimizer_->scheduling_.bases;
-  loaded.resize(optimizer_->param_groups().size());
+  std::vector<double> loaded = bases();
   for (int64_t k = 0; k < std::ssize(loaded); ++k) {
     const auto rate = state.at("first_rates")[k].item<double>();
     check_option("load_state_dict", "a learning rate", rate);
-    if (others > 0) loaded[k] = rate / others;
+    loaded[k] = rate / others_factor();
   }
   optimizer_->scheduling_.bases = loaded;
   apply(step, factor);

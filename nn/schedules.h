@@ -35,7 +35,7 @@ class Scheduler {
 
   Optimizer* optimizer_;
   Schedule schedule_;
-  size_t slot_;  // among the optimizer's factors
+  std::shared_ptr<double> factor_ = std::make_shared<double>(1);
   int64_t step_ = 0;
   detail::Lifeline lifeline_;
 };

@@ -52,11 +52,25 @@ constexpr Op kDetByCofactors{
     },
 };
 
+/// The powers of two that bring the largest element along an axis near 1.
+Tensor exponents_along(const Tensor& a, int64_t axis) {
+  const Tensor largest = amax(abs(a.detach()), axis, true);
+  return where(largest > 0, clamp(round(log2(largest)), -1000, 1000), 0);
+}
+
 }  // namespace
 
 OpList cofactor_ops() { return {&kCofactors, &kDetByCofactors}; }
 
-Tensor det_by_cofactors(const Tensor& a) { return call_op(kDetByCofactors, {a}); }
+Tensor det_by_cofactors(const Tensor& a) {
+  // An SVD's errors are relative to the largest element, so the units of the columns and rows are taken out first.
+  const Tensor columns = exponents_along(a, -2);
+  const Tensor even = a * pow(2, -columns);
+  const Tensor rows = exponents_along(even, -1);
+  const Tensor half = pow(2, (sum(columns, {-2, -1}) + sum(rows, {-2, -1})) / 2);  // the whole may overflow
+  return call_op(kDetByCofactors, {even * pow(2, -rows)}) * half * half;
+}
+
 Tensor cofactors(const Tensor& a) { return call_op(kCofactors, {a}); }
 
 }  // namespace spool::detail

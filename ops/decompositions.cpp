@@ -115,9 +115,9 @@ constexpr Op kEigh{
       if (g.size(-1) == 0) return {vectors};
       const Tensor values = narrow(both, -2, 0, 1);
       const Tensor by_values = narrow(g, -2, 0, 1);
-      // In V f(values) V', a vector whose f is 0 gets no gradient, but its value does.
+      // In V f(values) V', vectors of one value whose f is 0 get no gradient, but that value does.
       const Tensor has_gradient = has_nonzero_column(slice(g, -2, 1));
-      const Tensor is_used = has_gradient | ((by_values != 0) & any(has_gradient, -1, true));
+      const Tensor is_used = has_gradient | ((values == mT(values)) & (by_values != 0) & any(has_gradient, -1, true));
       const Tensor middle = diag_embed(squeeze(by_values, -2)) +
                             over_clear_gaps(matmul(mT(vectors), slice(g, -2, 1)), values,
                                             are_tied(values, static_cast<Dtype>(e.integer(0))), is_used);
@@ -182,7 +182,10 @@ constexpr Op kSvd{
       const Tensor turn = 0.5 * (over_clear_gaps(together, s, is_tied, is_used) + chain_div(apart, s + mT(s)));
       Tensor by_v = matmul(u, turn + diag_embed(squeeze(gs[1], -2)));
       if (u.size(-2) > u.size(-1)) {  // a value that is zero ties with those of the columns that U lacks
-        const Tensor clear = where(s > 0x1p-44 * amax(s.detach(), -1, true), s, 0);
+        // That does no harm where its vector's gradient is as small, as it is in U f(s) V' with f(0) = 0.
+        const Tensor sizes = amax(abs(gs[0].detach()), -2, true);
+        const Tensor is_harmless = sizes <= 0x1p-36 * amax(sizes, -1, true);
+        const Tensor clear = where(is_harmless | (s > 0x1p-44 * amax(s.detach(), -1, true)), s, 0);
         by_v = by_v + chain_div(gs[0] - matmul(u, left), clear);
       }
       return {matmul(by_v, mT(factors[2]))};
@@ -197,15 +200,22 @@ Tensors thin_svd(const Tensor& a, Dtype dtype = kFloat64) {
   return parts;
 }
 
-Tensor is_kept(const Tensor& values, double rcond) { return values > slice(values, -1, 0, 1) * rcond; }
+/// Which singular values count, given the factors of A. reals: rcond, and the relative error of A's elements, which can
+/// move a value by that much of |u|' |A| |v|. So a column that is merely small is kept.
+Tensor is_kept(const Tensor& a, const Tensors& f, const Attributes& cutoffs) {
+  Tensor is_large = f[1] > slice(f[1], -1, 0, 1) * cutoffs.reals[0];
+  if (cutoffs.reals[1] == 0) return is_large;
+  return is_large & (f[1] > cutoffs.reals[1] * sum(abs(f[0]) * matmul(abs(a), abs(f[2])), -2, true));
+}
 
-/// Its gradient holds while the rank does, and at equal singular values too (Golub and Pereyra, 1973). reals: rcond.
+/// Its gradient holds while the rank does, and at equal singular values too (Golub and Pereyra, 1973).
+/// reals: as for `is_kept`.
 constexpr Op kPinv{
     .name = "linalg_pinv",
     .forward =
         [](const Call& call) {
           const Tensors f = thin_svd(call.input(0));
-          return matmul(where(is_kept(f[1], call.attributes.reals[0]), f[2] / f[1], 0), mT(f[0]));
+          return matmul(where(is_kept(call.input(0), f, call.attributes), f[2] / f[1], 0), mT(f[0]));
         },
     .saves = Saves::kInputsAndOutput,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
@@ -245,9 +255,11 @@ Tensor checked_wide(const char* op, const Tensor& a, bool must_be_square) {
 
 Tensor rounded(const Tensor& x, const Tensor& like) { return contiguous(to(x, like.dtype())); }
 
-double cutoff(const char* op, const Tensor& a, std::optional<double> rcond) {
+Attributes cutoffs(const char* op, const Tensor& a, std::optional<double> rcond) {
   if (rcond && !(*rcond >= 0)) fail(op, "rcond is ", *rcond, ", and not 0 or more");
-  return rcond.value_or(0x1p-52 * static_cast<double>(std::max(a.size(-1), a.size(-2))));
+  if (rcond) return {{}, {*rcond, 0}};
+  const double rounding = a.dtype() == kFloat64 ? 0 : 1 - limits_of(a.dtype()).below_one;
+  return {{}, {0x1p-52 * static_cast<double>(std::max(a.size(-1), a.size(-2))), 2 * rounding}};
 }
 
 }  // namespace
@@ -304,7 +316,7 @@ Tensor linalg_svdvals(const Tensor& a) {
 Tensor linalg_pinv(const Tensor& a, std::optional<double> rcond) {
   const OpScope scope("linalg_pinv");
   const Tensor wide = checked_wide("linalg_pinv", a, false);
-  return rounded(call_op(kPinv, {wide}, {{}, {cutoff("linalg_pinv", a, rcond)}}), a);
+  return rounded(call_op(kPinv, {wide}, cutoffs("linalg_pinv", a, rcond)), a);
 }
 
 std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const Tensor& b, std::optional<double> rcond,
@@ -314,15 +326,16 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const T
   const Tensor sides = checked_wide("linalg_lstsq", are_vectors(a, b) ? unsqueeze(b, -1) : b, false);
   if (sides.size(-2) != a.size(-2))
     fail("linalg_lstsq", "matrices of shape ", a.sizes(), " do not fit right-hand sides of shape ", b.sizes());
-  const double least = cutoff("linalg_lstsq", a, rcond);
-  const Tensor inverse = linalg_pinv(wide, least);
+  const Attributes least = cutoffs("linalg_lstsq", a, rcond);
+  const Tensor inverse = call_op(kPinv, {wide}, least);
   const Tensor rough = matmul(inverse, sides);
   const Tensor x = rough + matmul(inverse, sides - matmul(wide, rough));  // one step of refinement
   const Tensor residuals =
       a.size(-2) > a.size(-1) ? sum(square(sides - matmul(wide, x)), -2) : empty(0, wide.options());
-  const Tensor values = linalg_svdvals(wide);
-  return {rounded(are_vectors(a, b) ? squeeze(x, -1) : x, a), rounded(residuals, a), sum(is_kept(values, least), -1),
-          rounded(values, a)};
+  const Tensors f = thin_svd(wide);
+  const Tensor rank = sum(is_kept(wide, f, least), {-2, -1});
+  return {rounded(are_vectors(a, b) ? squeeze(x, -1) : x, a), rounded(residuals, a), rank,
+          rounded(squeeze(f[1], -2), a)};
 }
 
 }  // namespace spool

@@ -86,7 +86,7 @@ bool can_rebind(const Tensor& variable) {
       if (saved.tensor.defined() && saved.tensor.impl().storage.get() == impl.storage.get()) ++holders;
     }
   }
-  return impl.owners() == 1 && impl.storage->owners() == holders && !impl.storage->is_exposed();
+  return impl.owners() == 1 && impl.storage->owners() == holders && !impl.storage->is_users();
 }
 
 }  // namespace
@@ -116,14 +116,17 @@ void update(Update kind, const Tensor& target, Tensor* variable, const Tensor& o
   const bool on_tape = GradMode::is_enabled() && (target.requires_grad() || other.requires_grad());
   const bool changes_device =
       target.is_cpu() && target.dim() == 0 && !other.is_cpu();  // a total that began as zeros({})
-  const bool gains_digits = target.dim() == 0 && target.dtype() == kFloat32 && other.dtype() == kFloat64;  // likewise
+  // A total widens as it would by `+`. An activation keeps its dtype, which the next layer expects.
+  const bool is_total = target.dim() == 0 || (on_tape && !target.requires_grad() && other.dtype() == kFloat64);
+  const bool gains_digits =
+      is_total && target.dtype() == kFloat32 && other.dtype() == kFloat64 && !target.impl().storage->is_exposed();
   if (!(on_tape || changes_device || gains_digits) || variable == nullptr || !can_rebind(target)) {
     apply(name, kind, target, other);
     return;
   }
   const Tensor result = call_op(op_of(kind), {target, safe_source(name, target, other)});
   check_result_fits(name, result.dtype(), target);
-  *variable = on_tape || gains_digits ? result : to(result, target.dtype());
+  *variable = (on_tape && is_total) || gains_digits ? result : to(result, target.dtype());
 }
 
 void update(Update kind, const Tensor& target, Tensor* variable, const Scalar& other) {

@@ -47,7 +47,8 @@ std::tuple<Tensor, Tensor> linalg_qr(const Tensor& a, std::string_view mode = "r
 std::tuple<Tensor, Tensor, Tensor> linalg_svd(const Tensor& a, bool full_matrices = true);
 Tensor linalg_svdvals(const Tensor& a);
 
-/// Singular values up to `rcond` times the largest count as zero. By default that is max(m, n) times float64's eps.
+/// Singular values up to `rcond` times the largest count as zero. By default that is max(m, n) times float64's
+/// eps, and so do those that the rounding of A's own elements could have made.
 Tensor linalg_pinv(const Tensor& a, std::optional<double> rcond = {});
 /// The least X that minimises |A X - B|; for each column, the sum of its squared residuals, if A is tall, and else
 /// nothing; the rank; and the singular values. Whatever the driver, it is by the SVD.

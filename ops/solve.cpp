@@ -193,7 +193,10 @@ Tensor logdet(const Tensor& a) {
 
 Tensor linalg_det(const Tensor& a) {
   const OpScope scope("det");
-  const auto value_of = [](const Tensor& found) { return exp(select(found, -1, 1)) * select(found.detach(), -1, 0); };
+  const auto value_of = [](const Tensor& found) {
+    const Tensor size = exp(select(found, -1, 1));
+    return size * where(isnan(size), size, select(found, -1, 0)).detach();  // a sign of 0 would hide NaN from the slope
+  };
   const Tensor found = signs_and_logarithms("det", a);
   const Tensor is_suspect = select(found.detach(), -1, 2) > 0;
   // A replay cannot branch on values.

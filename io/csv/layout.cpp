@@ -240,6 +240,10 @@ class Finder {
     if (counts.words > 0 && (counts.numbers == 0 || !has_digits)) return true;
     if (!has_digits && std::ranges::count(row.cells, "Na", &CsvCell::text) > 0) return true;
     const auto is_truth = [](const CsvCell& cell) { return read_number(cell.content()).kind == CellKind::kTruth; };
+    for (size_t k = 0; !has_digits && index + 1 < rows_.size() && k < row.cells.size(); ++k) {
+      const auto& below = rows_[index + 1].cells;  // True and False above counts, as in a cross table
+      if (is_truth(row.cells[k]) && k < below.size() && has_digit(below[k])) return true;
+    }
     const bool may_be_names = !has_digits && std::ranges::none_of(row.cells, is_truth) && index + 1 < rows_.size();
     if (counts.words > 0 || counts_up(index) || is_a_scale(index) || may_be_names) {
       file_.refuse("has a line ", row.line,

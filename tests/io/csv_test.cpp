@@ -198,6 +198,7 @@ TEST_F(Csv, TellsAHeaderThatLooksLikeValues) {
   for (const char* text : {"1,2,3\n4,5,6\n7,8,9", "1,2,3,4\n5,6,7,8\n9,10,11,12", "0,0\n50,51\n50,52"})
     EXPECT_EQ(load(text).rows(), 3) << text;
   EXPECT_TRUE(has_values(load("year,inf\n1990,5.4").column("inf"), {5.4}));
+  EXPECT_TRUE(has_values(load("g,False,True\na,10,3\nb,4,12").column("True"), {3, 12}));
   EXPECT_TRUE(has_values(load("id,Na\nA,140").column("Na"), {140}));
 }
 

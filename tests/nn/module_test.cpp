@@ -70,6 +70,20 @@ TEST(Module, ALayerThatIsNotListedIsRefused) {
   EXPECT_FAILS(nn::Sequential([=](const Tensor& x) { return layer(x); })(ones({2})), "Module", "not listed");
 }
 
+TEST(Module, ALayerThatIsTrainedApartMayBeCalled) {
+  const nn::Linear critic(2, 1);
+  const optim::SGD sgd(critic.parameters(), 0.1);
+  EXPECT_EQ(nn::Sequential([&](const Tensor& x) { return critic(x); })(ones({2})).numel(), 1);
+}
+
+TEST(Module, ADetachedParameterStaysFrozenAndOneFromAStateTrains) {
+  nn::Linear layer(2, 2);
+  layer.weight = layer.weight.detach();
+  layer.bias = layer.state_dict().at("bias");
+  EXPECT_TRUE(layer(ones({2})).requires_grad());
+  EXPECT_FALSE(layer.weight.requires_grad());
+}
+
 TEST(Module, ASubclassOfALayerIsRefused) {
   struct Doubled : nn::Linear {
     using Linear::Linear;

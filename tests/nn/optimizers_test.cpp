@@ -89,6 +89,41 @@ TEST(Lbfgs, SaysWhenItStopsShort) {
   EXPECT_FALSE(fit(leaf(vec({1})), wrong_slope));
 }
 
+TEST(Lbfgs, GoesOnWhereTheFirstGradientIsSmall) {
+  const Tensor x = leaf(vec({0}));
+  EXPECT_TRUE(fit(x, [](const Tensor& w) { return sum(square((w - 1000) * 1e-4)); }));
+  EXPECT_TRUE(has_values(x, {1000}, 1e-2));
+}
+
+TEST(Schedulers, ResumeBySteppingAfterTheOptimizerIsLoaded) {
+  SGD sgd({leaf(vec({0}))}, 1.0);
+  const StateDict saved = sgd.state_dict();
+  Scheduler rise(sgd, linear_warmup(4));
+  sgd.load_state_dict(saved);
+  for (int step = 0; step < 9; ++step) rise.step();
+  EXPECT_EQ(sgd.lr(), 1);
+}
+
+TEST(Schedulers, ResumeWhileAFactorIsZero) {
+  const auto cycle = [](int64_t step) { return static_cast<double>(step % 2); };
+  const auto halve = [](int64_t step) { return std::pow(0.5, step); };
+  SGD first({leaf(vec({0}))}, 1.0), second({leaf(vec({0}))}, 1.0);
+  Scheduler a(first, cycle), b(first, halve), c(second, cycle), d(second, halve);
+  for (int step = 0; step < 2; ++step) a.step(), b.step();
+  c.load_state_dict(a.state_dict()), d.load_state_dict(b.state_dict());
+  c.step(), d.step();
+  EXPECT_EQ(second.lr(), 0.125);
+}
+
+TEST(Schedulers, OneThatIsGoneLeavesANewGroupAlone) {
+  SGD sgd({leaf(vec({0}))}, 1.0);
+  Scheduler(sgd, cosine_decay(1, 0.25)).step();
+  sgd.add_param_group({Tensors{leaf(vec({0}))}});
+  const Scheduler again(sgd, linear_warmup(2));
+  EXPECT_EQ(sgd.lr(), 0.125);
+  EXPECT_EQ(sgd.param_groups()[1].options().get_lr(), 0.5);
+}
+
 TEST(Schedulers, MultiplyAndResumeInAnyOrder) {
   SGD sgd({leaf(vec({0}))}, 2.0);
   Scheduler rise(sgd, [](int64_t step) { return std::min(0.25 * static_cast<double>(step), 1.0); });

@@ -55,5 +55,16 @@ TEST(InPlace, ALossAccumulatesUnlessAnotherHandleCouldTell) {
   EXPECT_TRUE(other.is_same(loss));
 }
 
+TEST(CompoundAssignment, WidensATotalButNotAnActivation) {
+  const Tensor term = leaf(vec({1, 2}));
+  Tensor total = zeros_like(term, kFloat32);
+  total += term;
+  EXPECT_EQ(total.dtype(), kFloat64);
+  Tensor hidden = leaf(ones({2})) * 2;
+  EXPECT_EQ(*hidden.data_ptr<float>(), 2);
+  hidden += ones({2}, kFloat64);
+  EXPECT_EQ(hidden.dtype(), kFloat32);
+}
+
 }  // namespace
 }  // namespace spool::test

@@ -68,5 +68,38 @@ TEST(LeastSquares, OfFloat32KeepsEveryColumnOfManyRows) {
   EXPECT_TRUE(has_values(std::get<0>(linalg_lstsq(stack({ones_like(x), x}, 1), 5 + 2 * x)), {5, 2}, 1e-5));
 }
 
+TEST(LeastSquares, OfFloat32DropsWhatRoundingMadeAndKeepsASmallColumn) {
+  const Tensor celsius = tensor({0.1, 0.2, 0.7, 0.9, 0.4});
+  const Tensor one = ones_like(celsius);
+  EXPECT_EQ(std::get<2>(linalg_lstsq(stack({one, celsius, celsius * 1.8 + 32}, 1), one)).item<int64_t>(), 2);
+  EXPECT_TRUE(has_values(std::get<0>(linalg_lstsq(stack({one, celsius * 1e9}, 1), 5 + celsius)), {5, 1e-9}, 1e-5));
+  manual_seed(3);
+  const Tensor low_rank = matmul(randn({50, 4, 2}), randn({50, 2, 4}));
+  EXPECT_TRUE(all(std::get<2>(linalg_lstsq(low_rank, low_rank)) == 2).item<bool>());
+}
+
+TEST(Linalg, TheDeterminantsGradientHoldsInAnyUnitsAndShowsNan) {
+  const auto f = [](const Tensor& a) { return sum(det(a)); };
+  const Tensor units = vec({1e-9, 1, 1e9});
+  const Tensor a = square_of({1, 2, 3, 4, 5, 6, 7, 8, 9}) * units;
+  EXPECT_TRUE(is_near(jacobian(f, a) * units, square_of({-3, 6, -3, 6, -12, 6, -3, 6, -3}), 1e-13));
+  EXPECT_TRUE(is_loud(jacobian(f, square_of({1, 2, 3, kNan}))));
+}
+
+TEST(Linalg, PrincipalComponentsOfWideDataHaveGradients) {
+  manual_seed(3);
+  const Tensor data = randn({3, 5}, kFloat64).to(devices().front());
+  const auto by_eigh = [](const Tensors& in) {
+    const auto [values, vectors] = linalg_eigh(matmul(mT(in[0]), in[0]));
+    return sum(pow(select(vectors, 1, 4), 4)) + values[4] / sum(values);
+  };
+  const auto by_svd = [](const Tensors& in) {
+    const auto [u, s, vt] = linalg_svd(in[0] - mean(in[0], 0, true), false);
+    return sum(sin(matmul(u * square(s), vt)));
+  };
+  EXPECT_TRUE(gradcheck(by_eigh, {data}).ok());
+  EXPECT_TRUE(gradcheck(by_svd, {data}).ok());
+}
+
 }  // namespace
 }  // namespace spool::test
