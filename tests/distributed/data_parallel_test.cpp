@@ -151,7 +151,7 @@ TEST_F(Replicas, MixDtypesAndDevicesAndFollowAMove) {
       EXPECT_TRUE(equal(each.grad(), full_like(each, size))) << each.grad();
       each.mutable_grad() = Tensor();
     }
-    detail::move_leaves({parameters[0]}, kFloat64);
+    detail::move_leaves({parameters[0]}, {parameters[0].options().dtype(kFloat64)});
   }
 }
 
