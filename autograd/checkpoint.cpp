@@ -85,6 +85,7 @@ class Checkpoint : public RuntimeOp {
       return outputs;
     };
     saves = Saves::kChosen;
+    is_steep = true;  // as any op inside may be
     gradient = [](const Context& e, const Tensor&) { return static_cast<const Checkpoint&>(e.op()).pass_back(e); };
     is_repeatable = false;
   }

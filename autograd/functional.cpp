@@ -4,6 +4,7 @@
 #include <spool/autograd/user_op.h>
 #include <spool/core/grad_mode.h>
 #include <spool/core/observer.h>
+#include <spool/ops/chain.h>
 #include <spool/ops/ops.h>
 
 namespace spool {
@@ -79,6 +80,7 @@ class Linearisation {
       const RefuseHooks linear;
       pulled_ = pull_back(outputs, seeds_, inputs, true);
     }
+    const ScopedValue tangents(zero_rule.is_forward_mode, true);
     return pull_back(pulled_, vs, seeds_, stays_on_tape(vs));
   }
 

@@ -3,6 +3,7 @@
 #include <spool/core/observer.h>
 #include <spool/core/recorder.h>
 #include <spool/ops/arithmetic.h>
+#include <spool/ops/chain.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/reduce.h>
@@ -187,11 +188,15 @@ void Sweep::plan() {
         targets_[input] = nodes_[source].first_place + static_cast<int32_t>(edge.output);
         ++terms_[targets_[input]];
         node.passes = true;
+        node.has_steep_below = node.has_steep_below || nodes_[source].has_steep_below || nodes_[source].is_steep;
       }
       ++input;
     }
     if (GradMode::is_enabled()) node.entry->disown_leaves();
     if (!node.passes) continue;
+    const Op& op = node.entry->op();
+    node.is_steep = op.is_steep && !(op.saves == Saves::kDivisor && node.entry->has_number(1));
+    node.has_steep_below = node.has_steep_below || marks_all_;
     node.entry->check_saved(caller_);
     order_.push_back(index);
   }
@@ -218,6 +223,8 @@ void Sweep::run_hooks(const Node& node) {
     Tensor& g = gradients_[node.first_place + output];
     if (!g.defined()) continue;
     const OutputType& type = node.entry->outputs()[output];
+    const bool has_marks = node.passes && zero_rule.is_marked && !node.entry->ports()[output].hooks.empty();
+    const Tensor was_final = has_marks ? is_final_zero(g) : Tensor();
     for (const Hook& hook : std::vector(node.entry->ports()[output].hooks)) {  // a copy: one may remove itself
       if (!hook) continue;
       if (!is_sole_owner(g) || !g.is_contiguous()) g = clone(g);  // it may write to it
@@ -231,6 +238,7 @@ void Sweep::run_hooks(const Node& node) {
       if (!replacement.is_same(g)) Observer::tell(&Observer::on_replaced, replacement);
       g = replacement;
     }
+    if (has_marks) g = mark_zeros(g, was_final);
   }
 }
 
@@ -242,8 +250,9 @@ Gradients Sweep::gradients_of_inputs(const Node& node) {
   const Context context(entry, targets, {&g, entry.outputs().size()});
   const Op* adjoint = entry.op().adjoint;
   if (adjoint == nullptr) return entry.op().gradient(context, g);
-  const Tensor total = std::move(gradients_[targets[0]]);
+  Tensor total = std::move(gradients_[targets[0]]);
   const Tensor part = is_half(g.dtype()) ? to(g, sum_dtype(targets[0], g.dtype())) : g;
+  if (!total.defined() && zero_rule.is_marked) total = full(context.input_shape(0), final_zero(g), part.options());
   return {total.defined() ? call_op(*adjoint, {part, total}, entry.attributes(), context.input_shape(0))
                           : call_op(*adjoint, {part}, entry.attributes(), context.input_shape(0))};
 }
@@ -252,6 +261,8 @@ void Sweep::pass_back(const Node& node) {
   Entry& entry = *node.entry;
   const std::span<Tensor> arrived(&gradients_[node.first_place], entry.outputs().size());
   if (std::none_of(arrived.begin(), arrived.end(), [](const Tensor& g) { return g.defined(); })) return;
+  zero_rule.is_marked = node.has_steep_below || node.is_steep;
+  zero_rule.is_needed_below = node.has_steep_below;
   complete(node);
 
   const auto observed = [&] {
@@ -269,6 +280,7 @@ void Sweep::pass_back(const Node& node) {
     if (target < 0 || !results[i].defined()) continue;
     const Edge& edge = entry.inputs()[i];
     const OutputType& type = edge.entry->outputs()[edge.output];
+    if (entry.op().loses_marks && node.has_steep_below) results[i] = mark_zeros(results[i], false);
     accumulate(gradients_[target], fit_gradient(std::move(results[i]), type, sum_dtype(target, type.dtype)));
   }
 }
@@ -280,14 +292,28 @@ void Sweep::for_each_leaf_of(const Node& node, const Visit& visit) {
   }
 }
 
-void Sweep::run(const Tensors& seeds, bool retain_graph, const std::function<void(int32_t)>& on_complete) {
-  plan();
-  gradients_.resize(places_);
+/// A zero in the caller's seed is final. It needs no mark if one op alone will see it, since that op can take every zero
+/// for final.
+void Sweep::sow(const Tensors& seeds, bool are_marked) {
   for (const Tensor& output : outputs_) ++terms_[place_of(output.impl().edge)];
   for (size_t k = 0; k < seeds.size(); ++k) {
-    const int32_t place = place_of(outputs_[k].impl().edge);
-    accumulate(gradients_[place], to(seeds[k], sum_dtype(place, seeds[k].dtype())));
+    const Edge& edge = outputs_[k].impl().edge;
+    const int32_t place = place_of(edge);
+    Node& node = nodes_[buckets_[bucket_of(edge.entry.get())]];
+    if (!are_marked && terms_[place] == 1 && edge.entry->outputs().size() == 1) node.is_steep = false;
+    const bool needs_marks = !are_marked && (node.has_steep_below || node.is_steep);
+    const Tensor seed = needs_marks ? mark_zeros(seeds[k], true) : seeds[k];
+    accumulate(gradients_[place], to(seed, sum_dtype(place, seed.dtype())));
   }
+}
+
+void Sweep::run(const Tensors& seeds, bool retain_graph, const std::function<void(int32_t)>& on_complete) {
+  const ZeroRule outer = zero_rule;  // a gradient function may run a sweep of its own
+  const ScopedValue own(zero_rule, outer);
+  marks_all_ = GradMode::is_enabled() || outer.is_needed_below || outer.is_forward_mode;
+  plan();
+  gradients_.resize(places_);
+  sow(seeds, outer.is_marked);
   for (size_t k = 0; on_complete && k < order_.size(); ++k)
     for_each_leaf_of(nodes_[order_[k]], [](Node& leaf) { ++leaf.users; });
   for (; !order_.empty(); order_.pop_back()) {

@@ -49,6 +49,8 @@ class Sweep {
     bool wanted = false;  // one of its own gradients was asked for
     bool is_border = false;
     bool passes = false;  // its inputs lead to one that was
+    bool is_steep = false;
+    bool has_steep_below = false;  // among the ops that its results will go through
   };
 
   size_t bucket_of(const Entry* entry) const;
@@ -56,6 +58,7 @@ class Sweep {
   int32_t place_of(const Edge& edge) const;
   void plan();
   Dtype sum_dtype(int32_t place, Dtype dtype) const;
+  void sow(const Tensors& seeds, bool are_marked);
   void complete(const Node& node);
   void run_hooks(const Node& node);
   Gradients gradients_of_inputs(const Node& node);
@@ -73,6 +76,7 @@ class Sweep {
   std::vector<int32_t> terms_;    // for each place, how many gradients may be added there
   int32_t places_ = 0;
   bool wants_all_leaves_ = false;
+  bool marks_all_ = false;  // whether the results will be read by more than this sweep
   Tensors gradients_;
 };
 

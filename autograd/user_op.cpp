@@ -102,6 +102,7 @@ class UserOp : public RuntimeOp {
     name = interned(op_name);
     forward_many = [](const Call& call) { return static_cast<const UserOp&>(call.op).run(call); };
     saves = Saves::kChosen;
+    is_steep = loses_marks = true;
     gradient = [](const Context& e, const Tensor&) { return static_cast<const UserOp&>(e.op()).pass_back(e); };
   }
 

@@ -95,6 +95,10 @@ struct Op {
   /// The same, for an op that has several outputs.
   Outputs (*forward_many)(const Call&) = nullptr;
   Saves saves = Saves::kNothing;
+  /// Whether a slope may be infinite where the inputs are finite, so that it matters which zeros are final (chain.h).
+  bool is_steep = false;
+  /// Whether its gradient function cannot tell final zeros from others. Then none that it gives is final.
+  bool loses_marks = false;
   /// Null for an op whose result has no gradient. With several outputs, `g` is the first one's.
   Gradients (*gradient)(const Context& e, const Tensor& g) = nullptr;
   /// For a view of part of its input, in place of `gradient`: the op that puts a gradient into that part of zeros.

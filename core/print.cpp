@@ -33,11 +33,11 @@ class Printer {
     visit_dtype(view_.dtype, [&]<class T>(T) {
       const T value = *reinterpret_cast<const T*>(at);
       if constexpr (kIsComplex<T>) {
-        out << value.real() << std::showpos << value.imag() << 'i';
+        out << value.real() + 0 << std::showpos << value.imag() + 0 << 'i';
       } else if constexpr (std::is_same_v<T, bool>) {
         out << value;
       } else {
-        out << Scalar(value);
+        out << Scalar(value == T{} ? T{} : value);  // a gradient's zeros may have either sign
       }
     });
     return out.str();

@@ -239,7 +239,7 @@ void record(const Call& call, std::span<const Tensor> outputs, std::span<const u
 void Context::restore_numbers() {
   const Dtype dtype = compute_dtype(entry_.outputs()[0].dtype);
   for (size_t i = 0; i < kMostNumbers; ++i) {
-    if (((entry_.numbers_ >> i) & 1) != 0) numbers_[i] = make_number(op().name, entry_.saved()[i].number, dtype);
+    if (is_number(i)) numbers_[i] = make_number(op().name, entry_.saved()[i].number, dtype);
   }
 }
 

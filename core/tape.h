@@ -84,6 +84,9 @@ class Entry : public Counted {
   /// A place for each input, then for the output; none if the op saves nothing.
   std::span<SavedValue> saved() { return {reinterpret_cast<SavedValue*>(inputs().data() + inputs_), saved_}; }
 
+  /// Whether that input is a C++ number, and was saved.
+  bool has_number(size_t input) const { return input < kMostNumbers && ((numbers_ >> input) & 1) != 0; }
+
   /// One for each output, or none if nothing was ever attached.
   std::span<Port> ports() { return extras_ ? std::span(extras_->ports) : std::span<Port>(); }
   Port& port(size_t output);
@@ -111,10 +114,11 @@ class Entry : public Counted {
   Entry(const Op& op, const Attributes& attributes) : op_(&op), attributes_(attributes) {}
 
   uint32_t inputs_ = 0;
-  uint32_t saved_ = 0;
+  uint32_t saved_ : 29 = 0;
+  uint32_t numbers_ : 3 = 0;  // a bit for each input that is saved as a number
   uint16_t outputs_ = 0;
   bool released_ = false;
-  uint8_t numbers_ = 0;  // a bit for each input that is saved as a number
+  std::atomic<bool> is_differentiated_ = false;
   const Op* op_;
   union {
     uint64_t number_ = 0;
@@ -143,9 +147,15 @@ class Context {
   size_t input_count() const { return entry_.inputs().size(); }
   bool needs(size_t input) const { return targets_[input] >= 0; }
 
-  const Tensor& input(size_t i) const {
-    return ((entry_.numbers_ >> std::min(i, kMostNumbers)) & 1) != 0 ? numbers_[i] : entry_.saved()[i].tensor;
-  }
+  /// Whether nothing that needs a gradient went into it.
+  bool is_constant(size_t input) const { return !edge(input).entry; }
+  bool is_number(size_t input) const { return entry_.has_number(input); }
+
+  /// A note on the entry, for a gradient function that must know whether it has itself been recorded.
+  bool is_differentiated() const { return entry_.is_differentiated_; }
+  void set_differentiated() const { entry_.is_differentiated_ = true; }
+
+  const Tensor& input(size_t i) const { return is_number(i) ? numbers_[i] : entry_.saved()[i].tensor; }
   /// The saved output, back on the tape if gradients are being recorded.
   Tensor output() const { return on_the_tape(entry_.saved().back().tensor, 0); }
   /// What an op with Saves::kChosen saved, likewise.

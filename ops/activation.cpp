@@ -36,6 +36,14 @@ constexpr Op kReluGrad{
     },
 };
 
+constexpr Op kMarkedReluGrad{
+    .name = "marked_relu_grad",
+    .result = floating_elementwise,
+    .kernel = KernelId::kMarkedReluGrad,
+    .saves = Saves::kFirstInput,
+    .gradient = kReluGrad.gradient,
+};
+
 constexpr Op kTanh{
     .name = "tanh",
     .result = floating_elementwise,
@@ -95,7 +103,9 @@ constexpr Op kSoftplusGrad{
                    const Tensor& gg) { return gradient_of_fused(e, gg, softplus_grad, sigmoid_grad); },
 };
 
-Tensor relu_grad(const Tensor& y, const Tensor& g) { return call_op(kReluGrad, {y, g}); }
+Tensor relu_grad(const Tensor& y, const Tensor& g) {
+  return call_op(zero_rule.is_marked ? kMarkedReluGrad : kReluGrad, {y, g});
+}
 Tensor tanh_grad(const Tensor& x, const Tensor& g) { return call_op(kTanhGrad, {x, g}); }
 Tensor sigmoid_grad(const Tensor& x, const Tensor& g) { return call_op(kSigmoidGrad, {x, g}); }
 Tensor softplus_grad(const Tensor& x, const Tensor& g) { return call_op(kSoftplusGrad, {x, g}); }
@@ -103,7 +113,7 @@ Tensor softplus_grad(const Tensor& x, const Tensor& g) { return call_op(kSoftplu
 }  // namespace
 
 OpList detail::activation_ops() {
-  return {&kRelu, &kReluGrad, &kTanh, &kTanhGrad, &kSigmoid, &kSigmoidGrad, &kSoftplus, &kSoftplusGrad};
+  return {&kRelu, &kReluGrad, &kMarkedReluGrad, &kTanh, &kTanhGrad, &kSigmoid, &kSigmoidGrad, &kSoftplus, &kSoftplusGrad};
 }
 
 Tensor relu(const Tensor& x) { return call_op(kRelu, {x}); }

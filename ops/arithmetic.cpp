@@ -25,7 +25,7 @@ Result signed_elementwise(const Call& call) {
 
 /// `loses` marks where the other input was chosen.
 Tensor share_of(const Context& e, const Tensor& g, const Tensor& loses) {
-  return where(loses, 0, where(e.input(0) == e.input(1), g * 0.5, g));
+  return where(loses, final_zero(g), where(e.input(0) == e.input(1), g * 0.5, g));
 }
 
 constexpr Op kAdd{
@@ -42,7 +42,7 @@ constexpr Op kSub{
     .result = signed_elementwise,
     .kernel = KernelId::kSub,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {g, e.needs(1) ? -g : Tensor()};
+      return {g, e.needs(1) ? chain_neg(g) : Tensor()};
     },
 };
 
@@ -52,11 +52,17 @@ constexpr Op kMul{
     .kernel = KernelId::kMul,
     .saves = Saves::kOtherFactor,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      const Tensor first = e.needs(0) ? chain(g, e.input(1)) : Tensor();
+      const bool is_square = e.needs(0) && e.edge(0).entry.get() == e.edge(1).entry.get() && e.edge(0).output == e.edge(1).output;
+      const auto times = [&](size_t other) {
+        if (e.is_constant(other)) return chain_constant(g, e.input(other));
+        // There the factor may be a slope, from a user's gradient function.
+        if (zero_rule.is_forward_mode) return steep_chain(g, e.input(other));
+        return is_square ? chain_even(e, g, e.input(other)) : chain(g, e.input(other));
+      };
+      const Tensor first = e.needs(0) ? times(1) : Tensor();
       if (!e.needs(1)) return {first, Tensor()};
       // Not where it is differentiated again, as the two seeds would be added first, and could overflow.
-      const bool is_shared = e.needs(0) && e.input(0).is_same(e.input(1)) && !first.requires_grad();
-      return {first, is_shared ? first : chain(g, e.input(0))};
+      return {first, is_square && !first.requires_grad() ? first : times(0)};
     },
 };
 
@@ -65,9 +71,15 @@ constexpr Op kDiv{
     .result = floating_elementwise,
     .kernel = KernelId::kDiv,
     .saves = Saves::kDivisor,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {e.needs(0) ? chain_div(g, e.input(1)) : Tensor(),
-              e.needs(1) ? -chain_div(chain(g, e.output()), e.input(1)) : Tensor()};
+      const Tensor& divisor = e.input(1);
+      const auto by_divisor = [&] {
+        if (e.is_constant(0)) return chain_quotient(g, e.output(), divisor);
+        return chain_neg(steep_chain_div(chain(g, e.output()), divisor));
+      };
+      return {if_needed(e, 0, [&] { return e.is_number(1) ? chain_div(g, divisor) : steep_chain_div(g, divisor); }),
+              if_needed(e, 1, by_divisor)};
     },
 };
 
@@ -75,7 +87,21 @@ constexpr Op kNeg{
     .name = "neg",
     .result = signed_elementwise,
     .kernel = KernelId::kNeg,
-    .gradient = [](const Context&, const Tensor& g) -> Gradients { return {-g}; },
+    .gradient = [](const Context&, const Tensor& g) -> Gradients { return {chain_neg(g)}; },
+};
+
+/// sign(x), as the slope of abs. Where the gradient of abs(x) is zero by arithmetic, as in its square, the function may
+/// be smooth at the kink, with a second derivative that is lost. So that is NaN, and not 0.
+constexpr Op kAbsSlope{
+    .name = "abs_slope",
+    .result = elementwise,
+    .kernel = KernelId::kSign,
+    .saves = Saves::kInputs,
+    .is_steep = true,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor is_lost = (e.input(0) == 0) & (g == 0) & ~is_final_zero(g);
+      return {where(is_lost, std::numeric_limits<double>::quiet_NaN(), full({}, final_zero(g), g.dtype()))};
+    },
 };
 
 constexpr Op kAbs{
@@ -83,7 +109,7 @@ constexpr Op kAbs{
     .result = elementwise,
     .kernel = KernelId::kAbs,
     .saves = Saves::kInputs,
-    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {product_or_zero(g, sign(e.input(0)))}; },
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {chain_even(e, g, call_op(kAbsSlope, {e.input(0)}))}; },
 };
 
 constexpr Op kSign{.name = "sign", .result = elementwise, .kernel = KernelId::kSign, .gradient = zero_gradient};
@@ -119,7 +145,7 @@ constexpr Op kClamp{
     .kernel = KernelId::kClamp,
     .saves = Saves::kInputs,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {where(e.input(0) >= e.input(1), where(e.input(0) <= e.input(2), g, 0), 0), Tensor(), Tensor()};
+      return {where((e.input(0) >= e.input(1)) & (e.input(0) <= e.input(2)), g, final_zero(g)), Tensor(), Tensor()};
     },
 };
 
@@ -161,7 +187,7 @@ Tensor round_with(const Op& op, const Tensor& x) {
 }  // namespace
 
 OpList arithmetic_ops() {
-  return {&kAdd,  &kSub,   &kMul,     &kDiv,     &kNeg,   &kAbs,         &kSign,     &kFloor,
+  return {&kAdd,  &kSub,   &kMul,     &kDiv,     &kNeg,   &kAbs, &kAbsSlope,         &kSign,     &kFloor,
           &kCeil, &kRound, &kMinimum, &kMaximum, &kClamp, &kFloorDivide, &kRemainder};
 }
 

@@ -152,6 +152,7 @@ constexpr Op kAttention{
           return result;
         },
     .saves = Saves::kInputs,
+    .loses_marks = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       Tensors in;
       for (size_t k = 0; k < e.input_count(); ++k) in.push_back(e.input(k));

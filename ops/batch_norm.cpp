@@ -48,6 +48,7 @@ struct FusedBatchNorm : RuntimeOp {
     name = "batch_norm";
     saves = Saves::kChosen;
     is_repeatable = false;
+    loses_marks = true;
     forward_many = [](const Call& call) {
       const View& x = call.view(0);
       const bool is_training = call.attributes.ints[0] != 0;

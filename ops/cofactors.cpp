@@ -33,6 +33,7 @@ constexpr Op kCofactors{
           return f.turned_back(diag_embed(product_of_others(f.s)));
         },
     .saves = Saves::kInputs,
+    .loses_marks = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const SignedSvd f(e.input(0));
       const Tensor is_diagonal = eye(g.size(-1), g.options().dtype(kBool));

@@ -1,3 +1,4 @@
+#include <spool/ops/chain.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/compare.h>
 #include <spool/ops/complex.h>
@@ -31,8 +32,8 @@ constexpr Op kWhere{
     .kernel = KernelId::kWhere,
     .saves = Saves::kFirstInput,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {Tensor(), e.needs(1) ? where(e.input(0), g, 0) : Tensor(),
-              e.needs(2) ? where(e.input(0), 0, g) : Tensor()};
+      return {Tensor(), e.needs(1) ? where(e.input(0), g, final_zero(g)) : Tensor(),
+              e.needs(2) ? where(e.input(0), final_zero(g), g) : Tensor()};
     },
 };
 

@@ -1,3 +1,4 @@
+#include <spool/ops/chain.h>
 #include <spool/ops/complex.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/registry.h>
@@ -14,7 +15,7 @@ constexpr Op kConj{
     .name = "conj",
     .result = elementwise,
     .kernel = KernelId::kConj,
-    .gradient = [](const Context&, const Tensor& g) -> Gradients { return {conj(g)}; },
+    .gradient = [](const Context&, const Tensor& g) -> Gradients { return {chain_conj(g)}; },
 };
 
 constexpr Op kViewAsReal{
@@ -68,8 +69,9 @@ constexpr Op kComplexPart{
           return make_view(call.input(0), layout);
         },
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      const Tensor zero = number("complex", 0, g);
-      return {e.integer(0) == 0 ? g : complex(zero, g)};
+      if (e.integer(0) == 0 && !zero_rule.is_marked) return {g};
+      const Tensor zero = number("complex", final_zero(g), g);
+      return {e.integer(0) == 0 ? complex(g, zero) : complex(zero, g)};
     },
 };
 

@@ -2,6 +2,7 @@
 // of each is made of the other two. They are told their shapes, and the number of groups follows from those.
 #include <spool/core/grad_mode.h>
 #include <spool/core/window.h>
+#include <spool/ops/chain.h>
 #include <spool/ops/ops.h>
 #include <spool/ops/registry.h>
 #include <spool/ops/rules.h>
@@ -128,13 +129,13 @@ constexpr Op kMaxPool{
     .saves = Saves::kSecondInput,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Shape& shape = e.input_shape(0);
-      if (!GradMode::is_enabled() && has_kernel(KernelId::kMaxPoolGrad, g)) {
+      if (!zero_rule.is_marked && has_kernel(KernelId::kMaxPoolGrad, g)) {
         Tensor by_pixel = empty(shape, g.options());
         launch(e.op().name, KernelId::kMaxPoolGrad, g.dtype(), {view_of(by_pixel)}, {view_of(g), view_of(e.input(1))},
                e.attributes());
         return {std::move(by_pixel), Tensor()};
       }
-      const Tensor nothing = expand(zeros({}, g.options()), {shape[0], shape[1], shape[2] * shape[3]});
+      const Tensor nothing = expand(full({}, final_zero(g), g.options()), {shape[0], shape[1], shape[2] * shape[3]});
       return {reshape(scatter_add(nothing, 2, flatten(e.input(1), 2), flatten(g, 2)), shape), Tensor()};
     },
 };

@@ -38,6 +38,7 @@ struct CrossEntropy : RuntimeOp {
   CrossEntropy() {
     name = "cross_entropy_loss";
     saves = Saves::kChosen;
+    loses_marks = true;
     forward_many = [](const Call& call) {
       const View& logits = call.view(0);
       const View& labels = call.view(1);

@@ -53,8 +53,11 @@ Tensor are_tied(const Tensor& values, Dtype dtype) {
   return abs(values.detach() - mT(values.detach())) <= noise;
 }
 
-/// As a row.
-Tensor has_nonzero_column(const Tensor& g) { return any(g != 0, -2, true); }
+/// Which vectors the result depends on, as a row, given their gradients and those of the values. In V f(values) V', the
+/// vectors of a value at which f is 0 get a zero that is not final, and that value gets a gradient.
+Tensor are_used(const Tensor& by_vectors, const Tensor& by_values) {
+  return any(by_vectors != 0, -2, true) | (any(~is_final_zero(by_vectors), -2, true) & (by_values != 0));
+}
 
 /// `over_gaps`, with NaN for a tied pair if either of its vectors `is_used`, and else 0.
 Tensor over_clear_gaps(const Tensor& x, const Tensor& values, const Tensor& is_tied, const Tensor& is_used) {
@@ -86,6 +89,7 @@ constexpr Op kCholesky{
           return lower;
         },
     .saves = Saves::kOutput,
+    .loses_marks = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor lower = e.output();
       const Tensor middle = 0.5 * mirrored_lower(matmul(mT(lower), g));
@@ -109,15 +113,15 @@ constexpr Op kEigh{
           return cat({from_columns(values, a), from_columns(vectors, a)}, -2);
         },
     .saves = Saves::kOutput,
+    .is_steep = true,
+    .loses_marks = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor both = e.output();
       const Tensor vectors = slice(both, -2, 1);
       if (g.size(-1) == 0) return {vectors};
       const Tensor values = narrow(both, -2, 0, 1);
       const Tensor by_values = narrow(g, -2, 0, 1);
-      // In V f(values) V', vectors of one value whose f is 0 get no gradient, but that value does.
-      const Tensor has_gradient = has_nonzero_column(slice(g, -2, 1));
-      const Tensor is_used = has_gradient | ((values == mT(values)) & (by_values != 0) & any(has_gradient, -1, true));
+      const Tensor is_used = are_used(slice(g, -2, 1), by_values);
       const Tensor middle = diag_embed(squeeze(by_values, -2)) +
                             over_clear_gaps(matmul(mT(vectors), slice(g, -2, 1)), values,
                                             are_tied(values, static_cast<Dtype>(e.integer(0))), is_used);
@@ -139,6 +143,7 @@ constexpr Op kQr{
           return cat({from_columns(columns, a), r}, -2);
         },
     .saves = Saves::kOutput,
+    .loses_marks = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const std::vector<int64_t> rows{e.input_shape(0)[g.dim() - 2], g.size(-1)};
       const Tensors factors = split(e.output(), rows, -2);
@@ -167,6 +172,8 @@ constexpr Op kSvd{
           return cat({from_columns(u, a), from_columns(values, a), mT(from_columns(vt, a))}, -2);
         },
     .saves = Saves::kOutput,
+    .is_steep = true,
+    .loses_marks = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensors factors = svd_parts(e.output());
       const Tensors gs = svd_parts(g);
@@ -175,7 +182,7 @@ constexpr Op kSvd{
       const Tensor left = matmul(mT(u), gs[0]);
       const Tensor right = matmul(mT(factors[2]), gs[2]);
       if (s.numel() == 0) return {u};
-      const Tensor is_used = has_nonzero_column(gs[0]) | has_nonzero_column(gs[2]);
+      const Tensor is_used = are_used(gs[0], gs[1]) | are_used(gs[2], gs[1]);
       const Tensor together = left + right - mT(left + right);
       const Tensor apart = left - right - mT(left - right);
       const Tensor is_tied = are_tied(s, static_cast<Dtype>(e.integer(0)));
@@ -218,6 +225,7 @@ constexpr Op kPinv{
           return matmul(where(is_kept(call.input(0), f, call.attributes), f[2] / f[1], 0), mT(f[0]));
         },
     .saves = Saves::kInputsAndOutput,
+    .loses_marks = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       // No product is larger than the matrix, or than a square on its shorter side.
       const bool is_wide = g.size(-2) > g.size(-1);

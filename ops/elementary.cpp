@@ -23,7 +23,8 @@ constexpr Op kSqrt{
     .result = floating_elementwise,
     .kernel = KernelId::kSqrt,
     .saves = Saves::kOutput,
-    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {chain_div(g, 2 * e.output())}; },
+    .is_steep = true,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {steep_chain_div(g, 2 * e.output())}; },
 };
 
 constexpr Op kRsqrt{
@@ -31,8 +32,9 @@ constexpr Op kRsqrt{
     .result = floating_elementwise,
     .kernel = KernelId::kRsqrt,
     .saves = Saves::kInputsAndOutput,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {chain_div(chain(g, e.output()), -2 * e.input(0))};
+      return {steep_chain_div(chain(g, e.output()), -2 * e.input(0))};
     },
 };
 
@@ -41,7 +43,8 @@ constexpr Op kExp{
     .result = floating_elementwise,
     .kernel = KernelId::kExp,
     .saves = Saves::kOutput,
-    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {chain(g, e.output())}; },
+    .is_steep = true,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {steep_chain(g, e.output())}; },
 };
 
 constexpr Op kExpm1{
@@ -49,7 +52,8 @@ constexpr Op kExpm1{
     .result = floating_elementwise,
     .kernel = KernelId::kExpm1,
     .saves = Saves::kInputs,
-    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {chain(g, exp(e.input(0)))}; },
+    .is_steep = true,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {steep_chain(g, exp(e.input(0)))}; },
 };
 
 constexpr Op kLog{
@@ -57,7 +61,8 @@ constexpr Op kLog{
     .result = floating_elementwise,
     .kernel = KernelId::kLog,
     .saves = Saves::kInputs,
-    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {chain_div(g, e.input(0))}; },
+    .is_steep = true,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {steep_chain_div(g, e.input(0))}; },
 };
 
 constexpr Op kLog1p{
@@ -65,7 +70,8 @@ constexpr Op kLog1p{
     .result = floating_elementwise,
     .kernel = KernelId::kLog1p,
     .saves = Saves::kInputs,
-    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {chain_div(g, e.input(0) + 1)}; },
+    .is_steep = true,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {steep_chain_div(g, e.input(0) + 1)}; },
 };
 
 constexpr Op kLog2{
@@ -73,8 +79,9 @@ constexpr Op kLog2{
     .result = floating_elementwise,
     .kernel = KernelId::kLog2,
     .saves = Saves::kInputs,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {chain_div(g * std::numbers::log2e, e.input(0))};
+      return {steep_chain_div(g * std::numbers::log2e, e.input(0))};
     },
 };
 
@@ -107,8 +114,9 @@ constexpr Op kAsin{
     .result = floating_elementwise,
     .kernel = KernelId::kAsin,
     .saves = Saves::kInputs,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {chain_div(g, cosine_of_asin(e.input(0)))};
+      return {steep_chain_div(g, cosine_of_asin(e.input(0)))};
     },
 };
 
@@ -117,8 +125,9 @@ constexpr Op kAcos{
     .result = floating_elementwise,
     .kernel = KernelId::kAcos,
     .saves = Saves::kInputs,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {chain_div(g, -cosine_of_asin(e.input(0)))};
+      return {steep_chain_div(g, -cosine_of_asin(e.input(0)))};
     },
 };
 
@@ -135,7 +144,8 @@ constexpr Op kSinh{
     .result = floating_elementwise,
     .kernel = KernelId::kSinh,
     .saves = Saves::kInputs,
-    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {chain(g, cosh(e.input(0)))}; },
+    .is_steep = true,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {steep_chain(g, cosh(e.input(0)))}; },
 };
 
 constexpr Op kCosh{
@@ -143,7 +153,8 @@ constexpr Op kCosh{
     .result = floating_elementwise,
     .kernel = KernelId::kCosh,
     .saves = Saves::kInputs,
-    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {chain(g, sinh(e.input(0)))}; },
+    .is_steep = true,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {steep_chain(g, sinh(e.input(0)))}; },
 };
 
 Tensor hypot_slope(const Tensor& a, const Tensor& b);
@@ -153,11 +164,12 @@ constexpr Op kAtan2{
     .result = floating_elementwise,
     .kernel = KernelId::kAtan2,
     .saves = Saves::kInputs,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       // Divided twice by the radius, since its square overflows or underflows long before the slope does.
       const Tensor radius = hypot(e.input(0), e.input(1));
-      const auto along = [&](size_t i) { return chain_div(chain(g, hypot_slope(e.input(i), e.input(1 - i))), radius); };
-      return {e.needs(0) ? along(1) : Tensor(), e.needs(1) ? -along(0) : Tensor()};
+      const auto along = [&](size_t i) { return steep_chain_div(chain(g, hypot_slope(e.input(i), e.input(1 - i))), radius); };
+      return {e.needs(0) ? along(1) : Tensor(), e.needs(1) ? chain_neg(along(0)) : Tensor()};
     },
 };
 
@@ -168,7 +180,7 @@ constexpr Op kHypot{
     .saves = Saves::kInputs,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const auto along = [&](size_t i) {
-        return e.needs(i) ? product_or_zero(g, hypot_slope(e.input(i), e.input(1 - i))) : Tensor();
+        return e.needs(i) ? chain_even(e, g, hypot_slope(e.input(i), e.input(1 - i))) : Tensor();
       };
       return {along(0), along(1)};
     },
@@ -179,10 +191,11 @@ constexpr Op kHypotSlope{
     .result = floating_elementwise,
     .kernel = KernelId::kHypotSlope,
     .saves = Saves::kInputsAndOutput,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor sine = hypot_slope(e.input(1), e.input(0));
-      const Tensor turn = chain_div(product_or_zero(g, sine), hypot(e.input(0), e.input(1)));
-      return {product_or_zero(turn, sine), -product_or_zero(turn, e.output())};
+      const Tensor turn = steep_chain_div(chain(g, sine), hypot(e.input(0), e.input(1)));
+      return {chain(turn, sine), chain(turn, -e.output())};
     },
 };
 
@@ -194,6 +207,7 @@ constexpr Op kPow{
     .result = elementwise,
     .kernel = KernelId::kPow,
     .saves = Saves::kInputsAndOutput,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Dtype computed = is_half(g.dtype()) ? kFloat32 : g.dtype();
       const Tensor x = to(e.input(0), computed);
@@ -201,14 +215,14 @@ constexpr Op kPow{
       const auto power = [&] { return computed == g.dtype() ? e.output() : pow(x, p); };
       const auto by_base = [&] {
         const Tensor slope = product_or_zero(p, conj(pow(x, p - 1)));
-        if (e.integer(0) != 0) return chain(g, slope);
+        if (e.integer(0) != 0) return steep_chain(g, slope);
         // At a denormal x, a small p may bring back into range what x^(p - 1) has taken out of it.
-        return chain(g, where(isfinite(slope) | (x == 0) | ~isfinite(x), slope, p * power() / x));
+        return steep_chain(g, where(isfinite(slope) | (x == 0) | ~isfinite(x), slope, p * power() / x));
       };
       // 0^p does not change with p >= 0.
       const auto by_exponent = [&] {
         const Tensor base = where((x == 0) & (real(p) >= 0), 1, x);
-        return chain(g, product_or_zero(power(), conj(log(base))));
+        return steep_chain(g, product_or_zero(power(), conj(log(base))));
       };
       return {if_needed(e, 0, by_base), if_needed(e, 1, by_exponent)};
     },

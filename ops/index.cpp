@@ -1,4 +1,5 @@
 #include <spool/core/recorder.h>
+#include <spool/ops/chain.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/compare.h>
 #include <spool/ops/copy.h>
@@ -26,7 +27,7 @@ constexpr Op kGather{
     .kernel = KernelId::kGather,
     .saves = Saves::kSecondInput,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      const Tensor nothing = expand(zeros({}, g.options()), e.input_shape(0));
+      const Tensor nothing = expand(full({}, final_zero(g), g.options()), e.input_shape(0));
       return {scatter_add(nothing, e.integer(0), e.input(1), g), Tensor()};
     },
 };
@@ -67,9 +68,9 @@ constexpr Op kScatter{
       const auto by_source = [&] {
         const Tensor turns = spread(arange(index.size(axis), g.device()), ~(AxisMask{1} << axis), index.sizes());
         const Tensor winners = scatter(zeros_like(g, kInt64), axis, index, turns);
-        return where(gather(winners, axis, index) == turns, gather(g, axis, index), 0);
+        return where(gather(winners, axis, index) == turns, gather(g, axis, index), final_zero(g));
       };
-      return {e.needs(0) ? scatter(g, axis, index, 0) : Tensor(), Tensor(), if_needed(e, 2, by_source)};
+      return {e.needs(0) ? scatter(g, axis, index, final_zero(g)) : Tensor(), Tensor(), if_needed(e, 2, by_source)};
     },
 };
 

@@ -31,6 +31,7 @@ constexpr Op kLayerNorm{
           return y;
         },
     .saves = Saves::kInputs,
+    .loses_marks = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor& x = e.input(0);
       const Tensor& weight = e.input(1);

@@ -18,6 +18,10 @@ constexpr Op kLerp{
     .kernel = KernelId::kLerp,
     .saves = Saves::kInputs,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      if (zero_rule.is_marked && e.is_constant(2)) {  // a weight of 0 or 1 is then a selection
+        return {if_needed(e, 0, [&] { return chain_constant(g, 1 - e.input(2)); }),
+                if_needed(e, 1, [&] { return chain_constant(g, e.input(2)); }), Tensor()};
+      }
       auto [start, end, weight] =
           lerp_grad(e.input(0), e.input(1), e.input(2), g, {e.needs(0), e.needs(1), e.needs(2)});
       return {std::move(start), std::move(end), std::move(weight)};
@@ -31,16 +35,16 @@ Gradients lerp_grad_gradient(const Context& e, const Tensor& /*first*/) {
   const Tensor& g = e.input(3);
   Gradients result(4);
   if (const Tensor& gg = e.gradient(0); gg.defined()) {
-    if (e.needs(2)) add_to(result[2], -product_or_zero(g, gg));
+    if (e.needs(2)) add_to(result[2], chain_neg(chain_gradients(g, gg)));
     if (e.needs(3)) add_to(result[3], chain(gg, conj(1 - weight)));
   }
   if (const Tensor& gg = e.gradient(1); gg.defined()) {
-    if (e.needs(2)) add_to(result[2], product_or_zero(g, gg));
+    if (e.needs(2)) add_to(result[2], chain_gradients(g, gg));
     if (e.needs(3)) add_to(result[3], chain(gg, conj(weight)));
   }
   if (const Tensor& gg = e.gradient(2); gg.defined()) {
-    if (e.needs(0) || e.needs(1)) result[1] = product_or_zero(g, gg);
-    if (e.needs(0)) result[0] = -result[1];
+    if (e.needs(0) || e.needs(1)) result[1] = chain_gradients(g, gg);
+    if (e.needs(0)) result[0] = chain_neg(result[1]);
     if (e.needs(3)) add_to(result[3], chain(gg, conj(e.input(1) - e.input(0))));
   }
   if (result[3].defined()) result[3] = expand(result[3], g.sizes());

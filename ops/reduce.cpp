@@ -1,4 +1,5 @@
 // Each op is told its result's shape. ints[0] is the mask of the axes, and ints[1] the result's dtype.
+#include <spool/ops/chain.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/compare.h>
 #include <spool/ops/creation.h>
@@ -61,7 +62,8 @@ constexpr Op kProd{
       if (x.dim() == 0 || x.numel() == 0) return {x.dim() == 0 ? g : Tensor()};
       const int64_t axis = std::countr_zero(static_cast<uint64_t>(e.integer(0)));
       const Tensor last = reshape(g, reduced_shape(x.sizes(), e.integer(0), true));
-      return {cumprod_grad(x, cat({zeros_like(narrow(x, axis, 0, x.size(axis) - 1)), last}, axis), axis)};
+      const Tensor seeds = cat({zeros_like(narrow(x, axis, 0, x.size(axis) - 1)), last}, axis);
+      return {with_marks_of_rows(cumprod_grad(x, seeds, axis), last, e.integer(0))};
     },
 };
 
@@ -70,7 +72,7 @@ Gradients share_among_ties(const Context& e, const Tensor& g) {
   const AxisMask axes = e.integer(0);
   const Tensor chosen = (x == spread(e.output(), axes, x.sizes())) | isnan(x);
   const Tensor ties = sum_over(chosen, axes, g.sizes(), compute_dtype(g.dtype()));
-  return {where(chosen, spread(g / ties, axes, x.sizes()), 0)};
+  return {where(chosen, spread(g / ties, axes, x.sizes()), final_zero(g))};
 }
 
 constexpr Op kAmax{
@@ -95,7 +97,8 @@ constexpr Op kArgmin{.name = "argmin", .result = of_something, .kernel = KernelI
 /// The result has `dtype`, or else that of `x`.
 Tensor reduce(const Op& op, const Tensor& x, IntArrayRef dims, bool keepdim, std::optional<Dtype> dtype = {}) {
   const AxisMask axes = reduced_axes(op.name, dims, x);
-  const double divisor = &op == &kMean ? static_cast<double>(count_along(x.sizes(), axes)) : 1;
+  const auto count = static_cast<double>(count_along(x.sizes(), axes));
+  const double divisor = &op == &kMean ? count : count == 0 ? -1 : 1;  // sums start at -0, and an empty one is +0
   return call_op(op, {x}, {{axes, static_cast<int64_t>(dtype.value_or(x.dtype()))}, {divisor}},
                  reduced_shape(x.sizes(), axes, keepdim));
 }

@@ -1,5 +1,6 @@
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/chain.h>
+#include <spool/ops/compare.h>
 #include <spool/ops/complex.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/registry.h>
@@ -38,6 +39,7 @@ constexpr Op kLinearScan{
     .result = scan_result,
     .kernel = KernelId::kLinearScan,
     .saves = Saves::kInputsAndOutput,
+    .loses_marks = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor by_b = linear_scan(conj(e.input(0)), g, e.integer(0), !options_of(e).reverse);
       return {e.needs(0) ? product_or_zero(by_b, e.output()) : Tensor(), by_b};
@@ -48,12 +50,19 @@ Tensor linear_scan(const Tensor& a, const Tensor& b, int64_t axis, bool reverse)
   return scan(kLinearScan, {a, b}, axis, {.exclusive = true, .reverse = reverse});
 }
 
+/// The gradient of a scan, with marks where every result that an element went into has a final zero in `g`.
+Tensor with_marks_of_scan(const Context& e, const Tensor& result, const Tensor& g) {
+  if (!zero_rule.is_needed_below) return result;
+  const ScanOptions back{options_of(e).exclusive, !options_of(e).reverse};
+  return mark_zeros(result, cumsum(~is_final_zero(g), e.integer(0), back) == 0);
+}
+
 constexpr Op kCumsum{
     .name = "cumsum",
     .result = scan_result,
     .kernel = KernelId::kCumsum,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {cumsum(g, e.integer(0), {options_of(e).exclusive, !options_of(e).reverse})};
+      return {with_marks_of_scan(e, cumsum(g, e.integer(0), {options_of(e).exclusive, !options_of(e).reverse}), g)};
     },
 };
 
@@ -63,7 +72,7 @@ constexpr Op kCumprod{
     .kernel = KernelId::kCumprod,
     .saves = Saves::kInputs,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {cumprod_grad(e.input(0), g, e.integer(0), options_of(e))};
+      return {with_marks_of_scan(e, cumprod_grad(e.input(0), g, e.integer(0), options_of(e)), g)};
     },
 };
 
@@ -95,6 +104,7 @@ constexpr Op kCumprodGrad{
     .result = scan_result,
     .kernel = KernelId::kCumprodGrad,
     .saves = Saves::kInputs,
+    .loses_marks = true,
     .gradient = cumprod_grad_gradient,
 };
 

@@ -46,6 +46,7 @@ constexpr Op kZeta{
     .result = elementwise,
     .kernel = KernelId::kZeta,
     .saves = Saves::kInputs,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor& s = e.input(0);
       const Tensor& q = e.input(1);
@@ -53,9 +54,9 @@ constexpr Op kZeta{
         Attributes lower = e.attributes();
         Tensor slope = product_or_zero(call_op(kZeta, {s + 1, q}, lower), where(s >= 1, s, kNan));
         if (const int64_t order = lower.ints[0]--; order > 0) slope = slope + order * call_op(kZeta, {s + 1, q}, lower);
-        return -chain(g, slope);
+        return steep_chain(g, -slope);
       };
-      return {e.needs(0) ? chain(g, call_op(kZeta, {s, q}, raised(e, 0))) : Tensor(), if_needed(e, 1, by_q)};
+      return {e.needs(0) ? steep_chain(g, call_op(kZeta, {s, q}, raised(e, 0))) : Tensor(), if_needed(e, 1, by_q)};
     },
 };
 
@@ -69,9 +70,10 @@ constexpr Op kLogRising{
     .result = elementwise,
     .kernel = KernelId::kLogRising,
     .saves = Saves::kInputs,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {e.needs(0) ? chain(g, rising_derivative(e.integer(0) + 1, e.input(0), e.input(1))) : Tensor(),
-              e.needs(1) ? chain(g, polygamma(e.integer(0), e.input(0) + e.input(1))) : Tensor()};
+      return {e.needs(0) ? steep_chain(g, rising_derivative(e.integer(0) + 1, e.input(0), e.input(1))) : Tensor(),
+              e.needs(1) ? steep_chain(g, polygamma(e.integer(0), e.input(0) + e.input(1))) : Tensor()};
     },
 };
 
@@ -86,9 +88,10 @@ constexpr Op kGammaLogDensity{
     .result = elementwise,
     .kernel = KernelId::kGammaLogDensity,
     .saves = Saves::kInputs,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {e.needs(0) ? chain(g, gamma_score(e.input(0), e.input(1))) : Tensor(),
-              e.needs(1) ? chain(g, chain_div(e.input(0) - 1, e.input(1)) - 1) : Tensor()};
+      return {e.needs(0) ? steep_chain(g, gamma_score(e.input(0), e.input(1))) : Tensor(),
+              e.needs(1) ? steep_chain(g, chain_div(e.input(0) - 1, e.input(1)) - 1) : Tensor()};
     },
 };
 
@@ -97,15 +100,16 @@ constexpr Op kBetaLogDensity{
     .result = elementwise,
     .kernel = KernelId::kBetaLogDensity,
     .saves = Saves::kInputs,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor& a = e.input(0);
       const Tensor& b = e.input(1);
       const Tensor& x = e.input(2);
       const auto by_shape = [&](size_t shape) {
-        return e.needs(shape) ? chain(g, beta_score(shape, a, b, x)) : Tensor();
+        return e.needs(shape) ? steep_chain(g, beta_score(shape, a, b, x)) : Tensor();
       };
       return {by_shape(0), by_shape(1),
-              e.needs(2) ? chain(g, chain_div(a - 1, x) - chain_div(b - 1, 1 - x)) : Tensor()};
+              e.needs(2) ? steep_chain(g, chain_div(a - 1, x) - chain_div(b - 1, 1 - x)) : Tensor()};
     },
 };
 
@@ -131,15 +135,16 @@ constexpr Op kIgamma{
     .result = elementwise,
     .kernel = KernelId::kIgamma,
     .saves = Saves::kInputs,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor& a = e.input(0);
       const Tensor& x = e.input(1);
       const auto by_x = [&] {
         check_order(e);
         const Tensor density = gamma_density(e, a, x);
-        return signed_by_tail(e, chain(g, order_of(e) == 0 ? density : chain(density, gamma_score(a, x))));
+        return steep_chain(g, signed_by_tail(e, order_of(e) == 0 ? density : chain(density, gamma_score(a, x))));
       };
-      return {e.needs(0) ? chain(g, call_op(kIgamma, {a, x}, raised(e, 0))) : Tensor(), if_needed(e, 1, by_x)};
+      return {e.needs(0) ? steep_chain(g, call_op(kIgamma, {a, x}, raised(e, 0))) : Tensor(), if_needed(e, 1, by_x)};
     },
 };
 
@@ -148,18 +153,18 @@ constexpr Op kBetainc{
     .result = elementwise,
     .kernel = KernelId::kBetainc,
     .saves = Saves::kInputs,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor& a = e.input(0);
       const Tensor& b = e.input(1);
       const Tensor& x = e.input(2);
       const auto by_shape = [&](size_t shape) {
-        return e.needs(shape) ? chain(g, call_op(kBetainc, {a, b, x}, raised(e, shape))) : Tensor();
+        return e.needs(shape) ? steep_chain(g, call_op(kBetainc, {a, b, x}, raised(e, shape))) : Tensor();
       };
       const auto by_x = [&] {
         check_order(e);
         const Tensor density = beta_density(e, a, b, x);
-        return signed_by_tail(e,
-                              chain(g, order_of(e) == 0 ? density : chain(density, beta_score(e.integer(1), a, b, x))));
+        return steep_chain(g, signed_by_tail(e, order_of(e) == 0 ? density : chain(density, beta_score(e.integer(1), a, b, x))));
       };
       return {by_shape(0), by_shape(1), if_needed(e, 2, by_x)};
     },
@@ -177,11 +182,12 @@ constexpr Op kIgammaInverse{
     .result = elementwise,
     .kernel = KernelId::kIgammaInverse,
     .saves = Saves::kInputsAndOutput,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor x = e.output();
       const Tensor by_p = signed_by_tail(e, inverse_gamma_density(e, e.input(0), x));
-      return {e.needs(0) ? -chain(g, chain(call_op(kIgamma, {e.input(0), x}, raised(e, 0)), by_p)) : Tensor(),
-              e.needs(1) ? chain(g, by_p) : Tensor()};
+      return {e.needs(0) ? steep_chain(g, -chain(call_op(kIgamma, {e.input(0), x}, raised(e, 0)), by_p)) : Tensor(),
+              e.needs(1) ? steep_chain(g, by_p) : Tensor()};
     },
 };
 
@@ -190,15 +196,16 @@ constexpr Op kBetaincInverse{
     .result = elementwise,
     .kernel = KernelId::kBetaincInverse,
     .saves = Saves::kInputsAndOutput,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor x = e.output();
       const Tensor density = beta_density(e, e.input(0), e.input(1), x);
       const auto by_shape = [&](size_t shape) {
         return e.needs(shape)
-                   ? -chain(g, chain_div(call_op(kBetainc, {e.input(0), e.input(1), x}, raised(e, shape)), density))
+                   ? steep_chain(g, -chain_div(call_op(kBetainc, {e.input(0), e.input(1), x}, raised(e, shape)), density))
                    : Tensor();
       };
-      return {by_shape(0), by_shape(1), e.needs(2) ? chain_div(g, density) : Tensor()};
+      return {by_shape(0), by_shape(1), e.needs(2) ? steep_chain_div(g, density) : Tensor()};
     },
 };
 

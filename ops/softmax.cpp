@@ -86,6 +86,7 @@ constexpr Op kSoftmaxGrad{
           return weighted(y.sizes, y.dtype, mean, weighted(rows, zero.dtype(), mean, zero));
         },
     .saves = Saves::kInputs,
+    .loses_marks = true,
     .gradient = [](const Context& e, const Tensor& gg) -> Gradients {
       const Tensor& y = e.input(0);
       // With the second pass, for rows of y that add up to 1.
@@ -107,7 +108,7 @@ constexpr Op kSoftmax{
         },
     .saves = Saves::kOutput,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {call_op(kSoftmaxGrad, {e.output(), g}, e.attributes())};
+      return {with_marks_of_rows(call_op(kSoftmaxGrad, {e.output(), g}, e.attributes()), g, e.integer(0))};
     },
 };
 
@@ -121,8 +122,8 @@ constexpr Op kLogSoftmaxGrad{
     .kernel = KernelId::kLogSoftmaxGrad,
     .saves = Saves::kInputs,
     .gradient = [](const Context& e, const Tensor& gg) -> Gradients {
-      const Tensor by_total = -chain(gg, exp(e.input(0)));
-      return {product_or_zero(by_total, e.input(2)), gg, by_total};
+      const Tensor by_total = chain_neg(chain(gg, exp(e.input(0))));
+      return {chain_gradients(by_total, e.input(2)), gg, by_total};
     },
 };
 
@@ -146,7 +147,7 @@ constexpr Op kLogSoftmax{
         },
     .saves = Saves::kOutput,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {through_log_softmax(e.output(), g, e.integer(0))};
+      return {with_marks_of_rows(through_log_softmax(e.output(), g, e.integer(0)), g, e.integer(0))};
     },
 };
 

@@ -60,6 +60,7 @@ constexpr Op kSolve{
           return lu.solve(call.input(1));
         },
     .saves = Saves::kInputsAndOutput,
+    .loses_marks = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor by_b = call_op(kSolve, {mT(e.input(0)), g});
       return {e.needs(0) ? -matmul(by_b, mT(e.output())) : Tensor(), by_b};
@@ -81,6 +82,7 @@ constexpr Op kSolveTriangular{
           return is_upper ? lu.solve(call.input(1)) : flip(lu.solve(flip(call.input(1), -2)), -2);
         },
     .saves = Saves::kInputsAndOutput,
+    .loses_marks = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor by_b = call_op(kSolveTriangular, {mT(e.input(0)), g}, {{1 - e.integer(0)}});
       return {e.needs(0) ? (e.integer(0) != 0 ? triu : tril)(-matmul(by_b, mT(e.output())), 0) : Tensor(), by_b};
@@ -99,6 +101,7 @@ constexpr Op kSlogdet{
           return view(stack({prod(signs, 1), sum(log(abs(pivots)), 1), is_suspect}, 1), batch_and(call.input(0), {3}));
         },
     .saves = Saves::kInputs,
+    .loses_marks = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       return {chain(unsqueeze(narrow(g, -1, 1, 1), -1), mT(linalg_inv(e.input(0))))};
     },

@@ -28,7 +28,7 @@ constexpr Op kGaussGrad{
       const Tensor& x = e.input(0);
       const double rate = e.attributes().reals[1];
       const Tensor by_g = gauss_grad(x, gg, e.attributes().reals[0], rate);
-      return {e.needs(0) ? chain(product_or_zero(by_g, e.input(1)), x) * (-2 * rate) : Tensor(), by_g};
+      return {e.needs(0) ? chain(chain_gradients(by_g, e.input(1)), -x) * (2 * rate) : Tensor(), by_g};
     },
 };
 
@@ -57,9 +57,10 @@ constexpr Op kErfinv{
     .result = floating_elementwise,
     .kernel = KernelId::kErfinv,
     .saves = Saves::kOutput,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor y = widened(e.output());
-      return {chain(g, exp(y * y) / kErfSlope)};
+      return {steep_chain(g, exp(y * y) / kErfSlope)};
     },
 };
 
@@ -164,6 +165,7 @@ constexpr Op kLogit{
     .result = floating_elementwise,
     .kernel = KernelId::kLogit,
     .saves = Saves::kInputs,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {logit_grad(e.input(0), g)}; },
 };
 
@@ -172,6 +174,7 @@ constexpr Op kLogitGrad{
     .result = floating_elementwise,
     .kernel = KernelId::kLogitGrad,
     .saves = Saves::kInputs,
+    .is_steep = true,
     .gradient =
         [](const Context& e, const Tensor& gg) {
           return gradient_of_fused(e, gg, logit_grad, [](const Tensor& x, const Tensor& g) {
@@ -183,8 +186,12 @@ constexpr Op kLogitGrad{
 /// Of x log(base). Where x is 0, the result is flat in y even at the pole of the logarithm.
 Gradients gradient_of_times_log(const Context& e, const Tensor& g, Tensor (*logarithm)(const Tensor&), double shift) {
   const Tensor y = widened(e.input(1));
-  return {e.needs(0) ? chain(g, logarithm(y)) : Tensor(),
-          e.needs(1) ? chain(g, chain_div(e.input(0), shift == 0 ? y : y + shift)) : Tensor()};
+  const auto by_y = [&] {
+    const Tensor slope = chain_div(e.input(0), shift == 0 ? y : y + shift);
+    // Where a constant x is 0, so is the slope, and that is final.
+    return steep_chain(e.is_constant(0) && zero_rule.is_needed_below ? where(e.input(0) == 0, final_zero(g), g) : g, slope);
+  };
+  return {e.needs(0) ? steep_chain(g, logarithm(y)) : Tensor(), if_needed(e, 1, by_y)};
 }
 
 constexpr Op kXlogy{
@@ -192,6 +199,7 @@ constexpr Op kXlogy{
     .result = floating_elementwise,
     .kernel = KernelId::kXlogy,
     .saves = Saves::kInputs,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) { return gradient_of_times_log(e, g, log, 0); },
 };
 
@@ -200,6 +208,7 @@ constexpr Op kXlog1py{
     .result = floating_elementwise,
     .kernel = KernelId::kXlog1py,
     .saves = Saves::kInputs,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) { return gradient_of_times_log(e, g, log1p, 1); },
 };
 
@@ -222,8 +231,8 @@ constexpr Op kLogaddexpGrad{
     .saves = Saves::kInputs,
     .gradient = [](const Context& e, const Tensor& gg) -> Gradients {
       const Tensor by_g = logaddexp_grad(e.input(0), e.input(1), gg);
-      const Tensor by_a = logaddexp_grad(e.input(1), e.input(0), product_or_zero(by_g, e.input(2)));
-      return {by_a, -by_a, by_g};
+      const Tensor by_a = logaddexp_grad(e.input(1), e.input(0), chain_gradients(by_g, e.input(2)));
+      return {by_a, chain_neg(by_a), by_g};
     },
 };
 
@@ -232,16 +241,19 @@ constexpr Op kLog1mexp{
     .result = floating_elementwise,
     .kernel = KernelId::kLog1mexp,
     .saves = Saves::kInputs,
+    .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor x = widened(e.input(0));
-      return {chain(g, where(x > 0, std::numeric_limits<double>::quiet_NaN(), -exp(x) / (0 - expm1(x))))};
+      return {steep_chain(g, where(x > 0, std::numeric_limits<double>::quiet_NaN(), -exp(x) / (0 - expm1(x))))};
     },
 };
 
 Tensor gauss_grad(const Tensor& x, const Tensor& g, double factor, double rate) {
   return call_op(kGaussGrad, {x, g}, {{}, {factor, rate}});
 }
-Tensor logit_grad(const Tensor& x, const Tensor& g) { return call_op(kLogitGrad, {x, g}); }
+Tensor logit_grad(const Tensor& x, const Tensor& g) {
+  return call_op(kLogitGrad, {x, zero_rule.is_marked ? g : mark_zeros(g, true)});
+}
 Tensor logaddexp_grad(const Tensor& a, const Tensor& b, const Tensor& g) { return call_op(kLogaddexpGrad, {a, b, g}); }
 
 }  // namespace

@@ -67,9 +67,9 @@ Tensor norm(const Tensor& x, const Scalar& p, IntArrayRef dims, bool keepdim) {
   const Tensor leader = extreme(sizes.detach(), dims, true);
   const Tensor scale = where((leader > 0) & isfinite(leader), leader, 1);
   const Tensor total =
-      sum(order == 2 ? squared_size(wide / scale) : pow(where(sizes == 0, 0, sizes / scale), order), dims, keepdim);
+      sum(order == 2 ? squared_size(wide / scale) : pow(sizes / scale, order), dims, keepdim);
   const Tensor root = order == 2 ? sqrt(total) : pow(total, 1 / order);
-  return narrowed(where(root == 0, 0, root) * reshape(scale, total.sizes()), x);
+  return narrowed(root * reshape(scale, total.sizes()), x);
 }
 
 }  // namespace spool

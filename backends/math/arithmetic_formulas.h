@@ -117,33 +117,15 @@ struct Relu : Formula<KernelId::kRelu, 1, kOrdered> {
   }
 };
 
-struct ReluGrad : Formula<KernelId::kReluGrad, 2, kReals> {
+template <KernelId Id, bool Marks>
+struct ReluGradOf : Formula<Id, 2, kReals> {
   template <class L>
   SPOOL_INLINE L operator()(L y, L g) const {
-    return select(y <= 0, L{}, g);
+    return select(y <= 0, Marks ? final_zero<L>() : L{}, g);
   }
 };
-
-struct Chain : Formula<KernelId::kChain, 2, kFields> {
-  template <class L>
-  SPOOL_INLINE L operator()(L g, L slope) const {
-    return chain(g, conjugate(slope));
-  }
-};
-
-struct ChainDiv : Formula<KernelId::kChainDiv, 2, kFields> {
-  template <class L>
-  SPOOL_INLINE L operator()(L g, L run) const {
-    return select(g == L{}, L{}, g / conjugate(run));
-  }
-};
-
-struct ProductOrZero : Formula<KernelId::kProductOrZero, 2, kFields> {
-  template <class L>
-  SPOOL_INLINE L operator()(L a, L b) const {
-    return product_or_zero(a, conjugate(b));
-  }
-};
+using ReluGrad = ReluGradOf<KernelId::kReluGrad, false>;
+using MarkedReluGrad = ReluGradOf<KernelId::kMarkedReluGrad, true>;
 
 struct Eq : Formula<KernelId::kEq, 2, kNumbers> {
   template <class L>
@@ -230,6 +212,6 @@ struct LerpGrad : Formula<KernelId::kLerpGrad, 4, kFields, kCheap, 3> {
 
 using ArithmeticFormulas =
     FormulaList<Add, Sub, Mul, Div, Neg, Conj, Abs, Sign, Floor, Ceil, Round, Minimum, Maximum, Clamp, Relu, ReluGrad,
-                Chain, ChainDiv, ProductOrZero, Eq, Ne, Lt, Le, IsFinite, Where, Lerp, LerpGrad>;
+                MarkedReluGrad, Eq, Ne, Lt, Le, IsFinite, Where, Lerp, LerpGrad>;
 
 }  // namespace spool::detail::math

@@ -13,14 +13,17 @@ struct Lgamma : Formula<KernelId::kLgamma, 1, kReals, kCostly> {
   }
 };
 
-struct LgammaGrad : Formula<KernelId::kLgammaGrad, 2, kReals, kCostly> {
+template <KernelId Id, bool IsSteep>
+struct LgammaGradOf : Formula<Id, 2, kReals, kCostly> {
   template <class L>
   SPOOL_INLINE L operator()(L x, L g) const {
-    const L result = chain(g, digamma(x));
-    const auto is_tiny = abs(x) < Format<L>::kLeastNormal && g != 0;  // digamma is -1 / x, which may overflow
-    return any(is_tiny) ? select(is_tiny, -g / x, result) : result;
+    const L result = unmarked(g * digamma(x));
+    const auto is_tiny = abs(x) < Format<L>::kLeastNormal;  // digamma is -1 / x, which may overflow
+    return select(IsSteep ? is_final_zero(g) : g == 0, g, any(is_tiny) ? select(is_tiny, 0 - g / x, result) : result);
   }
 };
+using LgammaGrad = LgammaGradOf<KernelId::kLgammaGrad, false>;
+using SteepLgammaGrad = LgammaGradOf<KernelId::kSteepLgammaGrad, true>;
 
 struct Digamma : Formula<KernelId::kDigamma, 1, kReals, kCostly> {
   template <class L>
@@ -32,6 +35,7 @@ struct Digamma : Formula<KernelId::kDigamma, 1, kReals, kCostly> {
 template <class T>
 struct PreparedPolygamma {
   PolygammaOfOrder<T> weighted;
+  bool is_steep;  // whether only a final zero stays zero at a pole
 
   template <class L>
   SPOOL_INLINE L operator()(L x) const {
@@ -39,23 +43,31 @@ struct PreparedPolygamma {
   }
   template <class L>
   SPOOL_INLINE L operator()(L x, L g) const {
-    return select(g == 0, L{}, weighted(x, g));
+    if (weighted.is_usual(x)) [[likely]]
+      return usual(x, g);
+    const auto is_pole = x <= 0 && x == floor(x);
+    const L zero = is_steep ? select(is_pole && !is_final_zero(g), splat<L>(Format<L>::kNan), g) : g;
+    return select(g == 0, zero, unmarked(weighted(x, g)));
   }
 
   SPOOL_INLINE bool is_usual(T x) const { return weighted.is_usual(x); }
-  SPOOL_INLINE T usual(T x, T g = 1) const { return weighted.usual(x, g); }  // finite, so a zero stays zero
+  SPOOL_INLINE T usual(T x) const { return weighted.usual(x, T{1}); }
+  template <class L>
+  SPOOL_INLINE L usual(L x, L g) const {
+    return select(g == 0, g, unmarked(weighted.usual(x, g)));
+  }
 };
 
-/// The gradient is the next order, weighted.
+/// The gradient is the next order, weighted. ints: the order, and `is_steep`.
 template <KernelId Id, int Derivative>
 struct PolygammaFormula : Formula<Id, 1 + Derivative, kReals, kCostly> {
   template <class Self, class T>
   static PreparedPolygamma<T> prepare(const Attributes& attributes) {
-    return {PolygammaOfOrder<T>(static_cast<uint64_t>(attributes.ints[0]) + Derivative)};
+    return {PolygammaOfOrder<T>(static_cast<uint64_t>(attributes.ints[0]) + Derivative), attributes.ints[1] != 0};
   }
 };
 
-using GammaFormulas = FormulaList<Lgamma, LgammaGrad, Digamma, PolygammaFormula<KernelId::kPolygamma, 0>,
+using GammaFormulas = FormulaList<Lgamma, LgammaGrad, SteepLgammaGrad, Digamma, PolygammaFormula<KernelId::kPolygamma, 0>,
                                   PolygammaFormula<KernelId::kPolygammaGrad, 1>>;
 
 }  // namespace spool::detail::math

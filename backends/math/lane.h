@@ -288,10 +288,32 @@ SPOOL_INLINE L in_double(L a, L b, const Function& function) {
   }
 }
 
-/// a b, but zero where `a` is zero, whatever `b` is.
+// In a gradient, -0 is a final zero, and +0 one that arithmetic made; ops/chain.h has the rules.
+
+template <class L>
+SPOOL_INLINE L final_zero() {
+  return -L{};
+}
+
+template <class L>
+SPOOL_INLINE auto is_final_zero(L g) {
+  if constexpr (Real<L>) {
+    return bits_of(g) == Format<L>::kSign;
+  } else {
+    return is_final_zero(g.real()) && is_final_zero(g.imag());
+  }
+}
+
+/// Turns -0 into +0, and leaves any other number as it is.
+template <class L>
+SPOOL_INLINE L unmarked(L x) {
+  return x + L{};
+}
+
+/// a b, but a zero `a` stays as it is, whatever `b` is.
 template <class L>
 SPOOL_INLINE L chain(L a, L b) {
-  return select(a == L{}, L{}, a * b);
+  return select(a == L{}, a, unmarked(a * b));
 }
 
 /// a b, but zero where either is zero.

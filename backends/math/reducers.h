@@ -17,7 +17,7 @@ struct Partial {
 struct SumReducer {
   template <class L>
   SPOOL_INLINE static Partial<L> identity() {
-    return {L{}, L{}};
+    return {final_zero<L>(), L{}};  // so that a sum of final zeros is final
   }
   template <class L>
   SPOOL_INLINE static Partial<L> add(Partial<L> a, L x, L /*position*/) {
@@ -34,7 +34,7 @@ struct SumReducer {
     if constexpr (std::integral<T>) {
       return a.value;
     } else {
-      return (is_finite(a.extra) ? a.value + a.extra : a.value) / divisor;
+      return (is_finite(a.extra) && a.extra != T{} ? a.value + a.extra : a.value) / divisor;
     }
   }
 };

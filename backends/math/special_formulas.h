@@ -123,7 +123,7 @@ struct LogitGrad : Formula<KernelId::kLogitGrad, 2, kReals> {
   template <class L>
   SPOOL_INLINE L operator()(L x, L g) const {
     const L run = x * (1 - x);
-    return select(g == 0, L{}, select(run < 0, splat<L>(Format<L>::kNan), g / abs(run)));
+    return select(is_final_zero(g), g, select(run < 0, splat<L>(Format<L>::kNan), unmarked(g / abs(run))));
   }
 };
 

@@ -1,6 +1,7 @@
 // The formulas that may be links of a chain. nvcc turns this file into PTX alone, which the library holds as text, and
 // source.cpp pastes into each chain's kernel. So NVRTC needs no headers, and rounds just as the other kernels do.
 #include <spool/backends/math/arithmetic_formulas.h>
+#include <spool/backends/math/chain_formulas.h>
 #include <spool/backends/math/elementary_formulas.h>
 #include <spool/backends/math/gamma_formulas.h>
 #include <spool/backends/math/special_formulas.h>
@@ -21,9 +22,9 @@ struct CopyLink : Formula<KernelId::kCopy, 1, kReals> {
 
 /// Each has one result, no attributes, and short code that calls no function and reads no table.
 using Links = FormulaList<CopyLink, Add, Sub, Mul, Div, Neg, Abs, Sign, Floor, Ceil, Round, Minimum, Maximum, Clamp,
-                          Relu, ReluGrad, Chain, ChainDiv, ProductOrZero, Where, Lerp, Sqrt, Rsqrt, Exp, Expm1, Log,
+                          Relu, ReluGrad, MarkedReluGrad, Chain, ChainDiv, SteepChain, SteepChainDiv, ChainNeg, ChainConstant, ChainQuotient, ChainGradients, ProductOrZero, Where, Lerp, Sqrt, Rsqrt, Exp, Expm1, Log,
                           Log1p, Log2, Tanh, TanhGrad, Sigmoid, SigmoidGrad, Softplus, SoftplusGrad, Erf, Erfc, Ndtr,
-                          Gelu, GeluGrad, Pow, Lgamma, Digamma, LgammaGrad, Xlogy, Logaddexp, Logit, Atan, Sinh, Cosh>;
+                          Gelu, GeluGrad, Pow, Lgamma, Digamma, LgammaGrad, SteepLgammaGrad, Xlogy, Logaddexp, Logit, Atan, Sinh, Cosh>;
 
 // The PTX that a link is pasted into declares the registers `in0` to `in2`, and `out`.
 

@@ -25,13 +25,13 @@ struct PairSum {
       const math::Sum<float> next = two_sum(sum.high, terms.values[i]);
       sum = {next.high, sum.low + next.low};
     }
-    sum = math::exact_sum(sum.high, sum.low);
+    sum = renormalised(sum.high, sum.low);
     return is_double == 0 && math::is_finite(sum.high) ? PairSum{sum.high, sum.low, 0} : in_double(*this, of(0), terms);
   }
 
   SPOOL_DEVICE PairSum operator+(PairSum other) const {
     math::Sum<float> sum = two_sum(high, other.high);
-    sum = math::exact_sum(sum.high, sum.low + (low + other.low));
+    sum = renormalised(sum.high, sum.low + (low + other.low));
     const bool fits = (is_double | other.is_double) == 0 && math::is_finite(sum.high);
     return fits ? PairSum{sum.high, sum.low, 0} : in_double(*this, other, Several<float, 1>{});
   }
@@ -42,6 +42,7 @@ struct PairSum {
     if (is_double != 0) return quotient_in_double(*this, divisor);
     if (divisor.high == 1) return high;
     const float estimate = high / divisor.high;
+    if (high == 0) return estimate;
     return estimate + (fmaf(-estimate, divisor.high, high) + fmaf(-estimate, divisor.low, low)) / divisor.high;
   }
 
@@ -49,6 +50,11 @@ struct PairSum {
   uint32_t is_double;
 
  private:
+  /// It keeps the sign of a zero, which marks a gradient's final zeros.
+  SPOOL_DEVICE static math::Sum<float> renormalised(float large, float small) {
+    return math::exact_sum(large, small == 0 ? -0.0F : small);
+  }
+
   SPOOL_DEVICE double as_double() const {
     if (is_double == 0) return double{high} + double{low};
     return math::from_bits<double>(uint64_t{math::bits_of(high)} << 32 | math::bits_of(low));

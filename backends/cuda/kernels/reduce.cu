@@ -14,7 +14,7 @@ struct GuardedSumReducer {
 
   template <class>
   SPOOL_DEVICE static State identity() {
-    return {};
+    return {Plain::identity<double>(), Shrunk::identity<double>()};
   }
   SPOOL_DEVICE static State add(State a, double x, double position) {
     return {Plain::add(a.plain, x, position), Shrunk::add(a.shrunk, x, position)};

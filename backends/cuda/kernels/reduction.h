@@ -40,13 +40,13 @@ struct PairAccumulator {
   explicit PairAccumulator(double by)
       : divisor{static_cast<float>(by), static_cast<float>(by - static_cast<float>(by))} {}
 
-  SPOOL_DEVICE static State identity() { return PairSum::of(0); }
+  SPOOL_DEVICE static State identity() { return PairSum::of(-0.0F); }
   SPOOL_DEVICE static State merge(State a, State b) { return a + b; }
   template <int N>
   SPOOL_DEVICE static State add(State state, Several<float, N> x, int count, int64_t /*step*/) {
     if (count < N) [[unlikely]] {
 #pragma unroll
-      for (int i = 1; i < N; ++i) x.values[i] = i < count ? x.values[i] : 0;
+      for (int i = 1; i < N; ++i) x.values[i] = i < count ? x.values[i] : -0.0F;
     }
     return state + x;
   }
