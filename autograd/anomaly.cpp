@@ -65,7 +65,7 @@ class Watcher : public Observer {
       const bool came_in =
           std::any_of(arrived.begin(), arrived.end(), [&](const Tensor& g) { return !first_anomaly(g).empty(); });
       const bool met_zero = entry.op().is_steep && arrived[0].defined() && arrived[0].sizes() == results[i].sizes() &&
-                            any(isnan(results[i]) & (arrived[0] == 0)).item<bool>();
+                            spool::any(isnan(results[i]) & (arrived[0] == 0)).item<bool>();
       fail(entry.op().name, "in the backward pass, the gradient of input ", i, " has ", anomaly, "; the inputs are ",
            inputs,
            came_in    ? "; the incoming gradient had one already"

@@ -23,6 +23,11 @@ Tensor fit_gradient(Tensor g, const OutputType& type, Dtype dtype) {
   return g;
 }
 
+bool is_steep(const Entry& entry) {
+  const Op& op = entry.op();
+  return op.is_steep && !(op.saves == Saves::kDivisor && entry.has_number(1));
+}
+
 }  // namespace
 
 void accumulate(Tensor& total, Tensor term) {
@@ -194,8 +199,7 @@ void Sweep::plan() {
     }
     if (GradMode::is_enabled()) node.entry->disown_leaves();
     if (!node.passes) continue;
-    const Op& op = node.entry->op();
-    node.is_steep = op.is_steep && !(op.saves == Saves::kDivisor && node.entry->has_number(1));
+    node.is_steep = is_steep(*node.entry);
     node.has_steep_below = node.has_steep_below || marks_all_;
     node.entry->check_saved(caller_);
     order_.push_back(index);
@@ -273,6 +277,7 @@ void Sweep::pass_back(const Node& node) {
     return found;
   };
   Gradients results = Observer::any() ? observed() : gradients_of_inputs(node);
+  zero_rule.has_passed_steep = zero_rule.has_passed_steep || is_steep(entry);
   // First, so that a gradient that was passed through has one owner again.
   if (!node.wanted) std::fill(arrived.begin(), arrived.end(), Tensor());
   for (size_t i = 0; i < entry.inputs().size(); ++i) {

@@ -202,8 +202,7 @@ constexpr bool is_random(KernelId id) {
 
 /// Whether it is `kChain` of its second input and a costly function of its first, with the same rounding.
 constexpr bool weighs_a_slope(KernelId id) {
-  return id == KernelId::kTanhGrad || id == KernelId::kSigmoidGrad || id == KernelId::kSoftplusGrad ||
-         id == KernelId::kGeluGrad || id == KernelId::kGaussGrad;
+  return id == KernelId::kSoftplusGrad || id == KernelId::kGeluGrad || id == KernelId::kGaussGrad;
 }
 
 constexpr bool is_solver(KernelId id) { return id >= KernelId::kCholesky && id <= KernelId::kSvd; }

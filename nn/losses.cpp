@@ -142,13 +142,14 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Ten
     const Tensor is_valid = (p >= 0) & (p <= 1);
     // Where a logarithm is cut off it keeps LibTorch's steep slope, or a wholly wrong p would never move. But
     // a p that was rounded to 1 may have been as far from it as the number below is, and gets that one's slope.
-    const double slope_at_one =
-        std::min(1e12, 1 / (1 - limits_of(input.is_floating_point() ? input.dtype() : kFloat64).below_one));
+    const auto limits = limits_of(input.is_floating_point() ? input.dtype() : kFloat64);
+    const double slope_at_zero = std::min(1e12, 1 / limits.least);
+    const double slope_at_one = std::min(1e12, 1 / (1 - limits.below_one));
     const Tensor move = p - p.detach();
     const auto cut = [](const Tensor& logarithm, const Tensor& step) {
       return where(logarithm < -100, step - 100, logarithm);
     };
-    return binary_loss(cut(log(p), 1e12 * move), cut(log1p(-p), -slope_at_one * move), y, weight) +
+    return binary_loss(cut(log(p), slope_at_zero * move), cut(log1p(-p), -slope_at_one * move), y, weight) +
            where(is_valid, zeros({}, p.dtype()), std::numeric_limits<double>::quiet_NaN());
   });
 }

@@ -14,8 +14,8 @@ using namespace detail;
 namespace {
 
 Tensor relu_grad(const Tensor& y, const Tensor& g);
-Tensor tanh_grad(const Tensor& x, const Tensor& g);
-Tensor sigmoid_grad(const Tensor& x, const Tensor& g);
+Tensor tanh_grad(const Tensor& y, const Tensor& g);
+Tensor sigmoid_grad(const Tensor& y, const Tensor& g);
 Tensor softplus_grad(const Tensor& x, const Tensor& g);
 
 constexpr Op kRelu{
@@ -48,8 +48,8 @@ constexpr Op kTanh{
     .name = "tanh",
     .result = floating_elementwise,
     .kernel = KernelId::kTanh,
-    .saves = Saves::kInputs,
-    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {tanh_grad(e.input(0), g)}; },
+    .saves = Saves::kOutput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {tanh_grad(e.output(), g)}; },
 };
 
 constexpr Op kTanhGrad{
@@ -60,7 +60,7 @@ constexpr Op kTanhGrad{
     .gradient =
         [](const Context& e, const Tensor& gg) {
           return gradient_of_fused(
-              e, gg, tanh_grad, [](const Tensor& x, const Tensor& g) { return chain(tanh_grad(x, g), -2 * tanh(x)); });
+              e, gg, tanh_grad, [](const Tensor& y, const Tensor& g) { return chain(g, -2 * y); });
         },
 };
 
@@ -68,8 +68,8 @@ constexpr Op kSigmoid{
     .name = "sigmoid",
     .result = floating_elementwise,
     .kernel = KernelId::kSigmoid,
-    .saves = Saves::kInputs,
-    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {sigmoid_grad(e.input(0), g)}; },
+    .saves = Saves::kOutput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {sigmoid_grad(e.output(), g)}; },
 };
 
 constexpr Op kSigmoidGrad{
@@ -79,10 +79,7 @@ constexpr Op kSigmoidGrad{
     .saves = Saves::kInputs,
     .gradient =
         [](const Context& e, const Tensor& gg) {
-          // 1 - 2 sigmoid(x), without its cancellation at 0.
-          return gradient_of_fused(e, gg, sigmoid_grad, [](const Tensor& x, const Tensor& g) {
-            return sigmoid_grad(x, chain(g, tanh(-0.5 * x)));
-          });
+          return gradient_of_fused(e, gg, sigmoid_grad, [](const Tensor& y, const Tensor& g) { return chain(g, 1 - 2 * y); });
         },
 };
 
@@ -100,14 +97,15 @@ constexpr Op kSoftplusGrad{
     .kernel = KernelId::kSoftplusGrad,
     .saves = Saves::kInputs,
     .gradient = [](const Context& e,
-                   const Tensor& gg) { return gradient_of_fused(e, gg, softplus_grad, sigmoid_grad); },
+                   const Tensor& gg) {
+      return gradient_of_fused(e, gg, softplus_grad, [](const Tensor& x, const Tensor& g) { return softplus_grad(x, softplus_grad(-x, g)); }); },
 };
 
 Tensor relu_grad(const Tensor& y, const Tensor& g) {
   return call_op(zero_rule.is_marked ? kMarkedReluGrad : kReluGrad, {y, g});
 }
-Tensor tanh_grad(const Tensor& x, const Tensor& g) { return call_op(kTanhGrad, {x, g}); }
-Tensor sigmoid_grad(const Tensor& x, const Tensor& g) { return call_op(kSigmoidGrad, {x, g}); }
+Tensor tanh_grad(const Tensor& y, const Tensor& g) { return call_op(kTanhGrad, {y, g}); }
+Tensor sigmoid_grad(const Tensor& y, const Tensor& g) { return call_op(kSigmoidGrad, {y, g}); }
 Tensor softplus_grad(const Tensor& x, const Tensor& g) { return call_op(kSoftplusGrad, {x, g}); }
 
 }  // namespace

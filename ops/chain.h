@@ -21,6 +21,7 @@ struct ZeroRule {
   bool is_marked = false;    // whether the gradient has marks, and the results need them; else any zero stays zero
   bool is_needed_below = false;  // whether a later gradient function will read the marks of the results
   bool is_forward_mode = false;  // whether the gradients are tangents, on their way through a recorded backward pass
+  bool has_passed_steep = false;  // whether this sweep has been through a steep op, and so `g` may be vast
   bool has_passed_even = false;  // whether this sweep has been through the record of a `chain_even`
 };
 inline constinit thread_local ZeroRule zero_rule;

@@ -64,6 +64,7 @@ Tensor exponents_along(const Tensor& a, int64_t axis) {
 OpList cofactor_ops() { return {&kCofactors, &kDetByCofactors}; }
 
 Tensor det_by_cofactors(const Tensor& a) {
+  if (a.numel() == 0) return call_op(kDetByCofactors, {a});
   // An SVD's errors are relative to the largest element, so the units of the columns and rows are taken out first.
   const Tensor columns = exponents_along(a, -2);
   const Tensor even = a * pow(2, -columns);

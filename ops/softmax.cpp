@@ -2,6 +2,7 @@
 #include <spool/core/grad_mode.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/chain.h>
+#include <spool/ops/compare.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementary.h>
@@ -98,6 +99,16 @@ constexpr Op kSoftmaxGrad{
     },
 };
 
+/// The slope of a class that has most of the probability is y times the sum of the others. A steep op such as
+/// log(1 - y) saw 1 - y instead, which rounding may have made much smaller, so this scales `g` to that.
+Tensor as_rounded(const Context& e, const Tensor& g) {
+  if (!zero_rule.has_passed_steep) return g;
+  const Tensor y = widened(e.output().detach());
+  const Tensor is_top = y > 0.5;
+  const Tensor others = sum_rows(e, where(is_top, 0, y));
+  return chain(g, to(where(is_top & (others > 0), (1 - y) / others, 1), g.dtype()));
+}
+
 constexpr Op kSoftmax{
     .name = "softmax",
     .forward =
@@ -108,7 +119,7 @@ constexpr Op kSoftmax{
         },
     .saves = Saves::kOutput,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {with_marks_of_rows(call_op(kSoftmaxGrad, {e.output(), g}, e.attributes()), g, e.integer(0))};
+      return {with_marks_of_rows(call_op(kSoftmaxGrad, {e.output(), as_rounded(e, g)}, e.attributes()), g, e.integer(0))};
     },
 };
 

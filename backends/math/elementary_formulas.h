@@ -187,10 +187,12 @@ struct Remainder : Formula<KernelId::kRemainder, 2, kOrdered, kModerate> {
   }
 };
 
-struct SigmoidGrad : Formula<KernelId::kSigmoidGrad, 2, kReals, kModerate> {
+/// Of (y, g). The slopes of sigmoid and tanh come from the output as it was rounded, since that is what a loss on it
+/// saw: the 1 / (1 - y) of log(1 - y) must meet the same 1 - y here.
+struct SigmoidGrad : Formula<KernelId::kSigmoidGrad, 2, kReals> {
   template <class L>
-  SPOOL_INLINE L operator()(L x, L g) const {
-    return chain(g, sigmoid_slope(x));
+  SPOOL_INLINE L operator()(L y, L g) const {
+    return chain(g, y * (1 - y));
   }
 };
 
@@ -201,14 +203,10 @@ struct SoftplusGrad : Formula<KernelId::kSoftplusGrad, 2, kReals, kModerate> {
   }
 };
 
-struct TanhGrad : Formula<KernelId::kTanhGrad, 2, kFields, kModerate> {
-  template <Real L>
-  SPOOL_INLINE L operator()(L x, L g) const {
-    return chain(g, 4 * sigmoid_slope(x + x));
-  }
-  SPOOL_INLINE Complex operator()(Complex x, Complex g) const {
-    const Complex e = exp(x.real() < 0 ? 2.0 * x : -2.0 * x);
-    return chain(g, conjugate(4.0 * e / ((1.0 + e) * (1.0 + e))));
+struct TanhGrad : Formula<KernelId::kTanhGrad, 2, kFields> {
+  template <class L>
+  SPOOL_INLINE L operator()(L y, L g) const {
+    return chain(g, conjugate((splat<L>(1) - y) * (splat<L>(1) + y)));
   }
 };
 

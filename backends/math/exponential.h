@@ -192,13 +192,6 @@ SPOOL_INLINE L sigmoid(L x) {
   return select(x < 0, e, splat<L>(1)) / (e + 1);
 }
 
-/// From x, since y (1 - y) has lost every digit where y rounds to 1.
-template <Real L>
-SPOOL_INLINE L sigmoid_slope(L x) {
-  const L e = exp_of_negative(-abs(x));
-  return e / fma(e, e + 2, splat<L>(1));
-}
-
 /// log(1 + exp(-|x|)). The argument of the logarithm is at most 2, so it need not be rounded to be split.
 template <Real L>
 SPOOL_INLINE L softplus_rest(L x) {

@@ -44,9 +44,25 @@ TEST(Edges, ScalarsKeepTheirDigitsInGradients) {
   EXPECT_TRUE(has_values(derivative(F(pow(1.1, x)), {0}), {std::log(1.1)}, 1e-15));
 }
 
+TEST(Edges, SlopesAgreeWithRoundedValues) {
+  const std::vector<std::pair<const char*, Tensor (*)(const Tensor&)>> losses{
+      {"sigmoid", [](const Tensor& z) { return -log(1 - sigmoid(z)); }},
+      {"tanh", [](const Tensor& z) { return -log1p(-tanh(z / 2)); }},
+      {"softmax", [](const Tensor& z) { return -log(1 - softmax(stack({z, zeros_like(z)}, 1), 1).select(1, 0)); }},
+  };
+  for (const Dtype dtype : {kFloat16, kBFloat16, kFloat32, kFloat64}) {
+    for (const auto& [name, loss] : losses) {
+      const Tensor z = linspace(2, 40, 305).to(dtype).requires_grad_();
+      const Tensor value = loss(z);
+      const Tensor error = autograd::grad({sum(value)}, {z})[0].to(kFloat64) - sigmoid(z.detach().to(kFloat64));
+      EXPECT_LT(amax(abs(where(isfinite(value), error, 0))).item<double>(), 0.01) << name << " in " << dtype;
+      EXPECT_FALSE(any(~isfinite(value) & isfinite(error)).item<bool>()) << name << " in " << dtype;
+    }
+  }
+}
+
 TEST(Edges, SaturatedActivationsKeepTheirSlopes) {
-  EXPECT_TRUE(has_values(derivative(sigmoid, {50, -50, 1000}), {std::exp(-50), std::exp(-50), 0}, 1e-14));
-  EXPECT_TRUE(has_values(derivative(tanh, {30, -kInf}), {4 * std::exp(-60), 0}, 1e-14));
+  EXPECT_TRUE(has_values(derivative(sigmoid, {-50, 1000}), {std::exp(-50), 0}, 1e-14));
   EXPECT_TRUE(has_values(derivative(F(softplus(x)), {50, -1000, 1000}, 2), {std::exp(-50), 0, 0}, 1e-14));
   EXPECT_TRUE(has_values(derivative(expm1, {-50}), {std::exp(-50)}, 1e-14));
 }

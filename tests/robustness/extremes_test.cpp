@@ -65,7 +65,7 @@ INSTANTIATE_OP_TESTS(ScalableOp, !record.is_elementwise && !record.ranges[0].dty
 
 /// float64 has room for every intermediate value of a narrower type, so it shows what the result should be.
 TEST_P(ElementwiseOp, MeetsExtremeValuesAsAWiderTypeDoes) {
-  if (is_among(op(), {"add__alpha", "log_softmax_grad", "sigmoid_grad"}))
+  if (is_among(op(), {"add__alpha", "log_softmax_grad"}))
     GTEST_SKIP() << "it rounds a product of two of its inputs; see docs/accuracy.md";
   for (const Dtype dtype : {kFloat16, kBFloat16, kFloat32}) {
     if (result_dtype(dtype) != dtype) continue;
