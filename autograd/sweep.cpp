@@ -4,6 +4,7 @@
 #include <spool/core/recorder.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/chain.h>
+#include <spool/ops/complex.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/reduce.h>
@@ -19,6 +20,10 @@ namespace {
 Tensor fit_gradient(Tensor g, const OutputType& type, Dtype dtype) {
   const View& view = *view_of(g);
   if (view.sizes != type.shape) g = sum_to(g, type.shape, promote_types(view.dtype, dtype));
+  if (is_complex(dtype) && !g.is_complex() && zero_rule.is_marked) {  // the imaginary part was left out
+    g = to(g, real_dtype(dtype));
+    g = complex(g, number("complex", final_zero(g), g));
+  }
   if (g.dtype() != dtype || g.device() != type.device) return g.to(type.device, dtype);
   return g;
 }
@@ -297,8 +302,8 @@ void Sweep::for_each_leaf_of(const Node& node, const Visit& visit) {
   }
 }
 
-/// A zero in the caller's seed is final. It needs no mark if one op alone will see it, since that op can take every zero
-/// for final.
+/// A zero in the caller's seed is final. It needs no mark if one op alone will see it, since that op can take every
+/// zero for final.
 void Sweep::sow(const Tensors& seeds, bool are_marked) {
   for (const Tensor& output : outputs_) ++terms_[place_of(output.impl().edge)];
   for (size_t k = 0; k < seeds.size(); ++k) {

@@ -59,8 +59,10 @@ constexpr Op kTanhGrad{
     .saves = Saves::kInputs,
     .gradient =
         [](const Context& e, const Tensor& gg) {
-          return gradient_of_fused(
-              e, gg, tanh_grad, [](const Tensor& y, const Tensor& g) { return chain(g, -2 * y); });
+          return gradient_of_fused(e, gg, tanh_grad, [](const Tensor& y, const Tensor& g) {
+            const Tensor half = chain(g, -y);
+            return half + half;
+          });
         },
 };
 
@@ -79,7 +81,8 @@ constexpr Op kSigmoidGrad{
     .saves = Saves::kInputs,
     .gradient =
         [](const Context& e, const Tensor& gg) {
-          return gradient_of_fused(e, gg, sigmoid_grad, [](const Tensor& y, const Tensor& g) { return chain(g, 1 - 2 * y); });
+          return gradient_of_fused(e, gg, sigmoid_grad,
+                                   [](const Tensor& y, const Tensor& g) { return chain(g, 0.5 - y) * 2; });
         },
 };
 
@@ -96,9 +99,12 @@ constexpr Op kSoftplusGrad{
     .result = floating_elementwise,
     .kernel = KernelId::kSoftplusGrad,
     .saves = Saves::kInputs,
-    .gradient = [](const Context& e,
-                   const Tensor& gg) {
-      return gradient_of_fused(e, gg, softplus_grad, [](const Tensor& x, const Tensor& g) { return softplus_grad(x, softplus_grad(-x, g)); }); },
+    .gradient =
+        [](const Context& e, const Tensor& gg) {
+          return gradient_of_fused(e, gg, softplus_grad, [](const Tensor& x, const Tensor& g) {
+            return softplus_grad(x, softplus_grad(-x, g));
+          });
+        },
 };
 
 Tensor relu_grad(const Tensor& y, const Tensor& g) {
@@ -111,7 +117,8 @@ Tensor softplus_grad(const Tensor& x, const Tensor& g) { return call_op(kSoftplu
 }  // namespace
 
 OpList detail::activation_ops() {
-  return {&kRelu, &kReluGrad, &kMarkedReluGrad, &kTanh, &kTanhGrad, &kSigmoid, &kSigmoidGrad, &kSoftplus, &kSoftplusGrad};
+  return {&kRelu,    &kReluGrad,    &kMarkedReluGrad, &kTanh,        &kTanhGrad,
+          &kSigmoid, &kSigmoidGrad, &kSoftplus,       &kSoftplusGrad};
 }
 
 Tensor relu(const Tensor& x) { return call_op(kRelu, {x}); }

@@ -52,7 +52,8 @@ constexpr Op kMul{
     .kernel = KernelId::kMul,
     .saves = Saves::kOtherFactor,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      const bool is_square = e.needs(0) && e.edge(0).entry.get() == e.edge(1).entry.get() && e.edge(0).output == e.edge(1).output;
+      const bool is_square =
+          e.needs(0) && e.edge(0).entry.get() == e.edge(1).entry.get() && e.edge(0).output == e.edge(1).output;
       const auto times = [&](size_t other) {
         if (e.is_constant(other)) return chain_constant(g, e.input(other));
         // There the factor may be a slope, from a user's gradient function.
@@ -109,7 +110,9 @@ constexpr Op kAbs{
     .result = elementwise,
     .kernel = KernelId::kAbs,
     .saves = Saves::kInputs,
-    .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {chain_even(e, g, call_op(kAbsSlope, {e.input(0)}))}; },
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {chain_even(e, g, call_op(kAbsSlope, {e.input(0)}))};
+    },
 };
 
 constexpr Op kSign{.name = "sign", .result = elementwise, .kernel = KernelId::kSign, .gradient = zero_gradient};
@@ -187,8 +190,8 @@ Tensor round_with(const Op& op, const Tensor& x) {
 }  // namespace
 
 OpList arithmetic_ops() {
-  return {&kAdd,  &kSub,   &kMul,     &kDiv,     &kNeg,   &kAbs, &kAbsSlope,         &kSign,     &kFloor,
-          &kCeil, &kRound, &kMinimum, &kMaximum, &kClamp, &kFloorDivide, &kRemainder};
+  return {&kAdd,   &kSub,  &kMul,   &kDiv,     &kNeg,     &kAbs,   &kAbsSlope,    &kSign,
+          &kFloor, &kCeil, &kRound, &kMinimum, &kMaximum, &kClamp, &kFloorDivide, &kRemainder};
 }
 
 std::pair<Tensor, Dtype> times_alpha(const Tensor& a, const Tensor& b, const Scalar& alpha) {

@@ -133,7 +133,9 @@ constexpr Op kMarkZeros{
     .name = "mark_zeros",
     .result = floating_elementwise,
     .kernel = KernelId::kMarkZeros,
-    .gradient = [](const Context&, const Tensor& gg) -> Gradients { return {gg, Tensor()}; },
+    .gradient = [](const Context&, const Tensor& gg) -> Gradients {
+      return {gg, Tensor()};
+    },
 };
 
 constexpr Op kIsFinalZero{.name = "is_final_zero", .result = predicate, .kernel = KernelId::kIsFinalZero};
@@ -141,8 +143,8 @@ constexpr Op kIsFinalZero{.name = "is_final_zero", .result = predicate, .kernel 
 }  // namespace
 
 OpList chain_ops() {
-  return {&kChain,          &kChainDiv,  &kSteepChain,    &kSteepChainDiv, &kChainNeg,    &kChainConstant,
-          &kChainQuotient, &kChainGradients, &kChainEven, &kProductOrZero, &kMarkZeros, &kIsFinalZero};
+  return {&kChain,         &kChainDiv,       &kSteepChain, &kSteepChainDiv, &kChainNeg,  &kChainConstant,
+          &kChainQuotient, &kChainGradients, &kChainEven,  &kProductOrZero, &kMarkZeros, &kIsFinalZero};
 }
 
 Scalar final_zero(const Tensor& g) {
@@ -158,6 +160,10 @@ Tensor mark_zeros(const Tensor& g, bool is_flat) { return mark_zeros(g, number("
 Tensor with_marks_of_rows(const Tensor& result, const Tensor& g, AxisMask axes) {
   if (!zero_rule.is_needed_below) return result;
   return mark_zeros(result, sum_over(~is_final_zero(g), axes, reduced_shape(g.sizes(), axes, true), kInt64) == 0);
+}
+
+Tensor nan_where_absorbed(const Tensor& result, const Tensor& infinite_tangents) {
+  return where((infinite_tangents > 0) & isfinite(result), std::numeric_limits<double>::quiet_NaN(), result);
 }
 
 Tensor chain(const Tensor& g, const Tensor& slope) { return call_op(kChain, {g, slope}); }

@@ -1,5 +1,5 @@
-#include <spool/ops/chain.h>
 #include <spool/ops/arithmetic.h>
+#include <spool/ops/chain.h>
 #include <spool/ops/compare.h>
 #include <spool/ops/complex.h>
 #include <spool/ops/copy.h>

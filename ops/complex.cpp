@@ -69,9 +69,7 @@ constexpr Op kComplexPart{
           return make_view(call.input(0), layout);
         },
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      if (e.integer(0) == 0 && !zero_rule.is_marked) return {g};
-      const Tensor zero = number("complex", final_zero(g), g);
-      return {e.integer(0) == 0 ? complex(g, zero) : complex(zero, g)};
+      return {e.integer(0) == 0 ? g : complex(number("complex", final_zero(g), g), g)};
     },
 };
 

@@ -81,7 +81,7 @@ constexpr Op kLog2{
     .saves = Saves::kInputs,
     .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {steep_chain_div(g * std::numbers::log2e, e.input(0))};
+      return {steep_chain_div(chain(g, number("log2", std::numbers::log2e, g)), e.input(0))};
     },
 };
 
@@ -168,7 +168,9 @@ constexpr Op kAtan2{
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       // Divided twice by the radius, since its square overflows or underflows long before the slope does.
       const Tensor radius = hypot(e.input(0), e.input(1));
-      const auto along = [&](size_t i) { return steep_chain_div(chain(g, hypot_slope(e.input(i), e.input(1 - i))), radius); };
+      const auto along = [&](size_t i) {
+        return steep_chain_div(chain(g, hypot_slope(e.input(i), e.input(1 - i))), radius);
+      };
       return {e.needs(0) ? along(1) : Tensor(), e.needs(1) ? chain_neg(along(0)) : Tensor()};
     },
 };
@@ -194,8 +196,9 @@ constexpr Op kHypotSlope{
     .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor sine = hypot_slope(e.input(1), e.input(0));
-      const Tensor turn = steep_chain_div(chain(g, sine), hypot(e.input(0), e.input(1)));
-      return {chain(turn, sine), chain(turn, -e.output())};
+      const Tensor turn = chain(g, sine);
+      const Tensor radius = hypot(e.input(0), e.input(1));
+      return {steep_chain_div(chain(turn, sine), radius), steep_chain_div(chain(turn, -e.output()), radius)};
     },
 };
 

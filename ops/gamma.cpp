@@ -94,11 +94,15 @@ Attributes order(const char* op, int64_t n) {
 
 }  // namespace
 
-OpList detail::gamma_ops() { return {&kLgamma, &kLgammaGrad, &kSteepLgammaGrad, &kDigamma, &kDigammaGrad, &kPolygamma, &kPolygammaGrad}; }
+OpList detail::gamma_ops() {
+  return {&kLgamma, &kLgammaGrad, &kSteepLgammaGrad, &kDigamma, &kDigammaGrad, &kPolygamma, &kPolygammaGrad};
+}
 
 Tensor lgamma(const Tensor& x) { return call_op(kLgamma, {x}); }
 Tensor digamma(const Tensor& x) { return call_op(kDigamma, {x}); }
-Tensor digamma_grad(const Tensor& x, const Tensor& g) { return call_op(kDigammaGrad, {x, g}, order("digamma_grad", 0)); }
+Tensor digamma_grad(const Tensor& x, const Tensor& g) {
+  return call_op(kDigammaGrad, {x, g}, order("digamma_grad", 0));
+}
 
 Tensor polygamma(int64_t n, const Tensor& x) {
   const OpScope scope("polygamma");

@@ -1,6 +1,6 @@
 #include <spool/core/recorder.h>
-#include <spool/ops/chain.h>
 #include <spool/ops/arithmetic.h>
+#include <spool/ops/chain.h>
 #include <spool/ops/compare.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>

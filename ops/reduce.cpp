@@ -1,6 +1,6 @@
 // Each op is told its result's shape. ints[0] is the mask of the axes, and ints[1] the result's dtype.
-#include <spool/ops/chain.h>
 #include <spool/ops/arithmetic.h>
+#include <spool/ops/chain.h>
 #include <spool/ops/compare.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/index.h>

@@ -96,6 +96,8 @@ Gradients cumprod_grad_gradient(const Context& e, const Tensor& given) {
     result[0] = product_or_zero(s, t) + cumprod_grad(x, product_or_zero(s, gg), axis, before);
   }
   if (e.needs(1)) result[1] = exclusive ? t : times(t, x) + moved;
+  if (e.needs(1) && zero_rule.has_passed_steep)
+    result[1] = nan_where_absorbed(result[1], cumsum(~isfinite(gg), axis, options_of(e)));
   return result;
 }
 

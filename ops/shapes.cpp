@@ -120,7 +120,7 @@ Tensor gamma_density(const Context& e, const Tensor& a, const Tensor& x) {
   Tensor density = exp(call_op(kGammaLogDensity, {a, x}, {{}, e.attributes().reals}));
   if (!GradMode::is_enabled()) return density;
   const Tensor is_end = (x == 0) & (a > 0);
-  return where(is_end, product_or_zero(pow(x, a - 1), exp(-x - lgamma(a))), density);
+  return where(is_end, product_or_zero(pow(x, a - 1), exp(-x - lgamma(a))), where(isinf(a), density.detach(), density));
 }
 
 Tensor beta_density(const Context& e, const Tensor& a, const Tensor& b, const Tensor& x) {
@@ -164,7 +164,8 @@ constexpr Op kBetainc{
       const auto by_x = [&] {
         check_order(e);
         const Tensor density = beta_density(e, a, b, x);
-        return steep_chain(g, signed_by_tail(e, order_of(e) == 0 ? density : chain(density, beta_score(e.integer(1), a, b, x))));
+        return steep_chain(
+            g, signed_by_tail(e, order_of(e) == 0 ? density : chain(density, beta_score(e.integer(1), a, b, x))));
       };
       return {by_shape(0), by_shape(1), if_needed(e, 2, by_x)};
     },
@@ -202,7 +203,8 @@ constexpr Op kBetaincInverse{
       const Tensor density = beta_density(e, e.input(0), e.input(1), x);
       const auto by_shape = [&](size_t shape) {
         return e.needs(shape)
-                   ? steep_chain(g, -chain_div(call_op(kBetainc, {e.input(0), e.input(1), x}, raised(e, shape)), density))
+                   ? steep_chain(g,
+                                 -chain_div(call_op(kBetainc, {e.input(0), e.input(1), x}, raised(e, shape)), density))
                    : Tensor();
       };
       return {by_shape(0), by_shape(1), e.needs(2) ? steep_chain_div(g, density) : Tensor()};

@@ -95,7 +95,12 @@ constexpr Op kSoftmaxGrad{
         const Tensor centred = e.input(1) - sum_rows(e, product_or_zero(e.input(1), y));
         return product_or_zero(gg - sum_rows(e, product_or_zero(gg, y)), centred);
       };
-      return {if_needed(e, 0, by_y), if_needed(e, 1, [&] { return call_op(kSoftmaxGrad, {y, gg}, e.attributes()); })};
+      const auto by_g = [&] {
+        const Tensor result = call_op(kSoftmaxGrad, {y, gg}, e.attributes());
+        return zero_rule.has_passed_steep ? nan_where_absorbed(result, sum_rows(e, to(~isfinite(gg), y.dtype())))
+                                          : result;
+      };
+      return {if_needed(e, 0, by_y), if_needed(e, 1, by_g)};
     },
 };
 
@@ -119,7 +124,8 @@ constexpr Op kSoftmax{
         },
     .saves = Saves::kOutput,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {with_marks_of_rows(call_op(kSoftmaxGrad, {e.output(), as_rounded(e, g)}, e.attributes()), g, e.integer(0))};
+      return {
+          with_marks_of_rows(call_op(kSoftmaxGrad, {e.output(), as_rounded(e, g)}, e.attributes()), g, e.integer(0))};
     },
 };
 

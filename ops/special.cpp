@@ -189,7 +189,8 @@ Gradients gradient_of_times_log(const Context& e, const Tensor& g, Tensor (*loga
   const auto by_y = [&] {
     const Tensor slope = chain_div(e.input(0), shift == 0 ? y : y + shift);
     // Where a constant x is 0, so is the slope, and that is final.
-    return steep_chain(e.is_constant(0) && zero_rule.is_needed_below ? where(e.input(0) == 0, final_zero(g), g) : g, slope);
+    return steep_chain(e.is_constant(0) && zero_rule.is_needed_below ? where(e.input(0) == 0, final_zero(g), g) : g,
+                       slope);
   };
   return {e.needs(0) ? steep_chain(g, logarithm(y)) : Tensor(), if_needed(e, 1, by_y)};
 }

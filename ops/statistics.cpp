@@ -66,8 +66,7 @@ Tensor norm(const Tensor& x, const Scalar& p, IntArrayRef dims, bool keepdim) {
 
   const Tensor leader = extreme(sizes.detach(), dims, true);
   const Tensor scale = where((leader > 0) & isfinite(leader), leader, 1);
-  const Tensor total =
-      sum(order == 2 ? squared_size(wide / scale) : pow(sizes / scale, order), dims, keepdim);
+  const Tensor total = sum(order == 2 ? squared_size(wide / scale) : pow(sizes / scale, order), dims, keepdim);
   const Tensor root = order == 2 ? sqrt(total) : pow(total, 1 / order);
   return narrowed(root * reshape(scale, total.sizes()), x);
 }

@@ -15,7 +15,7 @@ struct Chain : Formula<KernelId::kChain, 2, kFields> {
 struct ChainDiv : Formula<KernelId::kChainDiv, 2, kFields> {
   template <class L>
   SPOOL_INLINE L operator()(L g, L run) const {
-    return select(g == L{}, g, unmarked(g / conjugate(run)));
+    return select(g == L{}, kept_zero(g), unmarked(g / conjugate(run)));
   }
 };
 
@@ -66,7 +66,7 @@ struct ChainGradients : Formula<KernelId::kChainGradients, 2, kFields> {
 struct ProductOrZero : Formula<KernelId::kProductOrZero, 2, kFields> {
   template <class L>
   SPOOL_INLINE L operator()(L a, L b) const {
-    return select(a == L{}, a, select(b == L{}, L{}, unmarked(a * conjugate(b))));
+    return select(a == L{}, kept_zero(a), select(b == L{}, L{}, unmarked(a * conjugate(b))));
   }
 };
 

@@ -67,7 +67,8 @@ struct PolygammaFormula : Formula<Id, 1 + Derivative, kReals, kCostly> {
   }
 };
 
-using GammaFormulas = FormulaList<Lgamma, LgammaGrad, SteepLgammaGrad, Digamma, PolygammaFormula<KernelId::kPolygamma, 0>,
-                                  PolygammaFormula<KernelId::kPolygammaGrad, 1>>;
+using GammaFormulas =
+    FormulaList<Lgamma, LgammaGrad, SteepLgammaGrad, Digamma, PolygammaFormula<KernelId::kPolygamma, 0>,
+                PolygammaFormula<KernelId::kPolygammaGrad, 1>>;
 
 }  // namespace spool::detail::math

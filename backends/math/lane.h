@@ -310,10 +310,20 @@ SPOOL_INLINE L unmarked(L x) {
   return x + L{};
 }
 
-/// a b, but a zero `a` stays as it is, whatever `b` is.
+/// What a product makes of the zero `g`. It mixes the parts of a complex number, so one final part is not enough.
+template <class L>
+SPOOL_INLINE L kept_zero(L g) {
+  if constexpr (Real<L>) {
+    return g;
+  } else {
+    return select(is_final_zero(g), g, L{});
+  }
+}
+
+/// a b, but a zero `a` stays zero, whatever `b` is.
 template <class L>
 SPOOL_INLINE L chain(L a, L b) {
-  return select(a == L{}, a, unmarked(a * b));
+  return select(a == L{}, kept_zero(a), unmarked(a * b));
 }
 
 /// a b, but zero where either is zero.

@@ -95,25 +95,27 @@ struct Twins {
   Tensor (*smooth)(const Tensor& x);
 };
 
-#define TWINS(singular, smooth) \
-  Twins { [](const Tensor& x) { return singular; }, [](const Tensor& x) { return smooth; } }
+#define TWINS(singular, smooth)                                                      \
+  Twins {                                                                            \
+    [](const Tensor& x) { return singular; }, [](const Tensor& x) { return smooth; } \
+  }
 
 const std::array kTwins{
     TWINS(square(sqrt(x)), x + 0),
     TWINS(sqrt(x) * sqrt(x), x + 0),
-    TWINS(square(sqrt(square(x))), x * x),
-    TWINS(sqrt(square(square(x))), x * x),
-    TWINS(square(abs(x)), x * x),
+    TWINS(square(sqrt(square(x))), x* x),
+    TWINS(sqrt(square(square(x))), x* x),
+    TWINS(square(abs(x)), x* x),
     TWINS(square(abs(sqrt(x))), x + 0),
     TWINS(square(hypot(x, 2 * x)), 5 * x * x),
     TWINS(square(norm(stack({x, x}), 2, 0)), 2 * x * x),
     TWINS(square(norm(stack({sqrt(x), x}), 2, 0)), x + x * x),
-    TWINS(square(spool::std(stack({x, 3 * x}), 0, false)), x * x),
+    TWINS(square(spool::std(stack({x, 3 * x}), 0, false)), x* x),
     TWINS(pow(pow(x, 0.25), 4), x + 0),
     TWINS(exp(log(x)), x + 0),
     TWINS(pow(2, log2(x)), x + 0),
     TWINS(1 / (1 / x), x + 0),
-    TWINS(x * x / (1 / x), x * x * x),
+    TWINS(x* x / (1 / x), x* x* x),
     TWINS(square(1 / rsqrt(x)), x + 0),
     TWINS(2 - 2 * cos(sqrt(x)), x - x * x / 12),
     TWINS(square(sinh(sqrt(x))), x + x * x / 3),
@@ -124,7 +126,7 @@ const std::array kTwins{
     TWINS(1 - erf(erfinv(1 - x)), x + 0),
     TWINS(1 - exp(log1p(x - 1)) - 1 + 2 * x, x + 0),
     TWINS(exp(log1mexp(-x)), -expm1(-x)),
-    TWINS(exp(-lgamma(x)), x * exp(-lgamma(x + 1))),
+    TWINS(exp(-lgamma(x)), x* exp(-lgamma(x + 1))),
     TWINS(-1 / digamma(x), x / (1 - x * digamma(x + 1))),
     TWINS(logaddexp(log(x), zeros_like(x)), log1p(x)),
     TWINS(logsumexp(stack({log(x), 0 * x}), 0), log1p(x)),
@@ -174,9 +176,8 @@ void expect_like_its_twin(const std::function<Tensor(const Tensor&, bool)>& f) {
 TEST(Zeros, SmoothFunctionsOfSingularOpsHaveRightDerivativesOrNone) {
   for (size_t k = 0; k < kTwins.size(); ++k) {
     SCOPED_TRACE(concat("twins ", k));
-    expect_like_its_twin([&](const Tensor& x, bool is_singular) {
-      return is_singular ? kTwins[k].singular(x) : kTwins[k].smooth(x);
-    });
+    expect_like_its_twin(
+        [&](const Tensor& x, bool is_singular) { return is_singular ? kTwins[k].singular(x) : kTwins[k].smooth(x); });
   }
   for (unsigned seed = 0; seed < 2000; ++seed) {
     SCOPED_TRACE(concat("seed ", seed));
@@ -198,16 +199,24 @@ TEST(Zeros, WhatASelectionLeftOutIsFinal) {
       [](const Tensor& y) { return y[1]; },
       [](const Tensor& y) { return -(0 - y)[1]; },
       [](const Tensor& y) { return index_select(y, 0, ones({1}, y.options().dtype(kInt64))); },
-      [](const Tensor& y) { return max_pool2d(reshape(y, {1, 1, 1, 2}), {1, 2}); },
-      [](const Tensor& y) { return diagonal(reshape(flip(y, {0}), {1, 2})); },
+      [](const Tensor& y) {
+        return max_pool2d(reshape(y, {1, 1, 1, 2}), {1, 2});
+      },
+      [](const Tensor& y) {
+        return diagonal(reshape(flip(y, {0}), {1, 2}));
+      },
       [](const Tensor& y) { return cumsum(flip(y, {0}), 0)[0]; },
       [](const Tensor& y) { return cumprod(flip(y, {0}), 0)[0]; },
       [](const Tensor& y) { return prod(unsqueeze(y, 1), 1)[1]; },
       [](const Tensor& y) { return y * arange(2, y.options()); },
       [](const Tensor& y) { return lerp(zeros_like(y), y, arange(2, y.options())); },
       [](const Tensor& y) { return (unsqueeze(y, 1) + zeros({128}, y.options()))[1] / 128; },
-      [](const Tensor& y) { return (y + zeros({128, 1}, y.options())).t()[1] / 128; },
-      [](const Tensor& y) { return y[1] + sum(softmax(stack({y, y}, 1), 1)[1]); },
+      [](const Tensor& y) {
+        return (y + zeros({128, 1}, y.options())).t()[1] / 128;
+      },
+      [](const Tensor& y) {
+        return y[1] + sum(softmax(stack({y, y}, 1), 1)[1]);
+      },
       [](const Tensor& y) { return checkpoint([](const Tensors& in) { return -in[0]; }, {-y})[1]; },
   };
   for (const Device device : devices()) {
@@ -235,7 +244,8 @@ TEST(Zeros, AConstantFactorOfZeroIsFinalOnEitherSide) {
 TEST(Zeros, ASeedOfZeroIsFinalThroughOneOpOrMany) {
   const Tensor x = leaf(vec({0, 4}));
   for (const bool create_graph : {false, true}) {
-    for (const Tensor& y : {sqrt(x), -sqrt(x) * -1, log(x), checkpoint([](const Tensors& in) { return sqrt(in[0]); }, {x})})
+    for (const Tensor& y :
+         {sqrt(x), -sqrt(x) * -1, log(x), checkpoint([](const Tensors& in) { return sqrt(in[0]); }, {x})})
       EXPECT_TRUE(has_values(autograd::grad({y}, {x}, {vec({0, 1})}, true, create_graph)[0], {0, 0.25}));
   }
   EXPECT_TRUE(has_values(digamma_grad(x, vec({0, 0})), {0, 0}));

@@ -20,11 +20,12 @@ TEST(Losses, RefuseABinaryTargetOutsideZeroToOne) {
   EXPECT_FAILS(binary_cross_entropy_with_logits(rand({2}), -ones({2})), "binary_cross_entropy_with_logits", "has -1");
 }
 
-TEST(Losses, ASigmoidThatRoundsToOneHasAGradientOfAtMostOne) {
-  for (const auto& [dtype, logit] : {std::pair{kFloat32, 17.0}, {kFloat32, 20.0}, {kBFloat16, 7.0}, {kFloat16, 9.0}}) {
-    const Tensor z = leaf(vec({logit}, dtype));
-    const Tensor slope = gradient(binary_cross_entropy(sigmoid(z), zeros_like(z)), z);
-    EXPECT_TRUE(((slope > 0) & (slope <= 1)).item<bool>()) << slope;
+TEST(Losses, ASaturatedSigmoidHasTheSlopeOfItsRoundedValue) {
+  for (const Dtype dtype : {kFloat16, kBFloat16, kFloat32, kFloat64}) {
+    const Tensor z = leaf(linspace(4, 40, 73).to(dtype));
+    const Tensor p = sigmoid(z);
+    const Tensor slope = gradient(binary_cross_entropy(p, zeros_like(z), {}, Reduction::Sum), z);
+    EXPECT_TRUE(is_near(slope, where(p < 1, p, 0), 0.01)) << dtype;  // at 1 the loss is cut off, and so is flat
   }
 }
 

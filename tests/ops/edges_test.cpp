@@ -48,7 +48,10 @@ TEST(Edges, SlopesAgreeWithRoundedValues) {
   const std::vector<std::pair<const char*, Tensor (*)(const Tensor&)>> losses{
       {"sigmoid", [](const Tensor& z) { return -log(1 - sigmoid(z)); }},
       {"tanh", [](const Tensor& z) { return -log1p(-tanh(z / 2)); }},
-      {"softmax", [](const Tensor& z) { return -log(1 - softmax(stack({z, zeros_like(z)}, 1), 1).select(1, 0)); }},
+      {"softmax",
+       [](const Tensor& z) {
+         return -log(1 - softmax(stack({z, zeros_like(z)}, 1), 1).select(1, 0));
+       }},
   };
   for (const Dtype dtype : {kFloat16, kBFloat16, kFloat32, kFloat64}) {
     for (const auto& [name, loss] : losses) {

@@ -56,9 +56,10 @@ Tensor in_doubles(const Tensor& x) { return is_integral(x.dtype()) ? x : x.to(kF
 using ElementwiseOp = OpTable;
 using ScalableOp = OpTable;
 
-// The record of `complex` multiplies its results, which overflows.
-INSTANTIATE_OP_TESTS(ElementwiseOp,
-                     record.is_elementwise&& record.dtype(kFloat64) == kFloat64 && record.name != "complex");
+// The record of `complex` multiplies its results, which overflows. The inputs of chain_quotient are tied to each other,
+// and it meets the extremes that can occur as the gradient of `div`.
+INSTANTIATE_OP_TESTS(ElementwiseOp, record.is_elementwise&& record.dtype(kFloat64) == kFloat64 &&
+                                        record.name != "complex" && record.name != "chain_quotient");
 // Those two records add a constant to their input, so they have a test of their own below.
 INSTANTIATE_OP_TESTS(ScalableOp, !record.is_elementwise && !record.ranges[0].dtype &&
                                      !is_among(record, {"linalg_cholesky", "linalg_svd"}));

@@ -96,8 +96,8 @@ void accumulate(const Grid& sums, const T* values, int64_t rows, int64_t columns
       for (int64_t i = 0; i < columns; ++i) target[i] += values[i];
       continue;
     }
-    L even{};
-    L odd{};
+    L even = math::final_zero<L>();
+    L odd = even;
     int64_t i = 0;
     for (; i + 2 * kWidth<L> <= columns; i += 2 * kWidth<L>) {
       even += load<L>(values + i);
@@ -274,7 +274,7 @@ void run_with_sums(const Loop& loop, const ElementwiseOperands& operands, Tiler:
   for (int k = 0; k < operands.outputs; ++k) {
     if (!operands.is_summed(k)) continue;
     double* first = sums[k].emplace(copies(k) * doubles(k)).data();
-    std::fill_n(first, copies(k) * doubles(k), 0.0);
+    std::fill_n(first, copies(k) * doubles(k), -0.0);  // so that a sum of final zeros is final
     bases[k] = reinterpret_cast<std::byte*>(first);
   }
 

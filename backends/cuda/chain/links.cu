@@ -21,10 +21,12 @@ struct CopyLink : Formula<KernelId::kCopy, 1, kReals> {
 };
 
 /// Each has one result, no attributes, and short code that calls no function and reads no table.
-using Links = FormulaList<CopyLink, Add, Sub, Mul, Div, Neg, Abs, Sign, Floor, Ceil, Round, Minimum, Maximum, Clamp,
-                          Relu, ReluGrad, MarkedReluGrad, Chain, ChainDiv, SteepChain, SteepChainDiv, ChainNeg, ChainConstant, ChainQuotient, ChainGradients, ProductOrZero, Where, Lerp, Sqrt, Rsqrt, Exp, Expm1, Log,
-                          Log1p, Log2, Tanh, TanhGrad, Sigmoid, SigmoidGrad, Softplus, SoftplusGrad, Erf, Erfc, Ndtr,
-                          Gelu, GeluGrad, Pow, Lgamma, Digamma, LgammaGrad, SteepLgammaGrad, Xlogy, Logaddexp, Logit, Atan, Sinh, Cosh>;
+using Links =
+    FormulaList<CopyLink, Add, Sub, Mul, Div, Neg, Abs, Sign, Floor, Ceil, Round, Minimum, Maximum, Clamp, Relu,
+                ReluGrad, MarkedReluGrad, Chain, ChainDiv, SteepChain, SteepChainDiv, ChainNeg, ChainConstant,
+                ChainQuotient, ChainGradients, ProductOrZero, Where, Lerp, Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Log2,
+                Tanh, TanhGrad, Sigmoid, SigmoidGrad, Softplus, SoftplusGrad, Erf, Erfc, Ndtr, Gelu, GeluGrad, Pow,
+                Lgamma, Digamma, LgammaGrad, SteepLgammaGrad, Xlogy, Logaddexp, Logit, Atan, Sinh, Cosh>;
 
 // The PTX that a link is pasted into declares the registers `in0` to `in2`, and `out`.
 
