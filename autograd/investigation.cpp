@@ -159,6 +159,10 @@ class Investigation::Case {
               concat("every op is right, but there is a hook on a result of ", hooked->op->name, "\n  ",
                      describe(mismatch, inputs_))};
     }
+    if (kinked_op_ != nullptr && std::isnan(finding.comparison.claimed) && std::isfinite(finding.comparison.found)) {
+      return because(Cause::kKink, concat("the chain rule gives no number, as there is no finite slope in ", kinked_op_,
+                                          "; if the whole function has one, write it without that op"));
+    }
     if (changes.has_branched || kinked_op_ != nullptr) {
       return because(Cause::kKink,
                      concat("the function has a kink, a jump or the edge of its domain at this point",

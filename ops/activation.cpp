@@ -59,10 +59,7 @@ constexpr Op kTanhGrad{
     .saves = Saves::kInputs,
     .gradient =
         [](const Context& e, const Tensor& gg) {
-          return gradient_of_fused(e, gg, tanh_grad, [](const Tensor& y, const Tensor& g) {
-            const Tensor half = chain(g, -y);
-            return half + half;
-          });
+          return gradient_of_fused(e, gg, tanh_grad, [](const Tensor& y, const Tensor& g) { return chain(g, -2 * y); });
         },
 };
 
@@ -82,7 +79,7 @@ constexpr Op kSigmoidGrad{
     .gradient =
         [](const Context& e, const Tensor& gg) {
           return gradient_of_fused(e, gg, sigmoid_grad,
-                                   [](const Tensor& y, const Tensor& g) { return chain(g, 0.5 - y) * 2; });
+                                   [](const Tensor& y, const Tensor& g) { return chain(g, 1 - 2 * y); });
         },
 };
 

@@ -198,7 +198,7 @@ constexpr Op kHypotSlope{
       const Tensor sine = hypot_slope(e.input(1), e.input(0));
       const Tensor turn = chain(g, sine);
       const Tensor radius = hypot(e.input(0), e.input(1));
-      return {steep_chain_div(chain(turn, sine), radius), steep_chain_div(chain(turn, -e.output()), radius)};
+      return {chain(steep_chain_div(turn, radius), sine), steep_chain_div(chain(turn, -e.output()), radius)};
     },
 };
 

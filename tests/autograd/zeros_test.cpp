@@ -280,7 +280,8 @@ TEST(Zeros, AHookOrAUsersOpNeverMakesOneFinal) {
 
 TEST(Zeros, TheToolsNameTheOp) {
   const auto f = [](const Tensors& in) { return cos(sqrt(in[0] * in[0] * in[0] * in[0])) + in[0]; };
-  EXPECT_EQ(gradcheck(f, {leaf(vec({0}))}).culprit(), "sqrt") << gradcheck(f, {leaf(vec({0}))});
+  const std::string report = concat(gradcheck(f, {leaf(vec({0}))}));
+  EXPECT_NE(report.find("no finite slope in sqrt"), std::string::npos) << report;
   const AnomalyGuard guard;
   EXPECT_FAILS(sum(cos(sqrt(leaf(vec({0}))))).backward(), "sqrt", "a zero that arithmetic made");
 }

@@ -105,7 +105,7 @@ std::vector<OpRecord> elementwise_records() {
       {REGISTERED(steep_chain_div), numbers(OF_AB(a / conjugate(b))), to_floating, {kAny, kPositive}},
       {REGISTERED(chain_neg), numbers(OF_X(-x)), to_floating, {kAny}},
       {REGISTERED(chain_constant), numbers(OF_AB(a * conjugate(b))), to_floating, {kAny, kAny}},
-      {REGISTERED(chain_quotient), numbers(each3([](auto g, auto q, auto b) { return times_or_zero(-g * conjugate(q), 1.0 / conjugate(b)); })),
+      {REGISTERED(chain_quotient), numbers(each3([](auto g, auto q, auto b) { return q == 0.0 ? q : -g * conjugate(q / b); })),
        to_floating, {kAny, kAny, kPositive}},
       {REGISTERED(chain_gradients), numbers(OF_AB(a * conjugate(b))), to_floating, {kAny, kAny}},
       {REGISTERED(chain_even), numbers(OF_AB(a * conjugate(b))), to_floating, {kAny, kAny}},

@@ -33,6 +33,7 @@ Tensors grid_of(const OpRecord& op, Dtype dtype) {
     const Tensor along = transpose(expand(points, shape), std::ssize(inputs), -1);
     inputs.push_back(flatten(range.dtype ? to(along > 0, *range.dtype) : along));
   }
+  if (is_among(op, {"tanh_grad", "sigmoid_grad"})) inputs[0] = clamp(inputs[0], -1, 1);  // it is the function's result
   return inputs;
 }
 
