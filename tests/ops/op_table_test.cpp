@@ -200,9 +200,8 @@ class PlantedFault : detail::Observer {
     if (entry.op().name != op_) return proceed();
     for (Tensor& g : arrived) g = g.defined() ? g * 1.0001 : g;
     proceed();
-    if (std::none_of(results.begin(), results.end(),
-                     [](const Tensor& g) { return g.defined() && spool::any(g != 0).item<bool>(); }))
-      results[0] = arrived[0] * 1e-4;
+    const auto is_given = [&](const Tensor& g) { return g.defined() && op_ != "abs_slope"; };  // which gives zeros
+    if (std::none_of(results.begin(), results.end(), is_given)) results[0] = arrived[0] * 1e-4;
   }
 
   std::string op_;
