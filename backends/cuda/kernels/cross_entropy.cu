@@ -2,7 +2,7 @@
 #include <spool/backends/cuda/kernels/index_check.h>
 #include <spool/backends/cuda/kernels/kernels.h>
 #include <spool/backends/cuda/kernels/softmax_rows.h>
-#include <spool/backends/math/arithmetic_formulas.h>
+#include <spool/backends/math/chain_formulas.h>
 
 namespace spool::detail::gpu {
 namespace {
