@@ -78,6 +78,7 @@ class Linearisation {
     if (seeds_.empty()) {
       for (const Tensor& output : outputs) seeds_.push_back(zeros_like(output).requires_grad_());
       const RefuseHooks linear;
+      const ScopedValue transposed(zero_rule.is_linearising, true);
       pulled_ = pull_back(outputs, seeds_, inputs, true);
     }
     const ScopedValue tangents(zero_rule.is_forward_mode, true);

@@ -24,8 +24,10 @@ Tensor fit_gradient(Tensor g, const OutputType& type, Dtype dtype) {
     g = to(g, real_dtype(dtype));
     g = complex(g, number("complex", final_zero(g), g));
   }
-  if (g.dtype() != dtype || g.device() != type.device) return g.to(type.device, dtype);
-  return g;
+  if (g.dtype() == dtype && g.device() == type.device) return g;
+  const Tensor cast = g.to(type.device, dtype);
+  const bool may_underflow = zero_rule.is_needed_below && element_size(dtype) < g.element_size() && !g.is_complex();
+  return may_underflow ? mark_zeros(cast, is_final_zero(g).to(type.device)) : cast;
 }
 
 bool is_steep(const Entry& entry) {
@@ -282,7 +284,12 @@ void Sweep::pass_back(const Node& node) {
     return found;
   };
   Gradients results = Observer::any() ? observed() : gradients_of_inputs(node);
-  zero_rule.has_passed_steep = zero_rule.has_passed_steep || is_steep(entry);
+  if (is_steep(entry)) {
+    const KernelId kernel = entry.op().kernel;
+    zero_rule.has_passed_steep = true;
+    zero_rule.has_passed_complement |=
+        kernel == KernelId::kLog1p || kernel == KernelId::kXlog1py || kernel == KernelId::kLogit;
+  }
   // First, so that a gradient that was passed through has one owner again.
   if (!node.wanted) std::fill(arrived.begin(), arrived.end(), Tensor());
   for (size_t i = 0; i < entry.inputs().size(); ++i) {

@@ -52,7 +52,8 @@ class Distribution {
  protected:
   Distribution(const detail::Family& family, std::initializer_list<Parameter> parameters, bool has_logits = false);
 
-  const Tensor& parameter(size_t index) const { return parameters_[index]; }
+  /// One that was given as a number has the dtype of the draws.
+  Tensor parameter(size_t index) const;
   /// Of the last parameter, whichever way it was given.
   Tensor probs() const;
   Tensor logits() const;
@@ -67,6 +68,7 @@ class Distribution {
 
   const detail::Family* family_;
   Tensors parameters_;
+  std::array<bool, 3> is_number_{};  // those are held in float64
   bool has_logits_;
   Dtype dtype_ = get_default_dtype();
   Shape batch_shape_;
@@ -84,51 +86,51 @@ bool is_validation_enabled();
 
 struct Normal : Distribution {
   Normal(const Parameter& loc, const Parameter& scale);
-  const Tensor& loc() const { return parameter(0); }
-  const Tensor& scale() const { return parameter(1); }
+  Tensor loc() const { return parameter(0); }
+  Tensor scale() const { return parameter(1); }
 };
 
 /// The exponential of a Normal with these parameters.
 struct LogNormal : Distribution {
   LogNormal(const Parameter& loc, const Parameter& scale);
-  const Tensor& loc() const { return parameter(0); }
-  const Tensor& scale() const { return parameter(1); }
+  Tensor loc() const { return parameter(0); }
+  Tensor scale() const { return parameter(1); }
 };
 
 struct Uniform : Distribution {
   Uniform(const Parameter& low, const Parameter& high);
-  const Tensor& low() const { return parameter(0); }
-  const Tensor& high() const { return parameter(1); }
+  Tensor low() const { return parameter(0); }
+  Tensor high() const { return parameter(1); }
 };
 
 struct Exponential : Distribution {
   explicit Exponential(const Parameter& rate);
-  const Tensor& rate() const { return parameter(0); }
+  Tensor rate() const { return parameter(0); }
 };
 
 struct Gamma : Distribution {
   Gamma(const Parameter& concentration, const Parameter& rate);
-  const Tensor& concentration() const { return parameter(0); }
-  const Tensor& rate() const { return parameter(1); }
+  Tensor concentration() const { return parameter(0); }
+  Tensor rate() const { return parameter(1); }
 };
 
 struct Beta : Distribution {
   Beta(const Parameter& concentration1, const Parameter& concentration0);
-  const Tensor& concentration1() const { return parameter(0); }
-  const Tensor& concentration0() const { return parameter(1); }
+  Tensor concentration1() const { return parameter(0); }
+  Tensor concentration0() const { return parameter(1); }
 };
 
 /// The last axis is an event's.
 struct Dirichlet : Distribution {
   explicit Dirichlet(const Tensor& concentration);
-  const Tensor& concentration() const { return parameter(0); }
+  Tensor concentration() const { return parameter(0); }
 };
 
 struct StudentT : Distribution {
   explicit StudentT(const Parameter& df, const Parameter& loc = 0, const Parameter& scale = 1);
-  const Tensor& df() const { return parameter(0); }
-  const Tensor& loc() const { return parameter(1); }
-  const Tensor& scale() const { return parameter(2); }
+  Tensor df() const { return parameter(0); }
+  Tensor loc() const { return parameter(1); }
+  Tensor scale() const { return parameter(2); }
 };
 
 /// `loc` is [..., D], and the matrices are [..., D, D].
@@ -139,7 +141,7 @@ struct MultivariateNormal : Distribution {
   static MultivariateNormal from_scale_tril(const Tensor& loc, const Tensor& scale_tril) {
     return {loc, scale_tril, true};
   }
-  const Tensor& loc() const { return parameter(0); }
+  Tensor loc() const { return parameter(0); }
   Tensor scale_tril() const;
   Tensor covariance_matrix() const;
   Tensor precision_matrix() const;
@@ -175,7 +177,7 @@ struct Binomial : Distribution {
   static Binomial from_logits(const Parameter& total_count, const Parameter& logits) {
     return {total_count, logits, true};
   }
-  const Tensor& total_count() const { return parameter(0); }
+  Tensor total_count() const { return parameter(0); }
   using Distribution::logits;
   using Distribution::probs;
 
@@ -185,7 +187,7 @@ struct Binomial : Distribution {
 
 struct Poisson : Distribution {
   explicit Poisson(const Parameter& rate);
-  const Tensor& rate() const { return parameter(0); }
+  Tensor rate() const { return parameter(0); }
 };
 
 /// The successes before `total_count` failures, which need not be whole. The mean is total_count exp(logits).
@@ -195,7 +197,7 @@ struct NegativeBinomial : Distribution {
   static NegativeBinomial from_logits(const Parameter& total_count, const Parameter& logits) {
     return {total_count, logits, true};
   }
-  const Tensor& total_count() const { return parameter(0); }
+  Tensor total_count() const { return parameter(0); }
   using Distribution::logits;
   using Distribution::probs;
 

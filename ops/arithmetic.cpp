@@ -42,6 +42,7 @@ constexpr Op kSub{
     .result = signed_elementwise,
     .kernel = KernelId::kSub,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      zero_rule.has_passed_complement |= zero_rule.has_passed_steep && e.is_constant(0);
       return {g, e.needs(1) ? chain_neg(g) : Tensor()};
     },
 };
@@ -100,6 +101,8 @@ constexpr Op kAbsSlope{
     .saves = Saves::kInputs,
     .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      if (zero_rule.is_linearising)  // there the result must be linear in g
+        return {where(e.input(0) == 0, steep_chain(g, number("abs", INFINITY, g)), final_zero(g))};
       const Tensor is_lost = (e.input(0) == 0) & (g == 0) & ~is_final_zero(g);
       return {where(is_lost, std::numeric_limits<double>::quiet_NaN(), full({}, final_zero(g), g.dtype()))};
     },

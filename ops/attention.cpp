@@ -42,11 +42,9 @@ Tensor weights_of(const Tensors& in, const Attributes& attributes) {
                            attributes.reals[0]);
 }
 
-/// The gradient of the scores, from that of the weights. The mean is taken twice; see ops/softmax.cpp.
+/// The gradient of the scores, from that of the weights.
 Tensor through_softmax(const Tensor& weights, const Tensor& by_weight) {
-  if (!GradMode::is_enabled()) return softmax_grad(weights, by_weight, weights.dim() - 1);
-  const Tensor centred = by_weight - sum(product_or_zero(by_weight, weights), -1, true);
-  return product_or_zero(centred - sum(product_or_zero(centred, weights), -1, true), weights);
+  return softmax_grad(weights, by_weight, weights.dim() - 1);
 }
 
 Tensors all_widened(Tensors tensors) {

@@ -1,4 +1,6 @@
 #include <spool/core/grad_mode.h>
+#include <spool/core/observer.h>
+#include <spool/core/recorder.h>
 #include <spool/ops/chain.h>
 #include <spool/ops/compare.h>
 #include <spool/ops/complex.h>
@@ -14,6 +16,7 @@ using Product = Tensor (*)(const Tensor&, const Tensor&);
 /// Of a conj(b). Times is the product that takes a gradient past b.
 template <Product Times>
 Gradients gradient_of_product(const Context& e, const Tensor& gg) {
+  zero_rule.has_passed_steep_slope |= e.op().is_steep;
   const auto by_second = [&] {
     return e.is_constant(0) ? chain_constant(chain_conj(gg), conj(e.input(0))) : chain_gradients(e.input(0), gg);
   };
@@ -23,6 +26,7 @@ Gradients gradient_of_product(const Context& e, const Tensor& gg) {
 /// Of a / conj(b).
 template <Product Over>
 Gradients gradient_of_quotient(const Context& e, const Tensor& gg) {
+  zero_rule.has_passed_steep_slope |= e.op().is_steep;
   return {if_needed(e, 0, [&] { return Over(gg, conj(e.input(1))); }),
           if_needed(e, 1, [&] { return chain_neg(Over(chain_gradients(e.output(), gg), e.input(1))); })};
 }
@@ -162,8 +166,13 @@ Tensor with_marks_of_rows(const Tensor& result, const Tensor& g, AxisMask axes) 
   return mark_zeros(result, sum_over(~is_final_zero(g), axes, reduced_shape(g.sizes(), axes, true), kInt64) == 0);
 }
 
-Tensor nan_where_absorbed(const Tensor& result, const Tensor& infinite_tangents) {
-  return where((infinite_tangents > 0) & isfinite(result), std::numeric_limits<double>::quiet_NaN(), result);
+Tensor nan_where_absorbed(const Tensor& result, const Tensor& infinite_terms) {
+  return where((infinite_terms > 0) & isfinite(result), std::numeric_limits<double>::quiet_NaN(), result);
+}
+
+bool may_not_be_finite(const Tensor& g) {
+  if (!g.is_cpu() || g.is_complex() || Observer::any() || Recorder::current() != nullptr) return true;
+  return !std::isfinite(sum(g.detach(), kFloat64).item<double>());
 }
 
 Tensor chain(const Tensor& g, const Tensor& slope) { return call_op(kChain, {g, slope}); }
@@ -202,6 +211,7 @@ Tensor chain_gradients(const Tensor& a, const Tensor& b) {
 Tensor chain_conj(const Tensor& g) { return g.is_complex() ? complex(real(g), chain_neg(imag(g))) : g; }
 
 Gradients gradient_of_fused(const Context& e, const Tensor& gg, FusedGradient first, FusedGradient second) {
+  zero_rule.has_passed_steep_slope |= e.op().is_steep;
   return {if_needed(e, 0, [&] { return second(e.input(0), chain_gradients(e.input(1), gg)); }),
           if_needed(e, 1, [&] { return chain_conj(first(e.input(0), chain_conj(gg))); })};
 }

@@ -18,11 +18,19 @@ namespace spool::detail {
 
 /// What the sweep tells the gradient function that its thread is running.
 struct ZeroRule {
-  bool is_marked = false;         // whether the gradient has marks, and the results need them; else any zero stays zero
-  bool is_needed_below = false;   // whether a later gradient function will read the marks of the results
-  bool is_forward_mode = false;   // whether the gradients are tangents, on their way through a recorded backward pass
-  bool has_passed_steep = false;  // whether this sweep has been through a steep op, and so `g` may be vast
-  bool has_passed_even = false;   // whether this sweep has been through the record of a `chain_even`
+  bool is_marked = false;        // whether the gradient has marks, and the results need them; else any zero stays zero
+  bool is_needed_below = false;  // whether a later gradient function will read the marks of the results
+  bool is_linearising = false;   // whether this pass is recorded so that forward mode can go back through it
+  bool is_forward_mode = false;  // whether the gradients are tangents, on their way through such a record
+
+  // What this sweep has been through so far.
+  bool has_passed_steep = false;        // a steep op, so that `g` may be vast
+  bool has_passed_complement = false;   // after that, one that may have formed 1 - y
+  bool has_passed_steep_slope = false;  // the record of a steep op's gradient
+  bool has_passed_even = false;         // the record of a `chain_even`
+
+  /// Whether `g` is a tangent, as it is in a higher derivative, and may be infinite.
+  bool may_have_infinite_tangents() const { return has_passed_steep_slope || (is_forward_mode && has_passed_steep); }
 };
 inline constinit thread_local ZeroRule zero_rule;
 
@@ -39,9 +47,12 @@ Tensor mark_zeros(const Tensor& g, bool is_flat);
 /// `result`, which mixes the elements of `g` along those axes, with marks where all of them are final.
 Tensor with_marks_of_rows(const Tensor& result, const Tensor& g, AxisMask axes);
 
-/// `result`, but NaN where it is finite though a tangent that is not went into it. For a kernel in which a zero
-/// absorbs an infinity: a steep op may have made both, and then their product has no value.
-Tensor nan_where_absorbed(const Tensor& result, const Tensor& infinite_tangents);
+/// `result`, but NaN where it is finite though some of the gradients that went into it are not. For a kernel in which a
+/// zero absorbs an infinity: a steep op may have made both, and then their product has no value.
+Tensor nan_where_absorbed(const Tensor& result, const Tensor& infinite_terms);
+
+/// False only where that can be seen at once, with no wait and nothing recording.
+bool may_not_be_finite(const Tensor& g);
 
 /// g slope and g / run, for a slope that is infinite only where an input is. Any zero in `g` stays as it is.
 Tensor chain(const Tensor& g, const Tensor& slope);

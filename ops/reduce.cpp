@@ -47,7 +47,9 @@ constexpr Op kMean{
     .result = told,
     .kernel = KernelId::kSum,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {spread(g / e.attributes().reals[0], e.integer(0), e.input_shape(0))};
+      const Tensor share = g / e.attributes().reals[0];
+      const bool loses_marks = zero_rule.is_needed_below && (g.is_complex() || is_half(g.dtype()));
+      return {spread(loses_marks ? mark_zeros(share, is_final_zero(g)) : share, e.integer(0), e.input_shape(0))};
     },
 };
 
@@ -63,7 +65,9 @@ constexpr Op kProd{
       const int64_t axis = std::countr_zero(static_cast<uint64_t>(e.integer(0)));
       const Tensor last = reshape(g, reduced_shape(x.sizes(), e.integer(0), true));
       const Tensor seeds = cat({zeros_like(narrow(x, axis, 0, x.size(axis) - 1)), last}, axis);
-      return {with_marks_of_rows(cumprod_grad(x, seeds, axis), last, e.integer(0))};
+      Tensor result = cumprod_grad(x, seeds, axis);
+      if (zero_rule.has_passed_steep && may_not_be_finite(g)) result = nan_where_absorbed(result, ~isfinite(last));
+      return {with_marks_of_rows(result, last, e.integer(0))};
     },
 };
 

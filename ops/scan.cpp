@@ -28,6 +28,7 @@ Tensor scan(const Op& op, std::initializer_list<Input> inputs, int64_t dim, Scan
 }
 
 ScanOptions options_of(const Context& e) { return {e.integer(1) != 0, e.integer(2) != 0}; }
+ScanOptions backwards(const Context& e) { return {e.integer(1) != 0, e.integer(2) == 0}; }
 
 Tensor times(const Tensor& a, const Tensor& b) { return product_or_zero(a, conj(b)); }
 
@@ -53,8 +54,7 @@ Tensor linear_scan(const Tensor& a, const Tensor& b, int64_t axis, bool reverse)
 /// The gradient of a scan, with marks where every result that an element went into has a final zero in `g`.
 Tensor with_marks_of_scan(const Context& e, const Tensor& result, const Tensor& g) {
   if (!zero_rule.is_needed_below) return result;
-  const ScanOptions back{options_of(e).exclusive, !options_of(e).reverse};
-  return mark_zeros(result, cumsum(~is_final_zero(g), e.integer(0), back) == 0);
+  return mark_zeros(result, cumsum(~is_final_zero(g), e.integer(0), backwards(e)) == 0);
 }
 
 constexpr Op kCumsum{
@@ -62,7 +62,7 @@ constexpr Op kCumsum{
     .result = scan_result,
     .kernel = KernelId::kCumsum,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {with_marks_of_scan(e, cumsum(g, e.integer(0), {options_of(e).exclusive, !options_of(e).reverse}), g)};
+      return {with_marks_of_scan(e, cumsum(g, e.integer(0), backwards(e)), g)};
     },
 };
 
@@ -72,7 +72,10 @@ constexpr Op kCumprod{
     .kernel = KernelId::kCumprod,
     .saves = Saves::kInputs,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {with_marks_of_scan(e, cumprod_grad(e.input(0), g, e.integer(0), options_of(e)), g)};
+      Tensor result = cumprod_grad(e.input(0), g, e.integer(0), options_of(e));
+      if (zero_rule.has_passed_steep && may_not_be_finite(g))
+        result = nan_where_absorbed(result, cumsum(~isfinite(g), e.integer(0), backwards(e)));
+      return {with_marks_of_scan(e, result, g)};
     },
 };
 
@@ -96,7 +99,7 @@ Gradients cumprod_grad_gradient(const Context& e, const Tensor& given) {
     result[0] = product_or_zero(s, t) + cumprod_grad(x, product_or_zero(s, gg), axis, before);
   }
   if (e.needs(1)) result[1] = exclusive ? t : times(t, x) + moved;
-  if (e.needs(1) && zero_rule.has_passed_steep)
+  if (e.needs(1) && zero_rule.may_have_infinite_tangents())
     result[1] = nan_where_absorbed(result[1], cumsum(~isfinite(gg), axis, options_of(e)));
   return result;
 }

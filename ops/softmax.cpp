@@ -66,9 +66,17 @@ Tensor sum_rows(const Context& e, const Tensor& x) {
   return sum_over(x, e.integer(0), reduced_shape(x.sizes(), e.integer(0), true), compute_dtype(x.dtype()));
 }
 
+extern const Op kSoftmaxGrad;
+
+/// A probability of 0 absorbs an infinite gradient, as the p log p of an entropy needs, but not an infinite tangent.
+Tensor through_softmax(const Context& e, const Tensor& y, const Tensor& g) {
+  Tensor result = call_op(kSoftmaxGrad, {y, g}, e.attributes());
+  if (!zero_rule.may_have_infinite_tangents()) return result;
+  return nan_where_absorbed(result, sum_rows(e, to(~isfinite(g), y.dtype())));
+}
+
 /// Of (y, g). Where one class has nearly all the probability, the mean of g under y rounds to that class's g, and
 /// their difference is lost. So a second pass finds what the rounded mean lacks.
-extern const Op kSoftmaxGrad;
 constexpr Op kSoftmaxGrad{
     .name = "softmax_grad",
     .forward =
@@ -95,23 +103,21 @@ constexpr Op kSoftmaxGrad{
         const Tensor centred = e.input(1) - sum_rows(e, product_or_zero(e.input(1), y));
         return product_or_zero(gg - sum_rows(e, product_or_zero(gg, y)), centred);
       };
-      const auto by_g = [&] {
-        const Tensor result = call_op(kSoftmaxGrad, {y, gg}, e.attributes());
-        return zero_rule.has_passed_steep ? nan_where_absorbed(result, sum_rows(e, to(~isfinite(gg), y.dtype())))
-                                          : result;
-      };
-      return {if_needed(e, 0, by_y), if_needed(e, 1, by_g)};
+      return {if_needed(e, 0, by_y), if_needed(e, 1, [&] { return through_softmax(e, y, gg); })};
     },
 };
 
 /// The slope of a class that has most of the probability is y times the sum of the others. A steep op such as
-/// log(1 - y) saw 1 - y instead, which rounding may have made much smaller, so this scales `g` to that.
+/// log(1 - y) saw 1 - y instead, which is rounded, so this scales that class's gradient to match. Not where it is near
+/// those of the others: what they have in common must still cancel.
 Tensor as_rounded(const Context& e, const Tensor& g) {
-  if (!zero_rule.has_passed_steep) return g;
+  if (!zero_rule.has_passed_complement) return g;
   const Tensor y = widened(e.output().detach());
-  const Tensor is_top = y > 0.5;
-  const Tensor others = sum_rows(e, where(is_top, 0, y));
-  return chain(g, to(where(is_top & (others > 0), (1 - y) / others, 1), g.dtype()));
+  const Tensor own = widened(g.detach());
+  const Tensor rest = where(y > 0.5, 0, y);
+  const Tensor others = sum_rows(e, rest);
+  const Tensor stands_apart = abs(own - sum_rows(e, product_or_zero(own, rest)) / others) > 0.9 * abs(own);
+  return chain(g, to(where((y > 0.5) & (y < 1) & stands_apart, (1 - y) / others, 1), g.dtype()));
 }
 
 constexpr Op kSoftmax{
@@ -124,8 +130,7 @@ constexpr Op kSoftmax{
         },
     .saves = Saves::kOutput,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {
-          with_marks_of_rows(call_op(kSoftmaxGrad, {e.output(), as_rounded(e, g)}, e.attributes()), g, e.integer(0))};
+      return {with_marks_of_rows(through_softmax(e, e.output(), as_rounded(e, g)), g, e.integer(0))};
     },
 };
 

@@ -89,7 +89,7 @@ constexpr Op kSolveTriangular{
     },
 };
 
-/// Along a last axis: the sign, the logarithm, and 1 if the matrix may be close to a singular one.
+/// Along a last axis: the sign, the logarithm, and if ints[0] asks, 1 if the matrix may be close to a singular one.
 constexpr Op kSlogdet{
     .name = "linalg_slogdet",
     .forward =
@@ -97,8 +97,9 @@ constexpr Op kSlogdet{
           const Lu lu = Lu::of(call.input(0));
           const Tensor pivots = where(lu.lost_pivots(), 0, lu.diagonal());
           const Tensor signs = sign(where(lu.pivots == lu.unswapped(), pivots, -pivots));
-          const Tensor is_suspect = to(any(lu.lost_pivots(kSuspectPivot), 1), kFloat64);
-          return view(stack({prod(signs, 1), sum(log(abs(pivots)), 1), is_suspect}, 1), batch_and(call.input(0), {3}));
+          Tensors parts{prod(signs, 1), sum(log(abs(pivots)), 1)};
+          if (call.attributes.ints[0] != 0) parts.push_back(to(any(lu.lost_pivots(kSuspectPivot), 1), kFloat64));
+          return view(stack(parts, 1), batch_and(call.input(0), {std::ssize(parts)}));
         },
     .saves = Saves::kInputs,
     .loses_marks = true,
@@ -139,9 +140,9 @@ Tensor identity_like(const char* op, const Tensor& a) {
   return eye(a.size(-1), a.options());
 }
 
-Tensor signs_and_logarithms(const char* op, const Tensor& a) {
+Tensor signs_and_logarithms(const char* op, const Tensor& a, bool with_suspects = false) {
   check_matrices(op, a, true);
-  return call_op(kSlogdet, {to(a, kFloat64)});
+  return call_op(kSlogdet, {to(a, kFloat64)}, {{with_suspects ? 1 : 0}});
 }
 
 }  // namespace
@@ -200,7 +201,7 @@ Tensor linalg_det(const Tensor& a) {
     const Tensor size = exp(select(found, -1, 1));
     return size * where(isnan(size), size, select(found, -1, 0)).detach();  // a sign of 0 would hide NaN from the slope
   };
-  const Tensor found = signs_and_logarithms("det", a);
+  const Tensor found = signs_and_logarithms("det", a, true);
   const Tensor is_suspect = select(found.detach(), -1, 2) > 0;
   // A replay cannot branch on values.
   if (!found.requires_grad() || a.numel() == 0 || (Recorder::current() == nullptr && !any(is_suspect).item<bool>()))

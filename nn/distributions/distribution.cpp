@@ -111,6 +111,7 @@ Distribution::Distribution(const Family& family, std::initializer_list<Parameter
   }
   if (!tensors.empty() && is_floating(result_dtype(tensors))) dtype_ = result_dtype(tensors);
   for (const Parameter& each : parameters) {
+    is_number_.at(parameters_.size()) = each.number_.has_value();
     parameters_.push_back(each.number_ ? full({}, *each.number_, TensorOptions(kFloat64).device(device))
                                        : each.values_);
   }
@@ -125,6 +126,10 @@ Distribution::Distribution(const Family& family, std::initializer_list<Parameter
   }
   for (size_t k = 0; k < parameters_.size(); ++k) versions_[k] = parameters_[k].impl().storage->version();
   if (is_validation_enabled()) validate();
+}
+
+Tensor Distribution::parameter(size_t index) const {
+  return is_number_.at(index) ? to(parameters_[index], dtype_) : parameters_[index];
 }
 
 /// A replay meets later values than its recording did, unless it makes the distribution again.

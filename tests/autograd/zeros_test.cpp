@@ -100,6 +100,13 @@ struct Twins {
     [](const Tensor& x) { return singular; }, [](const Tensor& x) { return smooth; } \
   }
 
+/// The share of a key whose prior weight is x, beside one whose weight is 1.
+Tensor attended(const Tensor& x) {
+  const Tensor mask = unsqueeze(stack({log(x), 0 * x}, 1), 1);
+  const Tensor values = expand(reshape(vec({1, 0}), {2, 1}), {2, 2, 1});
+  return flatten(scaled_dot_product_attention(ones({2, 1, 1}, kFloat64), zeros_like(values), values, mask));
+}
+
 const std::array kTwins{
     TWINS(square(sqrt(x)), x + 0),
     TWINS(sqrt(x) * sqrt(x), x + 0),
@@ -135,6 +142,10 @@ const std::array kTwins{
     TWINS(cumprod(stack({sqrt(x), sqrt(x)}), 0)[1], x + 0),
     TWINS(diagonal(outer(sqrt(x), sqrt(x))), x + 0),
     TWINS(lerp(0 * x, sqrt(x), sqrt(x)), x + 0),
+    TWINS(square(sqrt(prod(stack({x, 4 * x}), 0))), 4 * x * x),
+    TWINS(pow(prod(stack({x, 2 * x, 4 * x}), 0), 1.0 / 3), 2 * x),
+    TWINS(sqrt(cumprod(stack({x, x}), 0)[1]), x + 0),
+    TWINS(attended(x), x / (1 + x)),
     TWINS(igamma(1, igammainv(1, 1 - x)) * -1 + 1, x + 0),
 };
 
@@ -186,6 +197,19 @@ TEST(Zeros, SmoothFunctionsOfSingularOpsHaveRightDerivativesOrNone) {
       return random_function(random, x, is_singular, 2 + static_cast<int>(seed % 2));
     });
   }
+}
+
+TEST(Zeros, SecondDerivativesAcrossASingularPointAreRightOrNone) {
+  const auto mixture = [](const Tensor& w) { return logsumexp(log(w), 0); };
+  EXPECT_TRUE(is_right_or_not_finite(hessian(mixture, vec({0, 0.5})), full({2, 2}, -4, kFloat64)));
+  const auto slope = [](const Tensor& x) { return jacobian([](const Tensor& t) { return sum(square(abs(t))); }, x); };
+  EXPECT_TRUE(is_right_or_not_finite(jvp(slope, vec({0, 1}), vec({1, 1})), vec({2, 2})));
+}
+
+TEST(Zeros, AGradientThatUnderflowsInACastOrAMeanIsNotFinal) {
+  const Tensor x = leaf(zeros({2}, kFloat16));
+  EXPECT_TRUE(has_values(gradient(sum(to(sqrt(x), kFloat32)) * -1e-8, x), {kNan, kNan}));
+  EXPECT_TRUE(has_values(gradient(mean(sqrt(x)) * -0x1p-24, x), {kNan, kNan}));
 }
 
 TEST(Zeros, WhatASelectionLeftOutIsFinal) {

@@ -20,6 +20,7 @@ set_target_properties(spool_emulator PROPERTIES OUTPUT_NAME cublas SOVERSION ${C
 target_include_directories(spool_emulator PUBLIC emulator ${spool_include_dir})
 target_include_directories(spool_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(spool_emulator PRIVATE ${CMAKE_DL_LIBS})
+target_link_options(spool_emulator INTERFACE LINKER:--no-as-needed)  # a program may call it only through Spool
 spool_add_warnings(spool_emulator)
 string(REGEX MATCHALL "[0-9]+" capabilities "90,${spool_cuda_architectures}")
 list(POP_BACK capabilities capability)  # its GPUs are the last that the build has code for
@@ -55,7 +56,6 @@ add_executable(spool_emulated_tests ${emulator_test_sources} $<TARGET_OBJECTS:sp
 # The emulator must come before the real runtime, which the library brings.
 target_link_libraries(spool_emulated_tests PRIVATE spool_emulated_solver spool_emulator
                                                    spool_test_objects spool_test_support)
-target_link_options(spool_emulated_tests PRIVATE LINKER:--no-as-needed)
 target_compile_options(spool_emulated_tests PRIVATE -O0)
 spool_add_warnings(spool_emulated_tests)
 set_property(TARGET spool_emulated_tests PROPERTY UNITY_BUILD ON)

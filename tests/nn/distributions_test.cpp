@@ -235,5 +235,10 @@ TEST(Divergence, HasClosedFormsAcrossFamilies) {
   EXPECT_FAILS(kl_divergence(Categorical(ones({1})), Categorical(ones({3}))), "kl_divergence", "[1] and [3]");
 }
 
+TEST(DistributionEdges, AParameterThatWasANumberWidensNothing) {
+  EXPECT_EQ((Beta(1, 5).concentration0() * ones({2})).dtype(), kFloat32);
+  EXPECT_EQ(Normal(zeros({2}, kFloat64), 0.1).scale().item<double>(), 0.1);
+}
+
 }  // namespace
 }  // namespace spool::test

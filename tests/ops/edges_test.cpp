@@ -64,6 +64,15 @@ TEST(Edges, SlopesAgreeWithRoundedValues) {
   }
 }
 
+TEST(Edges, AnOffsetInTheGradientOfASaturatedSoftmaxCancels) {
+  for (const auto& [dtype, lead] : {std::pair{kBFloat16, 4.0}, {kBFloat16, 7.0}, {kFloat32, 16.0}, {kFloat32, 18.0}}) {
+    const Tensor z = leaf(vec({lead, 0}, dtype));
+    const Tensor p = softmax(z, 0);
+    const Tensor slope = gradient(log(20 - sum(p * vec({10, 9}, dtype))), z)[0];
+    EXPECT_NEAR(slope.item<double>() / (-std::exp(-lead) / 10), 1, 0.1) << dtype << " at " << lead;
+  }
+}
+
 TEST(Edges, SaturatedActivationsKeepTheirSlopes) {
   EXPECT_TRUE(has_values(derivative(sigmoid, {-50, 1000}), {std::exp(-50), 0}, 1e-14));
   EXPECT_TRUE(has_values(derivative(F(softplus(x)), {50, -1000, 1000}, 2), {std::exp(-50), 0, 0}, 1e-14));
