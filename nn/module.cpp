@@ -87,6 +87,7 @@ ModuleBase::ModuleBase(const ModuleBase& other) : state_(other.state_) {
 }
 
 ModuleBase& ModuleBase::operator=(const ModuleBase& other) {
+  if (this == &other) return *this;
   tell_recorder(&Recorder::refuse, "it assigns to a layer");
   lifeline_.cut();
   state_ = other.state_;

@@ -42,8 +42,8 @@ def flags_for_clang(command: str) -> list[str]:
         *(flag.replace("-isystem=", "-isystem") for flag in flags if flag.startswith(("-D", "-I", "-isystem="))),
         *("-xcuda", "-std=c++20", "--cuda-host-only", "-nocudalib", f"--cuda-path={toolkit}"),
         *(f"-isystem{toolkit}/include/cccl", "-Xclang", "-fcuda-allow-variadic-functions"),
-        # Clang 14 is older than the toolkit. It does not know this attribute, and looks for textures that have gone.
-        *("-Wno-unknown-cuda-version", "-D__grid_constant__=", "-D__CLANG_CUDA_TEXTURE_INTRINSICS_H__"),
+        # Clang is older than the toolkit, and looks for textures that have gone.
+        *("-Wno-unknown-cuda-version", "-D__CLANG_CUDA_TEXTURE_INTRINSICS_H__"),
         "-Iscripts/tidy_include",
     ]
 
@@ -93,7 +93,8 @@ def make_batches(sources: list[Path]) -> list[Batch]:
 
 def tidy(source: Path, flags: list[str]) -> str:
     """Returns its findings."""
-    command = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", str(source), "--", *flags]
+    program = "clang-tidy-16" if "-xcuda" in flags else "clang-tidy"  # version 14 crashes on C++20's std::pair there
+    command = [program, "--quiet", "--config-file=.clang-tidy", str(source), "--", *flags]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     return done.stdout or done.stderr if done.returncode != 0 else ""
 

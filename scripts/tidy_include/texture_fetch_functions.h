@@ -1,1 +1,1 @@
-// Clang 14 includes this header of older CUDA toolkits. Spool has no textures, so it may be empty.
+// Clang includes this header of older CUDA toolkits. Spool has no textures, so it may be empty.

@@ -209,9 +209,9 @@ class Decoder {
   /// Special registers and the module's variables join the outermost scope when they are first used.
   Operand look_up(const Statement& s, std::string_view name) {
     const std::string key(name);
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      if (const auto found = scope->names.find(key); found != scope->names.end()) return found->second;
-    }
+    const auto has_it = [&](const auto& scope) { return scope.names.contains(key); };
+    if (const auto scope = std::find_if(scopes_.rbegin(), scopes_.rend(), has_it); scope != scopes_.rend())
+      return scope->names.at(key);
     if (const Fill fill = fill_for(name)) {
       return scopes_[0].names[key] =
                  program_.special_registers.emplace_back(SpecialRegister{new_register(), fill}).operand;

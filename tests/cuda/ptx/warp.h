@@ -3,6 +3,7 @@
 #include "grid.h"
 
 #include <bit>
+#include <cmath>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -139,7 +140,7 @@ T from_bits(uint64_t bits) {
 template <class T>
 uint64_t to_bits(T value) {
   if constexpr (std::is_same_v<T, float>) {
-    return value == value ? std::bit_cast<uint32_t>(value) : 0x7fffffff;  // a GPU computes no other float32 NaN
+    return std::isnan(value) ? 0x7fffffff : std::bit_cast<uint32_t>(value);  // a GPU computes no other float32 NaN
   } else if constexpr (std::is_same_v<T, double>) {
     return std::bit_cast<uint64_t>(value);
   } else {
