@@ -6,6 +6,7 @@
 
 #include <spool/core/tensor.h>
 
+#include <concepts>
 #include <functional>
 
 namespace spool {
@@ -28,15 +29,8 @@ Tensors jvp(const ManyToManyFunction& f, const Tensors& xs, const Tensors& vs);
 Tensor hvp(const UnaryFunction& f, const Tensor& x, const Tensor& v);
 Tensors hvp(const ManyToOneFunction& f, const Tensors& xs, const Tensors& vs);
 
-/// With the axes of the output and then those of the input; for several, `[output][input]`. It takes one pass for
-/// each row or for each column, whichever are fewer. Real tensors only.
-Tensor jacobian(const UnaryFunction& f, const Tensor& x);
-Tensors jacobian(const ManyToOneFunction& f, const Tensors& xs);
-std::vector<Tensors> jacobian(const ManyToManyFunction& f, const Tensors& xs);
-
-/// For a function that gives one real number; for several inputs, `[input][input]`. Real tensors only.
-Tensor hessian(const UnaryFunction& f, const Tensor& x);
-std::vector<Tensors> hessian(const ManyToOneFunction& f, const Tensors& xs);
+/// `cost`, which gives one real number, as a function that gives that and then its gradient by each input.
+ManyToManyFunction value_and_grad(const ManyToOneFunction& cost);
 
 namespace detail {
 
@@ -44,5 +38,40 @@ namespace detail {
 ManyToManyFunction of_lists(const char* op, const UnaryFunction& f);
 ManyToManyFunction of_lists(const char* op, const ManyToOneFunction& f);
 
+/// `[output][input]`.
+std::vector<Tensors> jacobian_blocks(const ManyToManyFunction& f, const Tensors& xs);
+std::vector<Tensors> hessian_blocks(const ManyToOneFunction& f, const Tensors& xs);
+
 }  // namespace detail
+
+// The point's type chooses among these, so `f` may be a generic lambda. They take real tensors only.
+
+/// With the axes of the output and then those of the input; for several, `[output][input]`. It goes by rows or by
+/// columns, whichever are fewer, and finds many of them in each pass.
+template <class F, std::same_as<Tensor> X>
+Tensor jacobian(const F& f, const X& x) {
+  return detail::jacobian_blocks(detail::of_lists("jacobian", UnaryFunction(f)), {x})[0][0];
+}
+
+template <class F>
+auto jacobian(const F& f, const Tensors& xs) {
+  if constexpr (std::convertible_to<decltype(f(xs)), Tensor>) {
+    return Tensors(detail::jacobian_blocks(detail::of_lists("jacobian", ManyToOneFunction(f)), xs)[0]);
+  } else {
+    return detail::jacobian_blocks(f, xs);
+  }
+}
+
+/// For a function that gives one real number; for several inputs, `[input][input]`.
+template <class F, std::same_as<Tensor> X>
+Tensor hessian(const F& f, const X& x) {
+  const ManyToManyFunction of_list = detail::of_lists("hessian", UnaryFunction(f));
+  return detail::hessian_blocks([&](const Tensors& xs) { return of_list(xs)[0]; }, {x})[0][0];
+}
+
+template <class F>
+std::vector<Tensors> hessian(const F& f, const Tensors& xs) {
+  return detail::hessian_blocks(f, xs);
+}
+
 }  // namespace spool

@@ -13,6 +13,8 @@ struct GradcheckOptions {
   int order = 1;                // derivatives up to this one are checked, from 1 to 8
   double tolerance = 1e-6;      // relative, on top of the estimated error of the finite differences
   int64_t max_elements = 1000;  // with more in all, the inputs are checked along random directions
+  bool under_record = false;    // whether to check a Graph of the function too
+  bool under_vmap = false;      // and the function on a batch
 };
 
 /// The derivative of one output element by one input element, on which a gradient and finite differences disagree.
@@ -47,7 +49,7 @@ class GradcheckReport {
   bool ok() const { return cause_ == Cause::kNone; }
   explicit operator bool() const { return ok(); }
   Cause cause() const { return cause_; }
-  /// The name of the op whose gradient is wrong; empty for any other cause.
+  /// The name of the op whose gradient is wrong, or "record" or "vmap", if only that gives other values. Else empty.
   const std::string& culprit() const { return culprit_; }
   /// In the culprit alone if there is one, and else in the whole function.
   const std::optional<GradientMismatch>& mismatch() const { return mismatch_; }

@@ -170,12 +170,12 @@ struct ScanOperands {
 
   explicit ScanOperands(const KernelCall& call)
       : views{call.outputs[0], call.inputs[0], call.inputs.back()},
-        steps(views[0]->sizes.empty() ? Axis{} : axis_of(views, views[0]->sizes, call.attributes.ints[0])),
-        rows(walk_of(views, views[0]->sizes, ~(AxisMask{1} << call.attributes.ints[0]))),
-        exclusive(call.attributes.ints[1] != 0) {
+        steps(views[0]->sizes.empty() ? Axis{} : axis_of(views, views[0]->sizes, call.attributes.as<Scanning>().axis)),
+        rows(walk_of(views, views[0]->sizes, ~(AxisMask{1} << call.attributes.as<Scanning>().axis))),
+        exclusive(call.attributes.as<Scanning>().exclusive) {
     for (size_t k = 0; k < views.size(); ++k) {
       starts[k] = views[k]->data;
-      if (call.attributes.ints[2] == 0) continue;
+      if (!call.attributes.as<Scanning>().reverse) continue;
       starts[k] += (steps.size - 1) * steps.strides[k];
       steps.strides[k] = -steps.strides[k];
     }

@@ -3,17 +3,31 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
+# Installs those headers and all that they include. The rest are private.
+function(spool_install_headers)
+  set(waiting ${ARGN})
+  while(waiting)
+    list(POP_FRONT waiting header)
+    list(APPEND done ${header})
+    cmake_path(GET header PARENT_PATH folder)
+    install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/spool/${folder})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+    file(STRINGS ${header} included REGEX "^#include <spool/")
+    list(TRANSFORM included REPLACE "^#include <spool/([^>]*)>.*" "\\1")
+    list(APPEND waiting ${included})
+    list(REMOVE_ITEM waiting ${done})
+  endwhile()
+endfunction()
+
 set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/spool)
 install(TARGETS spool EXPORT spoolTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT spoolTargets NAMESPACE spool:: DESTINATION ${config_dir})
-install(DIRECTORY core ops autograd nn io DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/spool FILES_MATCHING PATTERN "*.h")
-install(FILES spool.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/spool)
+spool_install_headers(spool.h autograd/gtest.h io/dlpack.h io/eigen.h)
 
 if(SPOOL_MPI)
   install(TARGETS spool_distributed EXPORT spoolDistributedTargets)
   install(EXPORT spoolDistributedTargets NAMESPACE spool:: DESTINATION ${config_dir})
-  install(FILES distributed/distributed.h distributed/data_parallel.h distributed/sampler.h distributed/world.h
-          DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/spool/distributed)
+  spool_install_headers(distributed/distributed.h)
 endif()
 
 write_basic_package_version_file(spoolConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

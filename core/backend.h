@@ -1,6 +1,7 @@
 // What a device provides: memory, and a kernel for each id and dtype.
 #pragma once
 
+#include <spool/core/attributes.h>
 #include <spool/core/kernel_id.h>
 #include <spool/core/view.h>
 
@@ -14,12 +15,6 @@
 struct CUstream_st;
 
 namespace spool::detail {
-
-/// An op's arguments other than tensors.
-struct Attributes {
-  std::array<int64_t, 3> ints{};
-  std::array<double, 4> reals{};
-};
 
 using Views = std::span<const View* const>;
 
@@ -83,9 +78,9 @@ struct KernelChain {
 };
 
 /// Kernels that a GPU launches all at once, with the same addresses each time.
-class Graph {
+class DeviceGraph {
  public:
-  virtual ~Graph() = default;
+  virtual ~DeviceGraph() = default;
   virtual void launch(std::span<const void* const> touched) = 0;
 };
 
@@ -115,7 +110,7 @@ struct Backend {
   bool (*can_chain)(KernelId id, Dtype dtype) = nullptr;
   void (*run_chain)(const KernelChain& chain, const KernelCall& call) = nullptr;
   /// Of the kernels that the function launches, which do not run now. Null if that failed.
-  std::unique_ptr<Graph> (*make_graph)(Device device, const std::function<void()>& launch_kernels) = nullptr;
+  std::unique_ptr<DeviceGraph> (*make_graph)(Device device, const std::function<void()>& launch_kernels) = nullptr;
 };
 
 /// Set up on first use. Declared here and defined in backends/.

@@ -1,4 +1,4 @@
-#include <spool/core/fingerprint.h>
+#include <spool/core/view.h>
 
 #include <algorithm>
 #include <bit>

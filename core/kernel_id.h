@@ -4,7 +4,8 @@
 
 namespace spool::detail {
 
-/// Every kernel that a backend provides. Where a kernel takes more than its operands, its attributes are noted.
+/// Every kernel that a backend provides. Where a kernel takes more than its operands, the struct of its attributes is
+/// noted; see attributes.h.
 enum class KernelId : uint8_t {
   kNone,
 
@@ -84,15 +85,15 @@ enum class KernelId : uint8_t {
   kLgammaGrad,
   kSteepLgammaGrad,
   kDigamma,
-  kPolygamma,      // ints: order
-  kPolygammaGrad,  // ints: order of the forward op
+  kPolygamma,      // PolygammaOrder
+  kPolygammaGrad,  // likewise
   kErf,
   kErfc,
   kErfinv,
   kNdtr,
   kLogNdtr,
   kNdtrRatio,
-  kGaussGrad,  // reals: a factor, and the rate of the exponent
+  kGaussGrad,  // Gaussian
   kLogit,
   kLogitGrad,
   kXlogy,
@@ -100,8 +101,7 @@ enum class KernelId : uint8_t {
   kLogaddexp,
   kLogaddexpGrad,
   kLog1mexp,
-  // In float64 alone. ints: the order of the derivative by each of two shapes, and whether the tail is the upper one.
-  // reals: the relative error at which to stop.
+  // In float64 alone. Tail.
   kZeta,
   kLogRising,
   kIgamma,
@@ -111,36 +111,36 @@ enum class KernelId : uint8_t {
   kGammaLogDensity,
   kBetaLogDensity,
   kLogGammaDrawGrad,
-  // In float64 alone, and the first input numbers the elements. ints: seed and first counter.
+  // In float64 alone, and the first input numbers the elements. RandomKey.
   kLogGammaDraw,
   kPoissonDraw,
   kBinomialDraw,
   kLerp,
   kLerpGrad,  // an output that is not wanted is null
-  kAdam,      // reals: beta1, beta2, eps, weight decay
-  kSgd,       // reals: momentum, dampening, weight decay; ints: nesterov
+  kAdam,      // AdamSettings
+  kSgd,       // SgdSettings
 
-  // Reductions. ints: the axis mask. The output is dense, in the order of the axes that are kept.
-  kSum,  // reals: a divisor
+  // Reductions. Reducing. The output is dense, in the order of the axes that are kept.
+  kSum,
   kProd,
   kAmax,
   kAmin,
   kArgmax,
   kArgmin,
 
-  // Scans. ints: axis, exclusive, reverse.
+  // Scans. Scanning.
   kCumsum,
   kCumprod,
   kCumprodGrad,
   kLinearScan,
 
   kCopy,          // broadcasts and converts
-  kDiagonalGrad,  // ints: offset, axis, axis; both operands are dense
-  kGather,        // ints: axis
-  kScatterAdd,    // ints: axis, and whether to overwrite its output, not add into it
+  kDiagonalGrad,  // DiagonalAxes; both operands are dense
+  kGather,        // AlongAxis
+  kScatterAdd,    // Scattering
   kMatmul,        // operands of one rank and batch shape; a third input is a bias that broadcasts
 
-  kArgsort,  // of the rows of a dense matrix, as far as the output is wide. ints: descending
+  kArgsort,  // of the rows of a dense matrix, as far as the output is wide. Sorting
   // Windows over the last two axes of [N, C, H, W]. The attributes are a Window's, and outputs are dense.
   kWindowArgmax,
   kUnfold,  // to [N, C, kernel, kernel, rows, columns]; only a backend that lacks kConv needs this and its adjoint
@@ -149,23 +149,23 @@ enum class KernelId : uint8_t {
   kConv,            // of (x, weight, bias or not)
   kConvInputGrad,   // of (g, weight)
   kConvWeightGrad,  // of (x, g)
-  kRowSoftmax,      // of dense operands of one dtype, as are the next three. ints: the mask of one axis
+  kRowSoftmax,      // of dense operands of one dtype, as are the next three. OverAxes, with one axis
   kRowSoftmaxGrad,  // of (y, g)
-  kLayerNorm,       // of (x, weight, bias), along the last axis. reals: eps
+  kLayerNorm,       // of (x, weight, bias), along the last axis. Normalising
   kLayerNormGrad,   // of (x, weight, g), by all three
-  kAttention,       // of (query, key, value, mask or not), whose rows are dense. ints: causal. reals: scale
+  kAttention,       // of (query, key, value, mask or not), whose rows are dense. Attending
   kAttentionGrad,   // of (g, query, key, value, mask or not), by the three
 
   // More fused forms, which save a GPU its launches.
   kRowLogSoftmax,      // as kRowSoftmax
   kRowLogSoftmaxGrad,  // of (y, g)
-  kCrossEntropy,       // see ops/cross_entropy.cpp
+  kCrossEntropy,       // see ops/neural/cross_entropy.cpp
   kCrossEntropyGrad,
-  kBatchNorm,  // see ops/batch_norm.cpp
+  kBatchNorm,  // see ops/neural/batch_norm.cpp
   kBatchNormGrad,
   kMaxPoolGrad,  // of (g, the result of kWindowArgmax). The attributes are a Window's
   // Of whole lists of dense tensors. The operands of one tensor follow those of the one before.
-  kAdamOfList,   // see nn/updates.cpp
+  kAdamOfList,   // see optim/updates.cpp
   kSgdOfList,    // likewise
   kNormOfList,   // see nn/utils.cpp
   kScaleOfList,  // likewise
@@ -178,11 +178,11 @@ enum class KernelId : uint8_t {
   kQr,
   kFormQ,
   kSvd,
-  // Fill a dense output. ints: seed and first counter for the random ones.
-  kArange,   // ints or reals: start, step
-  kUniform,  // reals: low, high
-  kNormal,   // reals: mean, deviation
-  kRandint,  // ints: seed, counter, number of values
+  // Fill a dense output. Drawing, for the random ones.
+  kArange,  // Counting
+  kUniform,
+  kNormal,
+  kRandint,
   kRandperm,
 
   kCount,
@@ -195,7 +195,7 @@ constexpr bool takes_host_numbers(KernelId id) {
   return broadcasts(id) || id == KernelId::kAdamOfList || id == KernelId::kSgdOfList;
 }
 
-/// Whether its first two ints are a seed and a counter.
+/// Whether its attributes begin with a RandomKey.
 constexpr bool is_random(KernelId id) {
   return id >= KernelId::kUniform || (id >= KernelId::kLogGammaDraw && id <= KernelId::kBinomialDraw);
 }

@@ -1,4 +1,4 @@
-// The seam for tools that watch a thread's work: the profiler, the anomaly guard, gradcheck and checkpoint.
+// The one interceptor for tools that watch a thread's ops: graphs, the profiler, the anomaly guard and gradcheck.
 // With none in place, it costs an op one test of a pointer.
 #pragma once
 
@@ -9,6 +9,21 @@
 namespace spool::detail {
 
 class Entry;
+
+/// Gives a variable another value for a scope.
+template <class T>
+class ScopedValue {
+ public:
+  ScopedValue(T& variable, std::type_identity_t<T> value)
+      : variable_(variable), before_(std::exchange(variable, value)) {}
+  ~ScopedValue() { variable_ = before_; }
+  ScopedValue(const ScopedValue&) = delete;
+  ScopedValue& operator=(const ScopedValue&) = delete;
+
+ private:
+  T& variable_;
+  T before_;
+};
 
 /// It watches the thread that made it, and must end there. Each event must call `proceed` once, which does the work
 /// and sends the events nested in that. The ops that an observer runs for itself are seen by none.
@@ -32,8 +47,14 @@ class Observer {
   virtual void on_replaced(const Tensor& /*gradient*/) {}
   /// A tensor is about to be read or written outside any op: by `item`, by `data_ptr`, or in place.
   virtual void on_touch(const Tensor& /*tensor*/) {}
-  /// A tensor with memory of its own was made outside any op: by `empty`, `rand` and their like.
-  virtual void on_made(const Tensor& /*tensor*/) {}
+  /// The host is about to read its elements, or with `may_write` is given a pointer to them.
+  virtual void on_read(const char* /*op*/, const Tensor& /*tensor*/, bool /*may_write*/) {}
+  /// New memory, perhaps at the address of some that was freed. This alone is told even while they are muted.
+  virtual void on_allocated(const Storage& /*storage*/) {}
+  /// What follows rests on a layer's mode being as it is now.
+  virtual void on_mode(const std::shared_ptr<const bool>& /*is_training*/) {}
+  /// Something is about to happen that is no op, and that a graph cannot repeat.
+  virtual void on_side_effect(const char* /*op*/, const char* /*advice*/) {}
   virtual void on_kernel(const KernelCall& /*call*/, const Proceed& proceed) { proceed(); }
 
   static bool any() { return innermost_ != nullptr && !muted_; }
@@ -44,7 +65,18 @@ class Observer {
   static void run_kernel(const KernelCall& call, const Proceed& work);
 
   /// Sends an event that has no `proceed` to every observer.
-  static void tell(void (Observer::*event)(const Tensor&), const Tensor& tensor);
+  template <class... Parameters, class... Arguments>
+  static void tell(void (Observer::*event)(Parameters...), const Arguments&... arguments) {
+    for (Observer* observer = innermost_; observer != nullptr && !muted_; observer = observer->outer_)
+      (observer->*event)(arguments...);
+  }
+  static void tell_allocated(const Storage& storage) {
+    for (Observer* observer = innermost_; observer != nullptr; observer = observer->outer_)
+      observer->on_allocated(storage);
+  }
+
+  /// For a scope, nothing is observed.
+  static ScopedValue<bool> mute() { return {muted_, true}; }
 
  protected:
   void stop_observing();
@@ -57,19 +89,16 @@ class Observer {
   Observer* outer_;
 };
 
-/// Gives a variable another value for a scope.
-template <class T>
-class ScopedValue {
- public:
-  ScopedValue(T& variable, std::type_identity_t<T> value)
-      : variable_(variable), before_(std::exchange(variable, value)) {}
-  ~ScopedValue() { variable_ = before_; }
-  ScopedValue(const ScopedValue&) = delete;
-  ScopedValue& operator=(const ScopedValue&) = delete;
+// Advice for `on_side_effect`.
+inline constexpr const char* kDoItOutside = "do that outside the function";
+inline constexpr const char* kUseFunctionalGradients = "use value_and_grad or autograd::grad, and return the gradients";
 
- private:
-  T& variable_;
-  T before_;
+/// What this thread's graphs are doing (autograd/graph/tracer.h), for the few ops that choose their path by it.
+struct Tracing {
+  bool is_active = false;  // a graph is being recorded
+  bool sees_ops = false;   // and will hold the next op, which is inside no other. A bare kernel would be an error
+  uint64_t general = 0;    // if not 0, names such a graph that will run on other values. No path may depend on these
 };
+inline constinit thread_local Tracing tracing;
 
 }  // namespace spool::detail

@@ -38,13 +38,14 @@ Result run_forward(Result (*forward)(const Call&), const Call& call) {
 }
 
 bool is_recorded(const Call& call) {
+  if (call.op.kind == Kind::kWrite) return false;  // it may cross between devices
   return check_inputs(call) && (call.op.gradient != nullptr || call.op.adjoint != nullptr);
 }
 
 Tensor run_one(const Call& call) {
   const bool recorded = is_recorded(call);
   Tensor output = call.op.forward != nullptr ? run_forward(call.op.forward, call) : run_kernel(call);
-  if (recorded && !is_integral(output.dtype())) record(call, {&output, 1});
+  if (recorded && !is_integral(output.dtype())) add_to_tape(call, {&output, 1});
   return output;
 }
 
@@ -55,7 +56,7 @@ Tensors run_many(const Call& call) {
   if (outputs.tensors.size() > UINT16_MAX) {
     fail(call.op.name, outputs.tensors.size(), " outputs are past the limit of ", UINT16_MAX);
   }
-  if (recorded) record(call, outputs.tensors, outputs.chosen);
+  if (recorded) add_to_tape(call, outputs.tensors, outputs.chosen);
   return std::move(outputs.tensors);
 }
 
@@ -108,6 +109,34 @@ Tensor call_op(const Call& call) {
   if (Observer::any()) [[unlikely]]
     return std::move(call_many(call)[0]);
   return run_one(call);
+}
+
+void Observer::notify(const std::function<void(Observer&, const Proceed&)>& event, const Proceed& work) {
+  const std::function<void(Observer*)> pass_on = [&](Observer* observer) {
+    const ScopedValue quiet(muted_, observer != nullptr);
+    if (observer == nullptr) return work();
+    event(*observer, [&] { pass_on(observer->outer_); });
+  };
+  pass_on(innermost_);
+}
+
+void Observer::run_kernel(const KernelCall& call, const Proceed& work) {
+  if (!any()) return work();
+  notify([&](Observer& observer, const Proceed& proceed) { observer.on_kernel(call, proceed); }, work);
+}
+
+void Observer::run_outside(const Proceed& work) {
+  const ScopedValue older(innermost_, outer_);
+  const ScopedValue heard(muted_, false);
+  work();
+}
+
+void Observer::stop_observing() {
+  for (Observer** link = &innermost_; *link != nullptr; link = &(*link)->outer_) {
+    if (*link != this) continue;
+    *link = outer_;
+    return;
+  }
 }
 
 }  // namespace spool::detail

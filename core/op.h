@@ -15,6 +15,7 @@ namespace spool::detail {
 
 struct Op;
 class Context;
+struct Batch;
 
 /// A borrowed tensor, so that a list of arguments touches no counts.
 class Input {
@@ -28,6 +29,12 @@ class Input {
 };
 using Inputs = std::span<const Input>;
 
+inline Tensors tensors_of(Inputs inputs) {
+  Tensors tensors;
+  for (const Input& input : inputs) tensors.push_back(*input);
+  return tensors;
+}
+
 /// One use of an op.
 struct Call {
   const Op& op;
@@ -37,6 +44,10 @@ struct Call {
 
   const Tensor& input(size_t i) const { return *inputs[i]; }
   const View& view(size_t i) const { return inputs[i]->impl().view; }
+  template <class Fields>
+  Fields as() const {
+    return attributes.as<Fields>();
+  }
 
   /// Where the op runs. A 0-d tensor on the CPU may join tensors on a GPU, as a scalar does.
   Device device() const {
@@ -71,7 +82,7 @@ enum class Saves : uint8_t {
   kShapes,  // of the inputs that need no gradient too
   kChosen,  // call by call; for a RuntimeOp
   kInputs,
-  kOutput,
+  kOutput,  // all of them
   kInputsAndOutput,
   kFirstInput,
   kSecondInput,
@@ -85,8 +96,24 @@ struct Outputs {
   std::vector<uint32_t> chosen = {};
 };
 
+/// What kind of thing an op is: all that a transformation such as `vmap` needs to know of it.
+enum class Kind : uint8_t {
+  kOpaque,       // nothing is known of it, as of a user's op
+  kElementwise,  // its inputs broadcast
+  kOverAxes,     // it reduces or mixes some axes, and its attributes are an OverAxes
+  kAlongAxis,    // it scans, cuts, joins or indexes along one axis, and its attributes are an AlongAxis
+  kStacked,      // it works on the last axes, and is repeated over any others, as linear algebra is
+  kOwnRule,      // none of those; see Op::batch
+  kSource,       // it makes a tensor from its attributes
+  kKeys,         // it takes places in the generator's sequence. A draw is a plain function of such a key
+  kWrite,        // it changes its first input in place, and has no outputs
+  kCheck,        // it reads inputs that broadcast, and does nothing but throw
+  kHook,         // it attaches a hook to its input
+};
+
 struct Op {
   const char* name = nullptr;
+  Kind kind = Kind::kOpaque;
   /// Checks the arguments and describes the result, which `kernel` then fills.
   Result (*result)(const Call&) = nullptr;
   KernelId kernel = KernelId::kNone;
@@ -95,7 +122,8 @@ struct Op {
   /// The same, for an op that has several outputs.
   Outputs (*forward_many)(const Call&) = nullptr;
   Saves saves = Saves::kNothing;
-  /// Whether a slope may be infinite where the inputs are finite, so that it matters which zeros are final (chain.h).
+  /// Whether a slope may be infinite where the inputs are finite, so that it matters which zeros are final
+  /// (chain_rule.h).
   bool is_steep = false;
   /// Whether its gradient function cannot tell final zeros from others. Then none that it gives is final.
   bool loses_marks = false;
@@ -103,15 +131,31 @@ struct Op {
   Gradients (*gradient)(const Context& e, const Tensor& g) = nullptr;
   /// For a view of part of its input, in place of `gradient`: the op that puts a gradient into that part of zeros.
   const Op* adjoint = nullptr;
+  /// The op on a batch of examples, in place of the rule for its kind (ops/common/batching.h).
+  Tensors (*batch)(const Batch& batch) = nullptr;
+  /// Whether, in a graph, its inputs may not be written to afterwards.
+  bool freezes_inputs = false;
 };
 
-/// An op that is made while the program runs. Its entries keep it alive.
+/// An op that is made while the program runs. Its entries and graphs keep it alive. It alone has Saves::kChosen.
 struct RuntimeOp : Op, std::enable_shared_from_this<RuntimeOp> {
-  bool is_repeatable = true;  // whether it may be called again, on other values
+  RuntimeOp() { saves = Saves::kChosen; }
+
+  bool is_repeatable = true;  // whether gradcheck may try it alone
 };
+
+/// Null for a constant op.
+inline std::shared_ptr<const RuntimeOp> owner_of(const Op& op) {
+  return op.saves == Saves::kChosen ? static_cast<const RuntimeOp&>(op).shared_from_this() : nullptr;
+}
 
 /// For any op, whatever its number of outputs.
 Tensors call_many(const Call& call);
+
+inline Tensors call_many(const Op& op, const Tensors& inputs, const Attributes& attributes = {},
+                         const Shape* shape = nullptr) {
+  return call_many({op, std::vector<Input>(inputs.begin(), inputs.end()), attributes, shape});
+}
 
 /// Checks, allocates, runs the kernel and, if an input needs a gradient, records an entry.
 Tensor call_op(const Call& call);

@@ -76,6 +76,7 @@ class Printer {
 
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
   if (!tensor.defined()) return out << "undefined tensor";
+  Observer::tell(&Observer::on_read, "printing", tensor, false);
   tell_recorder(&Recorder::on_host_access, "printing", tensor);
   out << (tensor.numel() == 0 ? "[]" : Printer(tensor.detach().cpu().impl().view, out).text())
       << (tensor.dim() > 1 ? "\n(" : " (");

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <spool/core/backend.h>
+#include <spool/core/observer.h>
 #include <spool/core/tensor.h>
 
 #include <string>
@@ -84,6 +85,7 @@ inline std::byte* data_to_fill(const Tensor& fresh) {
 /// tensor but the views of the call.
 template <class Function>
 void run_on_host(const KernelCall& call, const Function& function) {
+  Observer::tell(&Observer::on_side_effect, call.op, kDoItOutside);
   Recorder* recorder = Recorder::current();
   recorder != nullptr ? recorder->run_function(call, function) : function(call);
 }

@@ -1,8 +1,9 @@
 #include <spool/core/backend.h>
-#include <spool/core/fingerprint.h>
 #include <spool/core/memory.h>
+#include <spool/core/observer.h>
 #include <spool/core/recorder.h>
 #include <spool/core/storage.h>
+#include <spool/core/view.h>
 
 #include <new>
 
@@ -17,6 +18,7 @@ std::byte* behind(void* header) { return static_cast<std::byte*>(header) + kHead
 
 Ref<Storage> announced(Ref<Storage> storage) {
   tell_recorder(&Recorder::on_allocated, *storage);
+  Observer::tell_allocated(*storage);
   return storage;
 }
 

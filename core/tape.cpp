@@ -1,7 +1,8 @@
-#include <spool/core/fingerprint.h>
 #include <spool/core/grad_mode.h>
 #include <spool/core/memory.h>
+#include <spool/core/observer.h>
 #include <spool/core/tape.h>
+#include <spool/core/view.h>
 
 #include <new>
 
@@ -20,11 +21,6 @@ constinit thread_local bool destroying = false;
 
 size_t entry_bytes(size_t inputs, size_t outputs, size_t saved) {
   return sizeof(Entry) + outputs * sizeof(OutputType) + inputs * sizeof(Edge) + saved * sizeof(SavedValue);
-}
-
-OutputType type_of(const Tensor& tensor) {
-  const View& view = tensor.impl().view;
-  return {view.sizes, view.dtype, view.device, true};
 }
 
 Ref<Entry> source_entry(const Op& op, const Tensor& tensor) {
@@ -63,12 +59,12 @@ bool is_plain_number(const TensorImpl& input, const Tensor& output) {
 }
 
 /// A user may write to exposed memory unseen. A copy keeps the gradient right, and a fingerprint costs no memory.
-/// An op that is made at run time may read the original again, as `checkpoint` does, so a copy would hide the change.
+/// A user's op may read the original again, and a graph must, so there a copy would hide the change.
 [[gnu::cold]] void guard_exposed(const Op& op, SavedValue& place) {
   constexpr int64_t kMostCopiedBytes = 1 << 18;
   const TensorImpl& impl = place.tensor.impl();
   const View& view = impl.view;
-  const bool may_copy = op.saves != Saves::kChosen;
+  const bool may_copy = op.saves != Saves::kChosen && !tracing.is_active;
   if (view.device.is_cpu() && (!may_copy || view.numel * element_size(view.dtype) > kMostCopiedBytes)) {
     place.stamp.fingerprint = fingerprint(view);
   } else if (may_copy) {
@@ -191,10 +187,10 @@ Leaf& leaf_of(const Tensor& tensor) {
   return *leaf;
 }
 
-void record(const Call& call, std::span<const Tensor> outputs, std::span<const uint32_t> chosen) {
+void add_to_tape(const Call& call, std::span<const Tensor> outputs, std::span<const uint32_t> chosen) {
   const Saves saves = call.op.saves;
   const size_t count = call.inputs.size();
-  const size_t places = saves <= Saves::kChosen ? chosen.size() : count + (saves_output(call) ? 1 : 0);
+  const size_t places = saves <= Saves::kChosen ? chosen.size() : count + (saves_output(call) ? outputs.size() : 0);
   const Ref<Entry> entry = Entry::make(call.op, call.attributes, count, outputs.size(), places);
 
   for (size_t i = 0; i < count; ++i) {
@@ -219,10 +215,11 @@ void record(const Call& call, std::span<const Tensor> outputs, std::span<const u
   }
   entry->number_ = ++last_number;
 
-  if (saves_output(call)) save(call.op, entry->saved()[count], outputs[0].detach());
+  for (size_t k = 0; count + k < places && saves != Saves::kChosen; ++k)
+    save(call.op, entry->saved()[count + k], outputs[k].detach());
   if (saves == Saves::kChosen) {
     entry->extras_ = std::make_unique<Entry::Extras>();
-    entry->extras_->op = static_cast<const RuntimeOp&>(call.op).shared_from_this();
+    entry->extras_->op = owner_of(call.op);
     entry->extras_->chosen.assign(chosen.begin(), chosen.end());
     for (size_t k = 0; k < chosen.size(); ++k) {
       save(call.op, entry->saved()[k],

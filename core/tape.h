@@ -1,5 +1,15 @@
-// The tape: an entry for each op whose result needs a gradient. Tensors own their entries, and entries
-// own those of their inputs, so a branch that nobody holds frees itself.
+// A map of the tape, for the newcomer. Read op.h, then this file, then autograd/tape/sweep.cpp.
+//
+// Each op whose result needs a gradient leaves an *Entry*: the op, its attributes, the values that it saved, and an
+// *Edge* to the entry of each input. The result holds an edge to that entry. There is no list of entries: tensors own
+// theirs, and entries own those of their inputs, so a branch that nobody holds frees itself.
+//
+// A tensor that the user made has an entry with no inputs, and a *Leaf*, in which its `grad()` adds up. Hooks and
+// leaves are attached to a *Port*, of which an entry has one for each output.
+//
+// A backward pass is a *Sweep*. It finds the entries behind the outputs, and takes them from the newest to the oldest.
+// For each it calls the op's gradient function with a *Context*, and adds the results to the gradients of its inputs.
+// Gradient functions are written in ops, so a sweep can itself go on the tape, which gives every higher derivative.
 #pragma once
 
 #include <spool/core/op.h>
@@ -43,6 +53,11 @@ struct OutputType {
   bool exists = false;  // an op with several outputs may leave some undefined
 };
 
+inline OutputType type_of(const Tensor& tensor) {
+  const View& view = tensor.impl().view;
+  return {view.sizes, view.dtype, view.device, true};
+}
+
 struct SavedValue {
   /// To tell whether the tensor has changed.
   struct Stamp {
@@ -81,7 +96,7 @@ class Entry : public Counted {
   std::span<OutputType> outputs() { return {reinterpret_cast<OutputType*>(this + 1), outputs_}; }
   /// Empty for an input that needs no gradient.
   std::span<Edge> inputs() { return {reinterpret_cast<Edge*>(outputs().data() + outputs_), inputs_}; }
-  /// A place for each input, then for the output; none if the op saves nothing.
+  /// A place for each input, then for each output; none if the op saves nothing.
   std::span<SavedValue> saved() { return {reinterpret_cast<SavedValue*>(inputs().data() + inputs_), saved_}; }
 
   /// Whether that input is a C++ number, and was saved.
@@ -102,7 +117,7 @@ class Entry : public Counted {
 
  private:
   friend class Context;
-  friend void record(const Call& call, std::span<const Tensor> outputs, std::span<const uint32_t> chosen);
+  friend void add_to_tape(const Call& call, std::span<const Tensor> outputs, std::span<const uint32_t> chosen);
 
   /// What few entries have.
   struct Extras {
@@ -130,7 +145,7 @@ class Entry : public Counted {
 
 /// Puts `outputs`, fresh tensors that `call` produced, on the tape. Undefined ones and integers
 /// are skipped. `chosen` is as in Outputs.
-void record(const Call& call, std::span<const Tensor> outputs, std::span<const uint32_t> chosen = {});
+void add_to_tape(const Call& call, std::span<const Tensor> outputs, std::span<const uint32_t> chosen = {});
 
 /// What a gradient function knows of its entry.
 class Context {
@@ -156,8 +171,8 @@ class Context {
   void set_differentiated() const { entry_.is_differentiated_ = true; }
 
   const Tensor& input(size_t i) const { return is_number(i) ? numbers_[i] : entry_.saved()[i].tensor; }
-  /// The saved output, back on the tape if gradients are being recorded.
-  Tensor output() const { return on_the_tape(entry_.saved().back().tensor, 0); }
+  /// A saved output, back on the tape if gradients are being recorded.
+  Tensor output(uint32_t k = 0) const { return on_the_tape(entry_.saved()[input_count() + k].tensor, k); }
   /// What an op with Saves::kChosen saved, likewise.
   Tensors chosen() const;
   /// The gradient of one of several outputs; undefined for zero.
@@ -171,7 +186,10 @@ class Context {
   const Shape& input_shape(size_t i) const { return input_type(i).shape; }
 
   const Attributes& attributes() const { return entry_.attributes(); }
-  int64_t integer(size_t i) const { return attributes().ints[i]; }
+  template <class Fields>
+  Fields as() const {
+    return attributes().as<Fields>();
+  }
 
  private:
   Tensor on_the_tape(const Tensor& saved, uint32_t output) const;

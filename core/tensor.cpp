@@ -62,6 +62,7 @@ void Tensor::check_accessor(int64_t rank) const {
 
 std::byte* detail::host_data(const Tensor& tensor) {
   std::byte* data = tensor.impl("data_ptr").view.data;
+  Observer::tell(&Observer::on_read, "data_ptr", tensor, true);
   tell_recorder(&Recorder::on_host_access, "data_ptr", tensor);
   return data;
 }
@@ -83,6 +84,7 @@ Scalar Tensor::item() const {
   const View& view = impl("item").view;
   if (view.numel != 1) fail("item", "shape ", view.sizes, " has ", view.numel, " elements, not one");
   Observer::tell(&Observer::on_touch, *this);
+  Observer::tell(&Observer::on_read, "item", *this, false);
   tell_recorder(&Recorder::on_host_access, "item", *this);
   if (!view.device.is_cpu()) {
     const NoGradGuard off_the_tape;
@@ -118,6 +120,7 @@ const Tensor& Tensor::requires_grad_(bool wanted) const {
 
 Tensor Tensor::grad() const {
   Leaf* leaf = impl("grad").leaf.get();
+  Observer::tell(&Observer::on_side_effect, "grad", kUseFunctionalGradients);
   tell_recorder(&Recorder::on_used, *this);
   if (leaf == nullptr) return {};
   if (Recorder::installed() != Recorder::current())  // a replay would call that with the gradients locked
@@ -130,6 +133,7 @@ Tensor Tensor::grad() const {
 Tensor& Tensor::mutable_grad() const {
   if (!is_leaf()) fail("mutable_grad", "the result of ", impl_->edge.entry->op().name, " is not a leaf");
   tell_recorder(&Recorder::on_used, *this);
+  Observer::tell(&Observer::on_side_effect, "mutable_grad", kUseFunctionalGradients);
   tell_recorder(&Recorder::on_gradient, leaf_of(*this), false);
   Leaf& leaf = leaf_of(*this);
   leaf.untouched_version.reset();
@@ -138,6 +142,7 @@ Tensor& Tensor::mutable_grad() const {
 
 void detail::clear_gradient(const Tensor& parameter, bool drops) {
   Leaf* leaf = parameter.impl("zero_grad").leaf.get();
+  Observer::tell(&Observer::on_side_effect, "zero_grad", kDoItOutside);
   tell_recorder(&Recorder::on_used, parameter);
   if (leaf == nullptr) return;
   const std::lock_guard lock(leaf->mutex);

@@ -9,7 +9,9 @@
 #include <cstdint>
 #include <functional>
 #include <iosfwd>
+#include <map>
 #include <optional>
+#include <string>
 #include <tuple>
 #include <vector>
 
@@ -18,6 +20,24 @@ namespace spool {
 namespace indexing {
 class TensorIndex;
 }
+
+class Tensor;
+
+/// An argument that may be a tensor or a number. It borrows the tensor, so it is for parameters alone.
+class TensorOrScalar {
+ public:
+  TensorOrScalar(const Tensor& tensor) : tensor_(&tensor) {}
+  template <std::convertible_to<Scalar> T>
+  TensorOrScalar(T value) : number_(value) {}
+
+  bool is_number() const { return tensor_ == nullptr; }
+  const Tensor& tensor() const { return *tensor_; }
+  const Scalar& number() const { return number_; }
+
+ private:
+  const Tensor* tensor_ = nullptr;
+  Scalar number_ = 0;
+};
 
 /// A counted handle to an array of numbers. Copies and views share the elements; `clone()` does not.
 class Tensor {
@@ -178,21 +198,14 @@ class Tensor {
   Tensor cumsum(int64_t dim) const;
   Tensor cumprod(int64_t dim) const;
 
-  Tensor add(const Tensor& other) const;
-  Tensor add(const Scalar& other) const;
-  Tensor sub(const Tensor& other) const;
-  Tensor sub(const Scalar& other) const;
-  Tensor mul(const Tensor& other) const;
-  Tensor mul(const Scalar& other) const;
-  Tensor div(const Tensor& other) const;
-  Tensor div(const Scalar& other) const;
-  Tensor pow(const Tensor& exponent) const;
-  Tensor pow(const Scalar& exponent) const;
-  Tensor eq(const Tensor& other) const;
-  Tensor eq(const Scalar& other) const;
+  Tensor add(const TensorOrScalar& other) const;
+  Tensor sub(const TensorOrScalar& other) const;
+  Tensor mul(const TensorOrScalar& other) const;
+  Tensor div(const TensorOrScalar& other) const;
+  Tensor pow(const TensorOrScalar& exponent) const;
+  Tensor eq(const TensorOrScalar& other) const;
   Tensor clamp(const std::optional<Scalar>& min, const std::optional<Scalar>& max = {}) const;
-  Tensor lerp(const Tensor& end, const Tensor& weight) const;
-  Tensor lerp(const Tensor& end, const Scalar& weight) const;
+  Tensor lerp(const Tensor& end, const TensorOrScalar& weight) const;
   Tensor matmul(const Tensor& other) const;
   Tensor mm(const Tensor& other) const;
   Tensor neg() const;
@@ -217,20 +230,15 @@ class Tensor {
   Tensor erfinv() const;
   Tensor logit(std::optional<double> eps = {}) const;
   Tensor mvlgamma(int64_t p) const;
-  Tensor igamma(const Tensor& other) const;
-  Tensor igammac(const Tensor& other) const;
-  Tensor xlogy(const Tensor& other) const;
-  Tensor logaddexp(const Tensor& other) const;
-  Tensor ne(const Tensor& other) const;
-  Tensor ne(const Scalar& other) const;
-  Tensor lt(const Tensor& other) const;
-  Tensor lt(const Scalar& other) const;
-  Tensor le(const Tensor& other) const;
-  Tensor le(const Scalar& other) const;
-  Tensor gt(const Tensor& other) const;
-  Tensor gt(const Scalar& other) const;
-  Tensor ge(const Tensor& other) const;
-  Tensor ge(const Scalar& other) const;
+  Tensor igamma(const TensorOrScalar& other) const;
+  Tensor igammac(const TensorOrScalar& other) const;
+  Tensor xlogy(const TensorOrScalar& other) const;
+  Tensor logaddexp(const TensorOrScalar& other) const;
+  Tensor ne(const TensorOrScalar& other) const;
+  Tensor lt(const TensorOrScalar& other) const;
+  Tensor le(const TensorOrScalar& other) const;
+  Tensor gt(const TensorOrScalar& other) const;
+  Tensor ge(const TensorOrScalar& other) const;
   bool equal(const Tensor& other) const;
   Tensor add(const Tensor& other, const Scalar& alpha) const;
   Tensor sub(const Tensor& other, const Scalar& alpha) const;
@@ -274,10 +282,8 @@ class Tensor {
   Tensor index_put(const std::vector<indexing::TensorIndex>& indices, const Tensor& values,
                    bool accumulate = false) const;
   Tensor index_add(int64_t dim, const Tensor& index, const Tensor& source, const Scalar& alpha = 1) const;
-  Tensor scatter(int64_t dim, const Tensor& index, const Tensor& source) const;
-  Tensor scatter(int64_t dim, const Tensor& index, const Scalar& value) const;
+  Tensor scatter(int64_t dim, const Tensor& index, const TensorOrScalar& source) const;
   Tensor select_scatter(const Tensor& source, int64_t dim, int64_t index) const;
-  Tensor masked_fill(const Tensor& mask, const Scalar& value) const;
   Tensor masked_select(const Tensor& mask) const;
   Tensor nonzero() const;
   std::tuple<Tensor, Tensor> sort(int64_t dim = -1, bool descending = false) const;
@@ -291,10 +297,8 @@ class Tensor {
   Tensor norm(const Scalar& p = 2, IntArrayRef dims = {}, bool keepdim = false) const;
   Tensor clamp_min(const Scalar& min) const;
   Tensor clamp_max(const Scalar& max) const;
-  Tensor floor_divide(const Tensor& other) const;
-  Tensor floor_divide(const Scalar& other) const;
-  Tensor remainder(const Tensor& other) const;
-  Tensor remainder(const Scalar& other) const;
+  Tensor floor_divide(const TensorOrScalar& other) const;
+  Tensor remainder(const TensorOrScalar& other) const;
   Tensor nan_to_num(std::optional<double> nan = {}, std::optional<double> posinf = {},
                     std::optional<double> neginf = {}) const;
   bool allclose(const Tensor& other, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false) const;
@@ -316,7 +320,7 @@ class Tensor {
   Tensor clamp(const Tensor& min, const Tensor& max = {}) const;
   Tensor clamp_min(const Tensor& min) const;
   Tensor clamp_max(const Tensor& max) const;
-  Tensor masked_fill(const Tensor& mask, const Tensor& value) const;
+  Tensor masked_fill(const Tensor& mask, const TensorOrScalar& value) const;
   std::tuple<Tensor, Tensor> median(int64_t dim, bool keepdim = false) const;
   std::tuple<Tensor, Tensor> slogdet() const;
   Tensor multinomial(int64_t num_samples, bool replacement = false) const;
@@ -391,4 +395,8 @@ inline bool is_sole_owner(const Tensor& tensor) {
 }
 
 }  // namespace detail
+
+/// Tensors by name.
+using StateDict = std::map<std::string, Tensor>;
+
 }  // namespace spool

@@ -26,4 +26,8 @@ std::string readable_bytes(double bytes);
 /// A copy that lasts as long as the program. Equal names share one.
 const char* interned(std::string_view name);
 
+inline constexpr const char* kDotPreamble =
+    "digraph {\n  graph [fontname=\"Helvetica\", fontsize=11, ranksep=0.3];\n"
+    "  node [shape=box, style=\"rounded,filled\", fillcolor=white, fontname=\"Helvetica\", fontsize=11];\n";
+
 }  // namespace spool::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <spool/core/attributes.h>
 #include <spool/core/device.h>
 #include <spool/core/dtype.h>
 #include <spool/core/shape.h>
@@ -61,8 +62,8 @@ inline int64_t broadcast_stride(const View& view, int64_t axis, int64_t rank) {
   return own < 0 || view.sizes[own] == 1 ? 0 : view.strides[own];
 }
 
-inline View diagonal_layout(View layout, const std::array<int64_t, 3>& offset_and_axes) {
-  const auto [offset, axis1, axis2] = offset_and_axes;
+inline View diagonal_layout(View layout, const DiagonalAxes& diagonal) {
+  const auto [offset, axis1, axis2] = diagonal;
   const int64_t rows = layout.sizes[axis1];
   const int64_t columns = layout.sizes[axis2];
   const int64_t length =
@@ -78,5 +79,8 @@ inline View diagonal_layout(View layout, const std::array<int64_t, 3>& offset_an
   layout.strides.push_back(stride);
   return layout;
 }
+
+/// A hash of all the elements of a view on the CPU, at about the speed of reading them. It is never 0.
+uint32_t fingerprint(const View& view);
 
 }  // namespace spool::detail

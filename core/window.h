@@ -13,20 +13,24 @@ struct Slide {
 struct Window {
   Slide down, across;
 
+  /// In 32 bits, so that it fits an op's attributes.
+  struct Packed {
+    struct {
+      int32_t size, stride, padding, dilation;
+    } down, across;
+  };
+
   Attributes attributes() const {
-    const auto both = [&](int64_t Slide::*field) { return (down.*field << 32) | across.*field; };
-    return {{both(&Slide::stride), both(&Slide::padding), both(&Slide::dilation)},
-            {static_cast<double>(down.size), static_cast<double>(across.size)}};
+    const auto packed = [](const Slide& slide) -> decltype(Packed::down) {
+      return {int32_t(slide.size), int32_t(slide.stride), int32_t(slide.padding), int32_t(slide.dilation)};
+    };
+    return Packed{packed(down), packed(across)};
   }
 
   static Window of(const Attributes& attributes) {
-    const auto slide = [&](size_t axis) {
-      const auto half = [&](size_t k) {
-        return axis == 0 ? attributes.ints[k] >> 32 : attributes.ints[k] & UINT32_MAX;
-      };
-      return Slide{static_cast<int64_t>(attributes.reals[axis]), half(0), half(1), half(2)};
-    };
-    return {slide(0), slide(1)};
+    const auto [down, across] = attributes.as<Packed>();
+    return {{down.size, down.stride, down.padding, down.dilation},
+            {across.size, across.stride, across.padding, across.dilation}};
   }
 };
 

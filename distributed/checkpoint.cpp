@@ -1,7 +1,7 @@
 // Rank 0 alone reads and writes the file, so the hosts need no file system in common.
 #include <spool/core/recorder.h>
 #include <spool/distributed/ranks.h>
-#include <spool/io/safetensors.h>
+#include <spool/io/tensor_files.h>
 #include <spool/ops/ops.h>
 
 #include <iomanip>

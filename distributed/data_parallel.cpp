@@ -1,6 +1,6 @@
 // Before each backward pass the ranks add up their samples, and the parameters that they will have gradients for.
 // A rank then weighs its loss by its share of the samples, so the plain mean of the ranks' gradients is the right one.
-#include <spool/autograd/backward_pass.h>
+#include <spool/autograd/tape/sweep.h>
 #include <spool/core/grad_mode.h>
 #include <spool/core/log.h>
 #include <spool/core/recorder.h>

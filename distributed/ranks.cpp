@@ -1,12 +1,12 @@
-#include <spool/core/cpu.h>
 #include <spool/core/cuda.h>
+#include <spool/core/device.h>
 #include <spool/core/log.h>
 #include <spool/distributed/mpi_library.h>
 #include <spool/distributed/mpi_transport.h>
 #include <spool/distributed/ranks.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
-#include <spool/ops/random.h>
+#include <spool/ops/random/draws.h>
 #include <spool/ops/views.h>
 
 #include <unistd.h>

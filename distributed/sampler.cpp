@@ -1,6 +1,7 @@
 #include <spool/distributed/ranks.h>
 #include <spool/distributed/sampler.h>
 #include <spool/ops/ops.h>
+#include <spool/ops/random/draws.h>
 
 namespace spool::distributed {
 
@@ -23,9 +24,8 @@ Tensors Sampler::batches(int64_t epoch) const {
   const OpScope scope("Sampler");
   if (epoch < 0) fail("Sampler", "the epoch is ", epoch);
   // The complement keeps these numbers apart from those of the generator with the same seed.
-  std::vector<RandomLog::Draw> place{{~options_.seed, static_cast<uint64_t>(epoch) * static_cast<uint64_t>(samples_)}};
-  const RandomLog from_there(place, true);
-  const Tensor order = options_.shuffle ? randperm(samples_) : arange(samples_);
+  const RandomKey key{~options_.seed, static_cast<uint64_t>(epoch) * static_cast<uint64_t>(samples_)};
+  const Tensor order = options_.shuffle ? permutation_at(key, samples_) : arange(samples_);
 
   Tensors shares;
   for (int64_t step = 0; step < steps_per_epoch(); ++step) {

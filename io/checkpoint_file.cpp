@@ -3,7 +3,7 @@
 #include <spool/core/text.h>
 #include <spool/io/checkpoint_file.h>
 #include <spool/io/output_file.h>
-#include <spool/io/safetensors.h>
+#include <spool/io/tensor_files.h>
 #include <spool/ops/complex.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/random.h>

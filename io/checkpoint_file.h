@@ -4,7 +4,7 @@
 //   step = io::load_checkpoint(path, {{"model", model}, {"optimizer", adam}, {"schedule", schedule}});
 #pragma once
 
-#include <spool/core/state_dict.h>
+#include <spool/core/tensor.h>
 
 namespace spool::detail {
 void adopt_state(StateDict& tensors, const StateDict& state);

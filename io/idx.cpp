@@ -1,7 +1,7 @@
 // An IDX file is two zero bytes, a type byte, a rank byte, a 32-bit size for each axis, and then the elements
 // in row-major order. All numbers are big-endian.
 #include <spool/io/elements.h>
-#include <spool/io/idx.h>
+#include <spool/io/tensor_files.h>
 
 namespace spool::io {
 

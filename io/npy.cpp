@@ -2,8 +2,8 @@
 // dictionary, and the elements (numpy.lib.format).
 #include <spool/core/text.h>
 #include <spool/io/elements.h>
-#include <spool/io/npy.h>
 #include <spool/io/output_file.h>
+#include <spool/io/tensor_files.h>
 
 #include <algorithm>
 #include <charconv>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <spool/io/elements.h>
-#include <spool/io/safetensors.h>
+#include <spool/io/tensor_files.h>
 
 namespace spool::detail {
 

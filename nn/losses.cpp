@@ -1,10 +1,10 @@
 #include <spool/core/error.h>
 #include <spool/core/recorder.h>
 #include <spool/nn/losses.h>
-#include <spool/ops/chain.h>
-#include <spool/ops/cross_entropy.h>
+#include <spool/ops/common/chain_rule.h>
+#include <spool/ops/common/rules.h>
 #include <spool/ops/ops.h>
-#include <spool/ops/rules.h>
+#include <spool/ops/softmax.h>
 
 namespace spool {
 

@@ -96,6 +96,7 @@ ModuleBase& ModuleBase::operator=(const ModuleBase& other) {
 
 bool ModuleBase::is_training() const {
   const bool is_on = state_->is_training;
+  if (Observer::any()) Observer::tell(&Observer::on_mode, std::shared_ptr<const bool>(state_, &state_->is_training));
   if (Recorder* recorder = Recorder::current()) {
     recorder->guard(
         lifeline_, Recorder::Owner::kMayBeTemporary, [this, is_on] { return state_->is_training == is_on; },
@@ -221,6 +222,22 @@ void Members::unshare() const {
     const bool is_on = layer->state_->is_training;
     layer->state_ = std::make_shared<ModuleBase::State>();
     layer->state_->is_training = is_on;
+  }
+}
+
+void Members::replace_parameters(const Tensors& values) const {
+  const NamedTensors old = named(true);
+  if (values.size() != old.size()) fail("with_parameters", values.size(), " tensors for ", old.size(), " parameters");
+  std::unordered_map<const TensorImpl*, Tensor> replacements;
+  for (size_t k = 0; k < old.size(); ++k) {
+    const auto& [name, parameter] = old[k];
+    if (values[k].impl("with_parameters").view.sizes != parameter.sizes())
+      fail("with_parameters", excerpt(name), " has shape ", parameter.sizes(), ", but was given ", values[k].sizes());
+    // Frozen, or listing it would make it a leaf.
+    replacements[&parameter.impl()] = values[k].requires_grad() ? values[k] : values[k].detach().requires_grad_(false);
+  }
+  for (const Part& part : parts_) {
+    if (part.kind == Kind::kParameter) *part.tensor = replacements.at(&part.tensor->impl());
   }
 }
 

@@ -8,7 +8,7 @@
 // A copy shares the weights, the buffers and the mode, as a copy of a Tensor does. `clone()` shares nothing.
 #pragma once
 
-#include <spool/core/state_dict.h>
+#include <spool/core/tensor.h>
 
 #include <atomic>
 #include <typeinfo>
@@ -134,6 +134,7 @@ class Members {
   void load(const StateDict& state, bool strict) const;
   void move(const TensorOptions& options) const;
   void unshare() const;
+  void replace_parameters(const Tensors& values) const;
   void set_training(bool is_on) const;
 
   std::string prefix_;
@@ -167,6 +168,14 @@ class Module : public ModuleBase {
   Model clone() const {
     Model copy = model();
     Members(copy).unshare();
+    return copy;
+  }
+
+  /// The model as a function of its parameters: a copy that has these in the place of `parameters()`, in that order.
+  /// It shares the buffers and the mode.
+  Model with_parameters(const Tensors& values) const {
+    Model copy = model();
+    Members(copy).replace_parameters(values);
     return copy;
   }
 

@@ -37,7 +37,7 @@ class Clipping {
       total = empty({}, gradients_[0].options().dtype(kFloat64));
       scale_ = empty_like(total);
       launch(KernelId::kNormOfList, dtype_,
-             {kName, std::array{view_of(total), view_of(scale_)}, list_, {{}, {max_norm, kLeastNorm}}});
+             {kName, std::array{view_of(total), view_of(scale_)}, list_, NormLimit{max_norm, kLeastNorm}});
       return;
     }
     Tensors norms;

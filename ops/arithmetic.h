@@ -7,15 +7,11 @@
 
 namespace spool {
 
-Tensor add(const Tensor& a, const Tensor& b);
-Tensor add(const Tensor& a, const Scalar& b);
-Tensor sub(const Tensor& a, const Tensor& b);
-Tensor sub(const Tensor& a, const Scalar& b);
-Tensor mul(const Tensor& a, const Tensor& b);
-Tensor mul(const Tensor& a, const Scalar& b);
+Tensor add(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor sub(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor mul(const TensorOrScalar& a, const TensorOrScalar& b);
 /// True division: integers give float32.
-Tensor div(const Tensor& a, const Tensor& b);
-Tensor div(const Tensor& a, const Scalar& b);
+Tensor div(const TensorOrScalar& a, const TensorOrScalar& b);
 /// a + alpha b, and a - alpha b.
 Tensor add(const Tensor& a, const Tensor& b, const Scalar& alpha);
 Tensor sub(const Tensor& a, const Tensor& b, const Scalar& alpha);
@@ -39,18 +35,14 @@ inline Tensor max(const Tensor& a, const Tensor& b) { return maximum(a, b); }
 Tensor clamp(const Tensor& x, const std::optional<Scalar>& min, const std::optional<Scalar>& max = {});
 
 inline Tensor operator-(const Tensor& x) { return neg(x); }
-inline Tensor operator+(const Tensor& a, const Tensor& b) { return add(a, b); }
-inline Tensor operator+(const Tensor& a, const Scalar& b) { return add(a, b); }
+inline Tensor operator+(const Tensor& a, const TensorOrScalar& b) { return add(a, b); }
 inline Tensor operator+(const Scalar& a, const Tensor& b) { return add(b, a); }
-inline Tensor operator-(const Tensor& a, const Tensor& b) { return sub(a, b); }
-inline Tensor operator-(const Tensor& a, const Scalar& b) { return sub(a, b); }
-Tensor operator-(const Scalar& a, const Tensor& b);
-inline Tensor operator*(const Tensor& a, const Tensor& b) { return mul(a, b); }
-inline Tensor operator*(const Tensor& a, const Scalar& b) { return mul(a, b); }
+inline Tensor operator-(const Tensor& a, const TensorOrScalar& b) { return sub(a, b); }
+inline Tensor operator-(const Scalar& a, const Tensor& b) { return sub(a, b); }
+inline Tensor operator*(const Tensor& a, const TensorOrScalar& b) { return mul(a, b); }
 inline Tensor operator*(const Scalar& a, const Tensor& b) { return mul(b, a); }
-inline Tensor operator/(const Tensor& a, const Tensor& b) { return div(a, b); }
-inline Tensor operator/(const Tensor& a, const Scalar& b) { return div(a, b); }
-Tensor operator/(const Scalar& a, const Tensor& b);
+inline Tensor operator/(const Tensor& a, const TensorOrScalar& b) { return div(a, b); }
+inline Tensor operator/(const Scalar& a, const Tensor& b) { return div(a, b); }
 
 Tensor clamp_min(const Tensor& x, const Scalar& min);
 Tensor clamp_max(const Tensor& x, const Scalar& max);
@@ -60,13 +52,11 @@ Tensor clamp_max(const Tensor& x, const Tensor& max);
 Tensor clamp(const Tensor& x, const Tensor& min, const Tensor& max = {});
 
 /// The floor of the exact quotient. An integer division by zero is an error.
-Tensor floor_divide(const Tensor& a, const Tensor& b);
-Tensor floor_divide(const Tensor& a, const Scalar& b);
+Tensor floor_divide(const TensorOrScalar& a, const TensorOrScalar& b);
 /// a - b floor_divide(a, b), which has the sign of b.
-Tensor remainder(const Tensor& a, const Tensor& b);
-Tensor remainder(const Tensor& a, const Scalar& b);
-inline Tensor operator%(const Tensor& a, const Tensor& b) { return remainder(a, b); }
-inline Tensor operator%(const Tensor& a, const Scalar& b) { return remainder(a, b); }
+Tensor remainder(const TensorOrScalar& a, const TensorOrScalar& b);
+inline Tensor operator%(const Tensor& a, const TensorOrScalar& b) { return remainder(a, b); }
+inline Tensor operator%(const Scalar& a, const Tensor& b) { return remainder(a, b); }
 
 /// By default, an infinity becomes the largest finite number of its sign.
 Tensor nan_to_num(const Tensor& x, std::optional<double> nan = {}, std::optional<double> posinf = {},

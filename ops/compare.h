@@ -5,18 +5,12 @@
 
 namespace spool {
 
-Tensor eq(const Tensor& a, const Tensor& b);
-Tensor eq(const Tensor& a, const Scalar& b);
-Tensor ne(const Tensor& a, const Tensor& b);
-Tensor ne(const Tensor& a, const Scalar& b);
-Tensor lt(const Tensor& a, const Tensor& b);
-Tensor lt(const Tensor& a, const Scalar& b);
-Tensor le(const Tensor& a, const Tensor& b);
-Tensor le(const Tensor& a, const Scalar& b);
-Tensor gt(const Tensor& a, const Tensor& b);
-Tensor gt(const Tensor& a, const Scalar& b);
-Tensor ge(const Tensor& a, const Tensor& b);
-Tensor ge(const Tensor& a, const Scalar& b);
+Tensor eq(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor ne(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor lt(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor le(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor gt(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor ge(const TensorOrScalar& a, const TensorOrScalar& b);
 
 Tensor isnan(const Tensor& x);
 Tensor isinf(const Tensor& x);
@@ -34,29 +28,20 @@ Tensor isclose(const Tensor& a, const Tensor& b, double rtol = 1e-5, double atol
 bool allclose(const Tensor& a, const Tensor& b, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false);
 
 /// The branch that is not taken gets a gradient of exactly zero, which no slope behind it turns into NaN.
-Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b);
-Tensor where(const Tensor& condition, const Tensor& a, const Scalar& b);
-Tensor where(const Tensor& condition, const Scalar& a, const Tensor& b);
-Tensor where(const Tensor& condition, const Scalar& a, const Scalar& b);
+Tensor where(const Tensor& condition, const TensorOrScalar& a, const TensorOrScalar& b);
 
-inline Tensor operator==(const Tensor& a, const Tensor& b) { return eq(a, b); }
-inline Tensor operator==(const Tensor& a, const Scalar& b) { return eq(a, b); }
-inline Tensor operator==(const Scalar& a, const Tensor& b) { return eq(b, a); }
-inline Tensor operator!=(const Tensor& a, const Tensor& b) { return ne(a, b); }
-inline Tensor operator!=(const Tensor& a, const Scalar& b) { return ne(a, b); }
-inline Tensor operator!=(const Scalar& a, const Tensor& b) { return ne(b, a); }
-inline Tensor operator<(const Tensor& a, const Tensor& b) { return lt(a, b); }
-inline Tensor operator<(const Tensor& a, const Scalar& b) { return lt(a, b); }
-inline Tensor operator<(const Scalar& a, const Tensor& b) { return gt(b, a); }
-inline Tensor operator<=(const Tensor& a, const Tensor& b) { return le(a, b); }
-inline Tensor operator<=(const Tensor& a, const Scalar& b) { return le(a, b); }
-inline Tensor operator<=(const Scalar& a, const Tensor& b) { return ge(b, a); }
-inline Tensor operator>(const Tensor& a, const Tensor& b) { return gt(a, b); }
-inline Tensor operator>(const Tensor& a, const Scalar& b) { return gt(a, b); }
-inline Tensor operator>(const Scalar& a, const Tensor& b) { return lt(b, a); }
-inline Tensor operator>=(const Tensor& a, const Tensor& b) { return ge(a, b); }
-inline Tensor operator>=(const Tensor& a, const Scalar& b) { return ge(a, b); }
-inline Tensor operator>=(const Scalar& a, const Tensor& b) { return le(b, a); }
+inline Tensor operator==(const Tensor& a, const TensorOrScalar& b) { return eq(a, b); }
+inline Tensor operator==(const Scalar& a, const Tensor& b) { return eq(a, b); }
+inline Tensor operator!=(const Tensor& a, const TensorOrScalar& b) { return ne(a, b); }
+inline Tensor operator!=(const Scalar& a, const Tensor& b) { return ne(a, b); }
+inline Tensor operator<(const Tensor& a, const TensorOrScalar& b) { return lt(a, b); }
+inline Tensor operator<(const Scalar& a, const Tensor& b) { return lt(a, b); }
+inline Tensor operator<=(const Tensor& a, const TensorOrScalar& b) { return le(a, b); }
+inline Tensor operator<=(const Scalar& a, const Tensor& b) { return le(a, b); }
+inline Tensor operator>(const Tensor& a, const TensorOrScalar& b) { return gt(a, b); }
+inline Tensor operator>(const Scalar& a, const Tensor& b) { return gt(a, b); }
+inline Tensor operator>=(const Tensor& a, const TensorOrScalar& b) { return ge(a, b); }
+inline Tensor operator>=(const Scalar& a, const Tensor& b) { return ge(a, b); }
 
 // For bool tensors only.
 Tensor operator~(const Tensor& x);

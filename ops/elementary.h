@@ -23,8 +23,6 @@ Tensor cosh(const Tensor& x);
 Tensor atan2(const Tensor& y, const Tensor& x);
 Tensor hypot(const Tensor& a, const Tensor& b);
 
-Tensor pow(const Tensor& x, const Tensor& exponent);
-Tensor pow(const Tensor& x, const Scalar& exponent);
-Tensor pow(const Scalar& x, const Tensor& exponent);
+Tensor pow(const TensorOrScalar& base, const TensorOrScalar& power);
 
 }  // namespace spool

@@ -5,8 +5,7 @@
 namespace spool {
 
 /// start + weight (end - start), exact at both ends. All three broadcast.
-Tensor lerp(const Tensor& start, const Tensor& end, const Tensor& weight);
-Tensor lerp(const Tensor& start, const Tensor& end, const Scalar& weight);
+Tensor lerp(const Tensor& start, const Tensor& end, const TensorOrScalar& weight);
 
 /// Which gradients lerp_grad is to compute.
 struct LerpNeeds {
@@ -21,9 +20,7 @@ struct LerpGradients {
 };
 
 /// The gradients of lerp, given `g` of the shape of its result, in one pass that also sums over broadcast axes.
-LerpGradients lerp_grad(const Tensor& start, const Tensor& end, const Tensor& weight, const Tensor& g,
-                        LerpNeeds needs = {});
-LerpGradients lerp_grad(const Tensor& start, const Tensor& end, const Scalar& weight, const Tensor& g,
+LerpGradients lerp_grad(const Tensor& start, const Tensor& end, const TensorOrScalar& weight, const Tensor& g,
                         LerpNeeds needs = {});
 
 }  // namespace spool

@@ -14,7 +14,6 @@
 #include <spool/ops/elementary.h>
 #include <spool/ops/gamma.h>
 #include <spool/ops/in_place.h>
-#include <spool/ops/index.h>
 #include <spool/ops/indexing.h>
 #include <spool/ops/join.h>
 #include <spool/ops/lerp.h>
@@ -23,9 +22,7 @@
 #include <spool/ops/normalisation.h>
 #include <spool/ops/random.h>
 #include <spool/ops/reduce.h>
-#include <spool/ops/regions.h>
 #include <spool/ops/scan.h>
-#include <spool/ops/shapes.h>
 #include <spool/ops/softmax.h>
 #include <spool/ops/sort.h>
 #include <spool/ops/special.h>

@@ -27,35 +27,4 @@ Tensor randint(int64_t low, int64_t high, IntArrayRef sizes, const TensorOptions
 /// 0 to n - 1 in a random order; int64 by default.
 Tensor randperm(int64_t n, const TensorOptions& options = {});
 
-namespace detail {
-
-/// Gives this process other numbers from every seed. Stream 0 is the one that it starts with.
-void set_random_stream(uint64_t stream);
-
-/// For a scope, notes where in the generator's sequence this thread draws; or draws from those places again, and
-/// leaves the generator alone. Other threads may draw meanwhile.
-class RandomLog {
- public:
-  struct Draw {
-    uint64_t seed, counter;
-  };
-
-  RandomLog(std::vector<Draw>& draws, bool replays);
-  ~RandomLog();
-  RandomLog(const RandomLog&) = delete;
-  RandomLog& operator=(const RandomLog&) = delete;
-
-  static Draw next(int64_t count);
-  static bool is_replaying();
-
- private:
-  static Draw next(RandomLog* log, int64_t count);
-
-  std::vector<Draw>& draws_;
-  bool replays_;
-  size_t position_ = 0;
-  RandomLog* outer_;
-};
-
-}  // namespace detail
 }  // namespace spool

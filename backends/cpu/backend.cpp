@@ -1,7 +1,6 @@
 #include <spool/backends/cpu/backend.h>
-#include <spool/backends/cpu/row_split.h>
 #include <spool/backends/cpu/thread_pool.h>
-#include <spool/core/cpu.h>
+#include <spool/core/device.h>
 #include <spool/core/log.h>
 #include <spool/core/memory.h>
 

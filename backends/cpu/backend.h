@@ -11,4 +11,6 @@ Backend make_backend();
 void add_sort_kernels(KernelTable& table);
 void add_solver_kernels(KernelTable& table);
 
+RowSplit split_rows(KernelId id, const KernelCall& call);
+
 }  // namespace spool::detail::cpu

@@ -1,6 +1,6 @@
 // Which kernels give the same bits for some rows alone as for all of them. Each bound here keeps a kernel on the path
 // that it takes for the whole; the random programs in tests/autograd/capture_random_test.cpp hold them to that.
-#include <spool/backends/cpu/row_split.h>
+#include <spool/backends/cpu/backend.h>
 #include <spool/backends/walk.h>
 
 namespace spool::detail::cpu {
@@ -31,7 +31,7 @@ RowSplit split_elementwise(const KernelCall& call) {
 RowSplit split_reduction(const KernelCall& call) {
   const View& out = *call.outputs[0];
   const View& in = *call.inputs[0];
-  const AxisMask axes = call.attributes.ints[0];
+  const AxisMask axes = call.attributes.as<OverAxes>().axes;
   const bool are_last = axes > 0 && axes + (axes & -axes) == AxisMask{1} << in.sizes.rank();
   if (!are_last || has_axis(axes, 0) || !in.contiguous || out.sizes.empty() || out.sizes[0] != in.sizes[0]) return {};
   const int64_t length = in.numel / out.numel;
@@ -57,8 +57,8 @@ RowSplit split_rows(KernelId id, const KernelCall& call) {
   const View& out = call.output();
   if (out.sizes.rank() < 2) return {};
   if (id == KernelId::kRowSoftmax || id == KernelId::kRowSoftmaxGrad) return along_first_axis(call, out, 1);
-  const bool scans_rows =
-      id >= KernelId::kCumsum && id <= KernelId::kLinearScan && call.attributes.ints[0] == out.sizes.rank() - 1;
+  const bool scans_rows = id >= KernelId::kCumsum && id <= KernelId::kLinearScan &&
+                          call.attributes.as<Scanning>().axis == out.sizes.rank() - 1;
   return scans_rows && is_floating(out.dtype) ? along_first_axis(call, out, 32) : RowSplit{};
 }
 

@@ -15,7 +15,7 @@ void argsort(const KernelCall& call) {
   const View& x = *call.inputs[0];
   const int64_t length = x.sizes[1];
   const int64_t wanted = call.outputs[0]->sizes[1];
-  const auto order = [is_descending = call.attributes.ints[0] != 0](const Item& a, const Item& b) {
+  const auto order = [is_descending = bool{call.attributes.as<Sorting>().descending}](const Item& a, const Item& b) {
     return math::precedes(a.value, a.position, b.value, b.position, is_descending);
   };
   parallel_for(Partition(x.sizes[0], 32 * length), [&](int64_t begin, int64_t end) {

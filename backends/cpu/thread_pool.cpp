@@ -1,5 +1,5 @@
 #include <spool/backends/cpu/thread_pool.h>
-#include <spool/core/cpu.h>
+#include <spool/core/device.h>
 #include <spool/core/log.h>
 
 #include <pthread.h>

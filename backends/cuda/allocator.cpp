@@ -1,4 +1,4 @@
-#include <spool/backends/cuda/allocator.h>
+#include <spool/backends/cuda/work.h>
 #include <spool/core/cuda.h>
 #include <spool/core/error.h>
 #include <spool/core/log.h>

@@ -1,9 +1,5 @@
-#include <spool/backends/cuda/allocator.h>
-#include <spool/backends/cuda/backend.h>
 #include <spool/backends/cuda/chain/chain.h>
 #include <spool/backends/cuda/kernels/kernels.h>
-#include <spool/backends/cuda/solver.h>
-#include <spool/backends/cuda/transfer.h>
 #include <spool/backends/cuda/work.h>
 #include <spool/core/error.h>
 #include <spool/core/log.h>
@@ -52,7 +48,7 @@ bool suits(KernelId id, const KernelCall& call) {
     case KernelId::kRowLogSoftmaxGrad:
     case KernelId::kCrossEntropy:
     case KernelId::kLayerNorm:
-      return suits_whole_rows(call.inputs[0]->sizes, call.attributes.ints[0]);
+      return suits_whole_rows(call.inputs[0]->sizes, call.attributes.as<OverAxes>().axes);
     case KernelId::kBatchNorm:
       return suits_batch_norm(call.inputs[0]->sizes);
     default:

@@ -1,6 +1,6 @@
-#include <spool/backends/cuda/blas.h>
 #include <spool/backends/cuda/dense.h>
 #include <spool/backends/cuda/library.h>
+#include <spool/backends/cuda/work.h>
 #include <spool/backends/walk.h>
 #include <spool/core/cuda.h>
 #include <spool/core/op.h>

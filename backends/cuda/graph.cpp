@@ -1,5 +1,4 @@
-#include <spool/backends/cuda/blas.h>
-#include <spool/backends/cuda/graph.h>
+#include <spool/backends/cuda/work.h>
 #include <spool/core/log.h>
 #include <spool/core/observer.h>
 
@@ -8,7 +7,7 @@
 namespace spool::detail::gpu {
 namespace {
 
-class CudaGraph final : public Graph {
+class CudaGraph final : public DeviceGraph {
  public:
   CudaGraph(Queue& queue, cudaGraphExec_t graph, Tensors memory)
       : queue_(queue), graph_(graph), memory_(std::move(memory)) {}
@@ -49,7 +48,7 @@ GraphInMaking*& GraphInMaking::current() {
   return making;
 }
 
-std::unique_ptr<Graph> make_graph(Device device, const std::function<void()>& launch_kernels) try {
+std::unique_ptr<DeviceGraph> make_graph(Device device, const std::function<void()>& launch_kernels) try {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   const DeviceScope scope(device);

@@ -1,7 +1,5 @@
-#include <spool/backends/cuda/blas.h>
 #include <spool/backends/cuda/kernels/stacks.h>
 #include <spool/backends/cuda/library.h>
-#include <spool/backends/cuda/solver.h>
 #include <spool/backends/cuda/work.h>
 #include <spool/backends/stacked.h>
 #include <spool/core/error.h>

@@ -1,5 +1,4 @@
-#include <spool/backends/cuda/allocator.h>
-#include <spool/backends/cuda/transfer.h>
+#include <spool/backends/cuda/work.h>
 
 #include <cstring>
 

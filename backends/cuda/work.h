@@ -1,7 +1,7 @@
 #pragma once
 
-#include <spool/backends/cuda/allocator.h>
-#include <spool/backends/cuda/graph.h>
+#include <spool/backends/cuda/backend.h>
+#include <spool/backends/cuda/runtime.h>
 
 namespace spool::detail::gpu {
 

@@ -1,4 +1,4 @@
-// The products that gradient functions are written in. ops/chain.h says what each does with a zero.
+// The products that gradient functions are written in. ops/common/chain_rule.h says what each does with a zero.
 #pragma once
 
 #include <spool/backends/math/formula.h>

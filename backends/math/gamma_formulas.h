@@ -58,12 +58,13 @@ struct PreparedPolygamma {
   }
 };
 
-/// The gradient is the next order, weighted. ints: the order, and `is_steep`.
+/// The gradient is the next order, weighted.
 template <KernelId Id, int Derivative>
 struct PolygammaFormula : Formula<Id, 1 + Derivative, kReals, kCostly> {
   template <class Self, class T>
   static PreparedPolygamma<T> prepare(const Attributes& attributes) {
-    return {PolygammaOfOrder<T>(static_cast<uint64_t>(attributes.ints[0]) + Derivative), attributes.ints[1] != 0};
+    const auto [n, is_steep] = attributes.as<PolygammaOrder>();
+    return {PolygammaOfOrder<T>(static_cast<uint64_t>(n) + Derivative), is_steep};
   }
 };
 

@@ -288,7 +288,7 @@ SPOOL_INLINE L in_double(L a, L b, const Function& function) {
   }
 }
 
-// In a gradient, -0 is a final zero, and +0 one that arithmetic made; ops/chain.h has the rules.
+// In a gradient, -0 is a final zero, and +0 one that arithmetic made; ops/common/chain_rule.h has the rules.
 
 template <class L>
 SPOOL_INLINE L final_zero() {

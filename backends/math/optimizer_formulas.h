@@ -29,7 +29,7 @@ struct Adam : Formula<KernelId::kAdam, 7, kReals, kModerate, 3> {
 
   template <class Self, class T>
   static Prepared<T> prepare(const Attributes& attributes) {
-    const auto [beta1, beta2, eps, weight_decay] = attributes.reals;
+    const auto [beta1, beta2, eps, weight_decay] = attributes.as<AdamSettings>();
     return {T(1 - beta1), T(beta2), T(1 - beta2), T(eps), T(weight_decay)};
   }
 };
@@ -53,7 +53,8 @@ struct Sgd : Formula<KernelId::kSgd, 4, kReals, kCheap, 2> {
 
   template <class Self, class T>
   static Prepared<T> prepare(const Attributes& attributes) {
-    return {T(attributes.reals[0]), T(1 - attributes.reals[1]), T(attributes.reals[2]), attributes.ints[0] != 0};
+    const auto [momentum, dampening, weight_decay, nesterov] = attributes.as<SgdSettings>();
+    return {T(momentum), T(1 - dampening), T(weight_decay), nesterov};
   }
 };
 

@@ -15,8 +15,8 @@ struct ShapeFormula : Formula<Id, Inputs, kDoubles, kIterative> {
 
   template <class Self, class T>
   static Self prepare(const Attributes& attributes) {
-    const auto [first, second, upper] = attributes.ints;
-    return {{{}, {static_cast<int>(first), static_cast<int>(second)}, upper != 0, attributes.reals[0]}};
+    const auto tail = attributes.as<Tail>();
+    return {{{}, {static_cast<int>(tail.orders[0]), static_cast<int>(tail.orders[1])}, tail.is_upper, tail.tolerance}};
   }
 
   /// On a boundary the lower tail is 0 or 1, and flat. Where it could be either, or is undefined, it is NaN.
@@ -159,7 +159,8 @@ struct DrawFormula : Formula<Id, 1 + Parameters, kDoubles, kIterative> {
 
   template <class Self, class T>
   static Self prepare(const Attributes& attributes) {
-    return {{{}, {static_cast<uint64_t>(attributes.ints[0]), static_cast<uint64_t>(attributes.ints[1])}}};
+    const auto [seed, counter] = attributes.as<RandomKey>();
+    return {{{}, {seed, counter}}};
   }
 };
 

@@ -100,7 +100,8 @@ struct GaussGrad : Formula<KernelId::kGaussGrad, 2, kReals, kModerate> {
 
   template <class Self, class T>
   static Prepared<T> prepare(const Attributes& attributes) {
-    return {T(attributes.reals[0]), T(attributes.reals[1])};
+    const auto [factor, rate] = attributes.as<Gaussian>();
+    return {T(factor), T(rate)};
   }
 };
 

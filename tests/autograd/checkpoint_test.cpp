@@ -40,26 +40,13 @@ TEST(Checkpoint, HasSeveralOutputsAndHigherDerivatives) {
     };
     return checkpoint(inner, {outer[0], outer[0]});
   };
-  EXPECT_GRADCHECK(f, {randn({2}), randn({2})}, {.order = 3});
+  EXPECT_GRADCHECK(f, {randn({2}), randn({2})}, {.order = 3, .under_record = true, .under_vmap = true});
 }
 
 TEST(Checkpoint, KeepsNoIntermediateValue) {
   const Tensor x = leaf(ones({1000}));
-  int alive = 0;
-  const auto f = [&](In in) {
-    auto* values = new float[1000]();
-    ++alive;
-    const auto release = [&](void* data) {
-      delete[] static_cast<float*>(data);
-      --alive;
-    };
-    return exp(exp(in[0] * from_blob(values, {1000}, release)));
-  };
-  const Tensor y = checkpoint(f, {x});
-  EXPECT_EQ(alive, 0);
+  const Tensor y = checkpoint([](In in) { return exp(exp(in[0] * rand_like(in[0]))); }, {x});
   EXPECT_NE(to_dot(y).find("4.0 kB saved in all"), std::string::npos);
-  sum(y).backward();
-  EXPECT_EQ(alive, 0);
 }
 
 TEST(Checkpoint, RunsEachHookOnce) {
@@ -74,30 +61,37 @@ TEST(Checkpoint, RunsEachHookOnce) {
   EXPECT_TRUE(has_values(x.grad(), {-80}));
 }
 
-TEST(Checkpoint, AFunctionThatWouldNotRepeatItselfIsAnError) {
+TEST(Checkpoint, GoesBackThroughWhatTheFunctionDidThen) {
   const Tensor x = leaf(vec({1, 2}));
-  Tensor bias = vec({1});
-  int64_t count = 2;
-  const auto f = [&](In in) { return exp(narrow(in[0], 0, 0, count) + bias); };
-  Tensor y = sum(checkpoint(f, {x}));
-  bias.add_(1);
-  EXPECT_FAILS(y.backward(), "backward", "that checkpoint saved was changed in place");
-  y = sum(checkpoint(f, {x}));
-  count = 1;
-  EXPECT_FAILS(y.backward(), "checkpoint", "was float64 [2] at first, and is now float64 [1]");
-  y = sum(checkpoint(f, {x}));
-  bias = leaf(bias);
-  EXPECT_FAILS(y.backward(), "checkpoint", "did not use at first");
+  Tensor factor = vec({3});
+  double scale = 2;
+  nn::Dropout drop(0.5);
+  const Tensor y = checkpoint([&](In in) { return drop(in[0]) * factor * scale * factor.item<double>(); }, {x});
+  factor = vec({100});
+  scale = 100;
+  drop.eval();
+  EXPECT_TRUE(is_near(gradient(y, x) * x, y, 1e-15));
+  const Tensor z = checkpoint([&](In in) { return in[0] * factor; }, {x});
+  factor.add_(1);
+  EXPECT_FAILS(sum(z).backward(), "backward", "that checkpoint saved was changed in place");
+}
+
+TEST(Checkpoint, WritesToOutsideTensorsOnce) {
+  const nn::BatchNorm layer(1);
+  const Tensor x = leaf(reshape(vec({9, 10, 14}, kFloat32), {3, 1}));
+  const Tensor y = checkpoint([&](In in) { return exp(layer(in[0])); }, {x});
+  EXPECT_NE(to_dot(y).find("checkpoint"), std::string::npos);
+  const Tensor slope = gradient(y, x);
+  EXPECT_TRUE(has_values(layer.running_mean, {1.1}, 1e-6));
+  EXPECT_TRUE(is_near(slope, gradient(exp(layer(x)), x), 1e-6));
+}
+
+TEST(Checkpoint, StaysOnTheTapeWhereAGraphCannotHoldTheFunction) {
+  const Tensor x = leaf(vec({1}));
   const Tensor scale = vec({2});
-  EXPECT_FAILS(checkpoint([&](In in) { return in[0] * scale.mul_(2); }, {x}), "checkpoint", "from outside it in place");
-  for (const Tensor& z : {checkpoint([&](In in) { return in[0] * scale.item<double>(); }, {x}),
-                          checkpoint([&](In in) { return in[0] * vec({1}).add_(scale); }, {x})}) {
-    scale.fill_(5);
-    EXPECT_FAILS(sum(z).backward(), "backward", "changed in place");
-  }
-  y = sum(checkpoint([&](In in) { return std::async(std::launch::async, [&] { return in[0] * bias; }).get(); }, {x}));
-  EXPECT_FAILS(y.backward(), "checkpoint", "another thread");
-  EXPECT_FALSE(x.grad().defined());
+  EXPECT_TRUE(has_values(gradient(checkpoint([&](In in) { return in[0] * scale.mul_(2); }, {x}), x), {4}));
+  const auto elsewhere = [&](In in) { return std::async(std::launch::async, [&] { return in[0] * scale; }).get(); };
+  EXPECT_TRUE(has_values(gradient(checkpoint(elsewhere, {x}), x), {4}));
 }
 
 }  // namespace

@@ -20,17 +20,23 @@ TEST(Functional, AJacobianIsTheSameByRowsAndByColumns) {
   }
 }
 
-TEST(Functional, AJacobianTakesTheFewerPasses) {
-  const auto passes = [](int64_t outputs, int64_t inputs) {
+TEST(Functional, AJacobianTakesManyRowsInAPass) {
+  for (const auto& [outputs, inputs] : {std::pair{250, 40}, {40, 250}}) {
     const Tensor a = randn({outputs, inputs});
     const Profiler profiler;
-    jacobian([&](T t) { return matmul(a, t); }, randn({inputs}));
-    const std::vector<Profiler::Row> rows = profiler.rows();
-    return std::find_if(rows.begin(), rows.end(), [](const auto& row) { return row.op == "matmul" && row.is_backward; })
-        ->calls;
-  };
-  EXPECT_EQ(passes(250, 8), 9);
-  EXPECT_EQ(passes(8, 250), 8);
+    EXPECT_TRUE(has_same_bits(jacobian([&](const auto& t) { return matmul(a, t); }, randn({inputs})), a));
+    for (const Profiler::Row& row : profiler.rows()) EXPECT_LT(row.calls, 12) << row.op;
+  }
+}
+
+TEST(Functional, AHessianComesInChunksOrRowByRow) {
+  const Tensor x = rand({700}, kFloat64);
+  const auto f = [](const auto& t) { return square(sum(t)) + sum(exp(t) * t[0].template item<double>()); };
+  EXPECT_TRUE(is_near(hessian(f, x), 2 + diag(exp(x) * x[0]), 1e-14));
+  const auto on_host = define_op(
+      "on_host", [](In in) { return sum(in[0]); }, [](In in, T, T g) { return Tensors{full_like(in[0], g.item())}; });
+  EXPECT_TRUE(
+      is_near(jacobian([&](T t) { return t * on_host({t}); }, x[0].expand({6})), x[0] * (1 + 6 * eye(6)), 1e-14));
 }
 
 TEST(Functional, SeveralTensorsGiveBlocksWithZerosWhereNothingDepends) {

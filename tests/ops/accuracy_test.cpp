@@ -112,7 +112,8 @@ TEST(Accuracy, FunctionsOfTwoArguments) {
     double limit;
   };
   const std::vector<Binary> functions{
-      {"pow", pow, [](long double a, long double b) { return std::pow(a, b); }, 2},
+      {"pow", [](const Tensor& a, const Tensor& b) { return pow(a, b); },
+       [](long double a, long double b) { return std::pow(a, b); }, 2},
       {"atan2", atan2, [](long double a, long double b) { return std::atan2(a, b); }, 3},
       {"hypot", hypot, [](long double a, long double b) { return std::hypot(a, b); }, 1.5}};
   for (const Dtype dtype : {kFloat32, kFloat64}) {

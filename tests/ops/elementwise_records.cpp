@@ -135,7 +135,7 @@ std::vector<OpRecord> elementwise_records() {
       {CALL("complex", imag(complex(in[0], in[1]) * complex(in[1], in[1]))), reals(OF_AB(a * b + b * b)),
        [](Dtype d) { return d == kFloat32 || d == kFloat64 ? same(d) : std::nullopt; }, {kAny, kAny}},
       {CALL("copy", clone(in[0])), numbers(OF_X(x)), same, {kAny}},
-      {CALL("transfer", call_registered("transfer", in, {static_cast<int64_t>(in[0].dtype()), 0, -1}).to(in[0].device())),
+      {CALL("transfer", call_registered("transfer", in, detail::Placement{in[0].dtype()}).to(in[0].device())),
        numbers(OF_X(x)), same, {kAny}},
       {CALL("copy__cast", to(in[0], kFloat64)), numbers(OF_X(std::real(x))),
        [](Dtype) { return std::optional(kFloat64); }, {kAny}},

@@ -1,5 +1,5 @@
 // A factorisation is checked through a product of its factors that their signs do not change.
-#include <spool/ops/cofactors.h>
+#include <spool/ops/linalg/matrices.h>
 
 #include "ops/structural_record.h"
 

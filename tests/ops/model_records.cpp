@@ -66,8 +66,7 @@ double slow_conv_grad(const Reals& in, const Index& at) {
 
 Tensor call_conv_grad(const char* name, const Tensors& in, const Shape& shape) {
   if (!in[0].is_floating_point()) throw Error("conv2d refuses these before its gradient sees them");
-  const detail::Attributes attributes = kWindow.attributes();
-  return call_registered(name, in, {attributes.ints.begin(), attributes.ints.end()}, shape, {2, 3});
+  return call_registered(name, in, kWindow.attributes(), shape);
 }
 
 /// What a 3 by 3 window with a stride of 2 and a padding of 1 meets.

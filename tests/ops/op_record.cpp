@@ -1,4 +1,4 @@
-#include <spool/ops/registry.h>
+#include <spool/ops/common/registry.h>
 
 #include "ops/op_table.h"
 
@@ -43,17 +43,13 @@ const std::vector<OpRecord>& all_records() {
   return records;
 }
 
-Tensor call_registered(const std::string& name, const Tensors& in, const std::vector<int64_t>& ints, const Shape& shape,
-                       const std::vector<double>& reals) {
+Tensor call_registered(const std::string& name, const Tensors& in, const detail::Attributes& attributes,
+                       const Shape& shape) {
   ++registered_calls;
   static const detail::OpList ops = detail::all_ops();
   const auto op = std::find_if(ops.begin(), ops.end(), [&](const detail::Op* each) { return each->name == name; });
   if (op == ops.end()) throw std::logic_error("no op is registered as " + name);
-  const std::vector<detail::Input> inputs(in.begin(), in.end());
-  detail::Attributes attributes;
-  std::copy(ints.begin(), ints.end(), attributes.ints.begin());
-  std::copy(reals.begin(), reals.end(), attributes.reals.begin());
-  return detail::call_op({**op, inputs, attributes, &shape});
+  return detail::call_many(**op, in, attributes, &shape)[0];
 }
 
 double slow_polygamma(int n, double x) {

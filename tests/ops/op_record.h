@@ -1,6 +1,7 @@
 // The op test table: one record for each op, from which op_table_test.cpp derives every check.
 #pragma once
 
+#include <spool/core/attributes.h>
 #include <spool/spool.h>
 
 #include <complex>
@@ -130,8 +131,8 @@ inline std::optional<Dtype> no_bool(Dtype d) { return d == kBool ? std::nullopt 
 inline std::optional<Dtype> no_integers(Dtype d) { return detail::is_integral(d) ? std::nullopt : std::optional(d); }
 
 /// Calls an op that has no public function, by the name that it is registered under.
-Tensor call_registered(const std::string& name, const Tensors& in, const std::vector<int64_t>& ints = {},
-                       const Shape& shape = {}, const std::vector<double>& reals = {});
+Tensor call_registered(const std::string& name, const Tensors& in, const detail::Attributes& attributes = {},
+                       const Shape& shape = {});
 inline int registered_calls = 0;
 
 /// From the series and Euler-Maclaurin's remainder, for x > 0.

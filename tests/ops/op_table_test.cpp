@@ -3,7 +3,7 @@
 #include <spool/autograd/gtest.h>
 #include <spool/core/observer.h>
 #include <spool/core/tape.h>
-#include <spool/ops/registry.h>
+#include <spool/ops/common/registry.h>
 
 #include <cmath>
 #include <cstring>

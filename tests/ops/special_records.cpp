@@ -75,7 +75,7 @@ std::vector<OpRecord> special_records() {
       {UNARY(log_ndtr), reals(OF_X(std::log(normal_cdf(x)))), to_floating, {{-12, 3}}},
       {REGISTERED(ndtr_ratio), reals(OF_X(std::exp(-x * x / 2) / std::sqrt(2 * M_PI) / normal_cdf(x))), to_floating,
        {{-3, 3}}},
-      {CALL("gauss_grad", call_registered("gauss_grad", in, {}, {}, {3, 0.5})),
+      {CALL("gauss_grad", call_registered("gauss_grad", in, detail::Gaussian{3, 0.5})),
        reals(OF_AB(3 * b * std::exp(-a * a / 2))), to_floating, {kAny, kAny}},
       {UNARY(logit), reals(OF_X(std::log(x / (1 - x)))), to_floating, {kInsideUnit}},
       {REGISTERED(logit_grad), reals(OF_AB(b / (a * (1 - a)))), to_floating, {kInsideUnit, kAny}},

@@ -78,7 +78,7 @@ std::vector<OpRecord> structural_records() {
       {CALL("logsumexp", logsumexp(in[0], -1)), reals(OF_ROW(log_total_exp(row))), to_floating, {{-2, 3}}, reducing},
       {CALL("softmax", softmax(in[0], -1)), reals(OF_ROW(std::exp(row[last(at)] - log_total_exp(row)))), no_integers,
        {kAny}, keeping_shape(1)},
-      {CALL("softmax_grad", call_registered("softmax_grad", {softmax(in[0], -1), in[1]}, {1 << std::max<int64_t>(in[0].dim() - 1, 0)})),
+      {CALL("softmax_grad", call_registered("softmax_grad", {softmax(in[0], -1), in[1]}, detail::OverAxes{1 << std::max<int64_t>(in[0].dim() - 1, 0)})),
        reals(OF_ROW(series(std::ssize(row), [&, g = in[1].row(at), total = log_total_exp(row)](int64_t k) {
          return std::exp(row[last(at)] + row[k] - 2 * total) * (g[last(at)] - g[k]);
        }))),
@@ -98,7 +98,7 @@ std::vector<OpRecord> structural_records() {
        numbers(OF_ROW(product(row, last(at) + 1, std::ssize(row)))), to_total, {kFactors}, keeping_shape(1)},
       {CALL("cumprod_grad", cumprod_grad(in[0], in[1], -1)),
        numbers(OF_ROW(slow_cumprod_grad(row, in[1].row(at), last(at)))), to_total, {kFactors, kAny}, keeping_shape(2)},
-      {CALL("linear_scan", call_registered("linear_scan", in, {std::max<int64_t>(in[0].dim() - 1, 0), 1, 0})),
+      {CALL("linear_scan", call_registered("linear_scan", in, detail::Scanning{{std::max<int64_t>(in[0].dim() - 1, 0)}, true, false})),
        numbers(OF_ROW(slow_linear_scan(row, in[1].row(at), last(at)))), no_integers, {kFactors, kAny}, keeping_shape(2)},
 
       {CALL("lerp_grad", all_lerp_gradients(in)), numbers(AT(slow_lerp_gradients(in, at[0]))), no_integers,
@@ -113,11 +113,11 @@ std::vector<OpRecord> structural_records() {
        {{{{2, 3}}, {4, 2, 3}}, {{{2, 0}}, {1, 2, 0}}, {{{0, 2}}, {3, 0, 2}}, {{{30, 40}}, {41, 30, 40}}}},
       {CALL("select", select(in[0], 0, -2)), numbers(AT(in[0]({in[0].sizes[0] - 2, last(at)}))), same, {kAny},
        {{{{3, 4}}, {4}}, {{{2, 0}}, {0}}}},
-      {CALL("select_grad", call_registered("select_grad", in, {1, 2}, {in[0].size(0), 3})),
+      {CALL("select_grad", call_registered("select_grad", in, detail::Cut{{1}, 2, 1}, {in[0].size(0), 3})),
        numbers(AT(at[1] == 2 ? in[0]({at[0]}) : 0.0)), same, {kAny}, {{{{4}}, {4, 3}}, {{{0}}, {0, 3}}}},
       {CALL("slice", slice(in[0], 1, 1, -1, 2)), numbers(AT(in[0]({at[0], 1 + 2 * at[1]}))), same, {kAny},
        {{{{2, 7}}, {2, 3}}, {{{2, 2}}, {2, 0}}, {{{200, 300}}, {200, 149}}}},
-      {CALL("slice_grad", call_registered("slice_grad", in, {0, 1, 2}, {2 * in[0].size(0) + 1})),
+      {CALL("slice_grad", call_registered("slice_grad", in, detail::Cut{{0}, 1, 2}, {2 * in[0].size(0) + 1})),
        numbers(AT(at[0] % 2 == 1 ? in[0]({at[0] / 2}) : 0.0)), same, {kAny}, {{{{3}}, {7}}, {{{0}}, {1}}}},
       {CALL("narrow", narrow(in[0], 0, 1, 2)), numbers(AT(in[0]({at[0] + 1, at[1]}))), same, {kAny},
        {{{{4, 2}}, {2, 2}}, {{{3, 0}}, {2, 0}}}},

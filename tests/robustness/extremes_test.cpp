@@ -1,5 +1,5 @@
 // Every op at the ends of each dtype's range.
-#include <spool/ops/rules.h>
+#include <spool/ops/common/rules.h>
 
 #include "ops/op_table.h"
 

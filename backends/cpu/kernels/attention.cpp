@@ -37,7 +37,9 @@ struct Attention {
   Scratch<T> weights{kQueriesAtOnce * pitch};
 
   Attention(Views inputs, const Attributes& attributes)
-      : in(inputs), is_causal(attributes.ints[0] != 0), scale(static_cast<T>(attributes.reals[0])) {}
+      : in(inputs),
+        is_causal(attributes.as<Attending>().is_causal),
+        scale(static_cast<T>(attributes.as<Attending>().scale)) {}
 
   Rows<T> rows(const View* view, int64_t head, int64_t first = 0) const {
     const Rows<T> whole = matrix_of<T>(view, stack, head);

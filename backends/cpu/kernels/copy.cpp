@@ -68,7 +68,7 @@ void copy(const KernelCall& call) {
 void diagonal_grad(const KernelCall& call) {
   const View& out = *call.outputs[0];
   const View& g = *call.inputs[0];
-  const auto [offset, axis1, axis2] = call.attributes.ints;
+  const auto [offset, axis1, axis2] = call.attributes.as<DiagonalAxes>();
   const int64_t first = std::min(axis1, axis2);
   const int64_t second = std::max(axis1, axis2);
   const int64_t size = element_size(out.dtype);

@@ -26,14 +26,15 @@ void generate(const View& out, int64_t cost, const Fill& fill) {
 }
 
 math::RandomBlock block_at(const Attributes& attributes, int64_t index) {
-  return math::philox(attributes.ints[0], attributes.ints[1] + index);
+  const auto [seed, counter] = attributes.as<RandomKey>();
+  return math::philox(seed, counter + index);
 }
 
 template <class T>
 void arange(const KernelCall& call) {
-  const auto& [ints, reals] = call.attributes;
-  const T start = std::integral<T> ? T(ints[0]) : T(reals[0]);
-  const T step = std::integral<T> ? T(ints[1]) : T(reals[1]);
+  const auto range = call.attributes.as<Counting>();
+  const T start = std::integral<T> ? T(range.whole_start) : T(range.start);
+  const T step = std::integral<T> ? T(range.whole_step) : T(range.step);
   generate<T>(*call.outputs[0], 1, [&](int64_t first, T* values) {
     for (int i = 0; i < kTile; ++i) values[i] = start + (T(first) + T(i)) * step;
   });
@@ -55,8 +56,8 @@ void uniform(const KernelCall& call) {
     if (!is_half(out.dtype)) return value;
     return out.dtype == kFloat16 ? convert<T>(convert<Half>(value)) : convert<T>(convert<BFloat16>(value));
   };
-  const auto low = T(call.attributes.reals[0]);
-  const auto high = T(call.attributes.reals[1]);
+  const auto low = T(call.attributes.as<Drawing>().first);
+  const auto high = T(call.attributes.as<Drawing>().second);
   const T end = rounded(high);
   generate<T>(out, 8, [&](int64_t first, T* values) {
     fill_unit_interval(call.attributes, first, values);
@@ -70,8 +71,8 @@ void uniform(const KernelCall& call) {
 template <class T>
 void normal(const KernelCall& call) {
   using L = LaneOf<T>;
-  const auto mean = T(call.attributes.reals[0]);
-  const auto deviation = T(call.attributes.reals[1]);
+  const auto mean = T(call.attributes.as<Drawing>().first);
+  const auto deviation = T(call.attributes.as<Drawing>().second);
   generate<T>(*call.outputs[0], 16, [&](int64_t first, T* values) {
     fill_unit_interval(call.attributes, first, values);
     T halves[2][kTile / 2];
@@ -88,8 +89,8 @@ void normal(const KernelCall& call) {
 void randint(const KernelCall& call) {
   generate<int64_t>(*call.outputs[0], 32, [&](int64_t first, int64_t* values) {
     for (int i = 0; i < kTile; ++i) {
-      values[i] =
-          static_cast<int64_t>(math::integer_below(block_at(call.attributes, first + i), call.attributes.ints[2]));
+      values[i] = static_cast<int64_t>(
+          math::integer_below(block_at(call.attributes, first + i), call.attributes.as<Drawing>().values));
     }
   });
 }

@@ -69,7 +69,7 @@ class Picker {
 void gather(const KernelCall& call) {
   const View& out = *call.outputs[0];
   visit_dtype(out.dtype, [&]<class T>(T) {
-    const Picker<T> picker(call.op, out, *call.inputs[1], *call.inputs[0], call.attributes.ints[0]);
+    const Picker<T> picker(call.op, out, *call.inputs[1], *call.inputs[0], call.attributes.as<AlongAxis>().axis);
     parallel_for(Partition(out.numel, 1), [&](int64_t begin, int64_t end) {
       picker.run(begin, end, [](T& picked, const T& entry) { picked = entry; });
     });
@@ -80,8 +80,8 @@ void gather(const KernelCall& call) {
 void scatter_add(const KernelCall& call) {
   const View& index = *call.inputs[0];
   if (index.numel == 0) return;
-  const int64_t axis = call.attributes.ints[0];
-  const bool overwrites = call.attributes.ints[1] != 0;
+  const int64_t axis = call.attributes.as<AlongAxis>().axis;
+  const bool overwrites = call.attributes.as<Scattering>().overwrites;
   int64_t slab = 1;
   for (int64_t inner = axis; inner < index.sizes.rank(); ++inner) slab *= index.sizes[inner];
   visit_dtype(call.outputs[0]->dtype, [&]<class T>(T) {

@@ -3,7 +3,7 @@
 #include <spool/backends/cpu/kernels/grid.h>
 #include <spool/backends/cpu/kernels/kernels.h>
 #include <spool/backends/cpu/thread_pool.h>
-#include <spool/core/cpu.h>
+#include <spool/core/device.h>
 #include <spool/core/memory.h>
 
 #include <Eigen/Core>

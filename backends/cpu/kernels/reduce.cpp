@@ -26,8 +26,8 @@ struct ReducePlan {
   explicit ReducePlan(const KernelCall& call)
       : out(*call.outputs[0]),
         in(*call.inputs[0]),
-        steps(walk_of(std::array<const View*, 2>{nullptr, &in}, in.sizes, call.attributes.ints[0])),
-        panels(kept_axes(in, out.dtype, call.attributes.ints[0]), kIn, element_size(in.dtype)),
+        steps(walk_of(std::array<const View*, 2>{nullptr, &in}, in.sizes, call.attributes.as<Reducing>().axes)),
+        panels(kept_axes(in, out.dtype, call.attributes.as<Reducing>().axes), kIn, element_size(in.dtype)),
         along_rows(!panels.dense() && (steps.columns().size >= 48 || panels.lanes().size < 4)),
         segments(cut()) {}
 
@@ -161,10 +161,10 @@ void reduce(const KernelCall& call) {
   const auto write = [&](const Panel& panel, const Partial<A>* partials) {
     A results[kWidest];
     for (int64_t lane = 0; lane < panel.lanes; ++lane)
-      results[lane] = Reducer::finish(partials[lane], call.attributes.reals[0]);
+      results[lane] = Reducer::finish(partials[lane], call.attributes.as<Reducing>().divisor);
     if constexpr (math::kMayOverflow<Reducer, T>) {
       if (!std::all_of(results, results + panel.lanes, [](double x) { return math::is_finite(x); }))
-        redo_overflows(plan, panel, call.attributes.reals[0], results);
+        redo_overflows(plan, panel, call.attributes.as<Reducing>().divisor, results);
     }
     const Grid target{plan.out.data + panel.offsets[kResult], plan.out.dtype, 0, panels.lanes().strides[kResult]};
     copy_grid(target, dense_grid(results, 0), 1, panel.lanes);

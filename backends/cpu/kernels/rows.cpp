@@ -86,7 +86,7 @@ void layer_norm(const KernelCall& call) {
   const T* weight = elements_of<T>(call.inputs[1]);
   const T* bias = elements_of<T>(call.inputs[2]);
   for_each_row(call, [&](int64_t at, int64_t length) {
-    const Standardised<T> z(elements_of<T>(call.inputs[0]) + at, length, call.attributes.reals[0]);
+    const Standardised<T> z(elements_of<T>(call.inputs[0]) + at, length, call.attributes.as<Normalising>().eps);
     T* y = elements_of<T>(call.outputs[0]) + at;
     for_each_lane<T>(0, length, [&](int64_t i, auto count) {
       store_some(y + i, count, math::fma(z(i, count), load_some(weight + i, count), load_some(bias + i, count)));
@@ -108,7 +108,7 @@ void layer_norm_grad(const KernelCall& call) {
     T* by_bias = by_weight + pitch;
     std::fill_n(by_weight, 2 * pitch, T{});
     for (int64_t at = shares.begin(share) * length; at < shares.end(share) * length; at += length) {
-      const Standardised<T> z(elements_of<T>(call.inputs[0]) + at, length, call.attributes.reals[0]);
+      const Standardised<T> z(elements_of<T>(call.inputs[0]) + at, length, call.attributes.as<Normalising>().eps);
       const T* g = elements_of<T>(call.inputs[2]) + at;
       T* dx = elements_of<T>(call.outputs[0]) + at;
       const auto dz = [&](int64_t i, auto count) { return load_some(g + i, count) * load_some(weight + i, count); };

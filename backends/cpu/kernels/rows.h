@@ -50,7 +50,8 @@ void softmax_row(T* y, const T* x, int64_t length, bool is_safe) {
                    [&](int64_t i, auto count) { store_some(y + i, count, load_some(y + i, count) * scale); });
 }
 
-/// y (g - the mean of g under y) times `scale`, with that mean in two parts; see ops/softmax.cpp. `dx` may be `g`.
+/// y (g - the mean of g under y) times `scale`, with that mean in two parts; see ops/reduce/softmax.cpp. `dx` may be
+/// `g`.
 template <class T>
 void softmax_grad_row(T* dx, const T* y, const T* g, int64_t length, T scale) {
   const auto weighted = [&](int64_t i, auto count, T mean, T rest) {

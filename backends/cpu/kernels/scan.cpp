@@ -1,5 +1,5 @@
+#include <spool/backends/cpu/kernels/formula_loops.h>
 #include <spool/backends/cpu/kernels/kernels.h>
-#include <spool/backends/cpu/kernels/sweep.h>
 
 namespace spool::detail::cpu {
 namespace {

@@ -381,8 +381,8 @@ Job make_job(Work& work, const KernelCall& call, Views in, const View* seed) {
           .keys = static_cast<int>(rows_of(key)),
           .key_size = static_cast<int>(key.sizes.back()),
           .value_size = static_cast<int>(value.sizes.back()),
-          .is_causal = call.attributes.ints[0] != 0,
-          .scale = static_cast<float>(call.attributes.reals[0])};
+          .is_causal = call.attributes.as<Attending>().is_causal,
+          .scale = static_cast<float>(call.attributes.as<Attending>().scale)};
   for (size_t k = 0; k < views.size(); ++k) {
     if (views[k] == nullptr) continue;
     job.inputs[k] = views[k]->data;

@@ -1,5 +1,5 @@
 // batch_norm and its gradient, in two launches each. A channel is a row, cut into segments. The first launch sums each
-// segment, and in the second each team joins those sums and writes its own segment. ops/batch_norm.cpp has the
+// segment, and in the second each team joins those sums and writes its own segment. ops/neural/batch_norm.cpp has the
 // operands.
 #include <spool/backends/cuda/kernels/kernels.h>
 #include <spool/backends/cuda/kernels/moments.h>
@@ -22,7 +22,7 @@ struct Channels {
         inputs{Operand<T>(call.inputs[0]), Operand<T>(g)},
         weight(optional_operand<T>(call.inputs[1], 1)),
         kept(reinterpret_cast<Standardiser<T>*>(kept_view.data)),
-        is_training(call.attributes.ints[0] != 0) {}
+        is_training(call.attributes.as<Normalising>().is_training) {}
 
   SPOOL_DEVICE int64_t segment_of(const Task& task) const { return task.row * tiles.teams.segments + task.segment; }
 
@@ -143,8 +143,8 @@ void batch_norm(const KernelCall& call) {
   const Channels<T> c(call, *call.outputs[1], nullptr);
   const Teams& teams = c.tiles.teams;
   const Running<T> running{optional_operand<T>(call.inputs[3]), optional_operand<T>(call.inputs[4]),
-                           static_cast<T>(call.attributes.reals[1]),
-                           static_cast<T>(std::sqrt(call.attributes.reals[0]))};
+                           static_cast<T>(call.attributes.as<Normalising>().momentum),
+                           static_cast<T>(std::sqrt(call.attributes.as<Normalising>().eps))};
   auto* const by_segment = c.is_training ? work.scratch<Moments<T>>(teams.rows * teams.segments) : nullptr;
   if (c.is_training) launch_blocks(work, moments_kernel<T>, teams.blocks, c, running.root_eps, by_segment);
   launch_blocks(work, normalise_kernel<T>, teams.blocks, c, optional_operand<T>(call.inputs[2]), running, by_segment);

@@ -22,7 +22,7 @@ void copy(const KernelCall& call) {
 /// Nearly all of the result is zeros, which the driver writes at the speed of the memory.
 void diagonal_grad(const KernelCall& call) {
   Work(call).zero(*call.outputs[0]);
-  View diagonal = diagonal_layout(*call.outputs[0], call.attributes.ints);
+  View diagonal = diagonal_layout(*call.outputs[0], call.attributes.as<DiagonalAxes>());
   diagonal.refresh();
   const View* const target = &diagonal;
   if (diagonal.numel > 0) copy({call.op, {&target, 1}, call.inputs, {}});

@@ -1,4 +1,4 @@
-// Cross entropy of integer labels, with no tensor of log-probabilities. ops/cross_entropy.cpp has the operands.
+// Cross entropy of integer labels, with no tensor of log-probabilities. ops/neural/cross_entropy.cpp has the operands.
 #include <spool/backends/cuda/kernels/index_check.h>
 #include <spool/backends/cuda/kernels/kernels.h>
 #include <spool/backends/cuda/kernels/softmax_rows.h>
@@ -25,15 +25,17 @@ struct Classes {
   T smoothing;
 
   Classes(const Work& work, const KernelCall& call, const View& kept_view, const View* gradient)
-      : tiles(call.inputs[0]->sizes, call.attributes.ints[0], Teams::kWholeRows, {call.inputs[0], gradient}),
+      : tiles(call.inputs[0]->sizes, call.attributes.as<Classifying>().axes, Teams::kWholeRows,
+              {call.inputs[0], gradient}),
         logits(call.inputs[0]),
         weights(optional_operand<T>(call.inputs[2], 1)),
         labels(reinterpret_cast<const int64_t*>(call.inputs[1]->data)),
-        check(work, std::countr_zero(static_cast<uint64_t>(call.attributes.ints[0])), tiles.teams.length),
+        check(work, std::countr_zero(static_cast<uint64_t>(call.attributes.as<Classifying>().axes)),
+              tiles.teams.length),
         kept(reinterpret_cast<T*>(kept_view.data)),
-        reduce(static_cast<Reduce>(call.attributes.ints[1])),
-        ignored(call.attributes.ints[2]),
-        smoothing(static_cast<T>(call.attributes.reals[0])) {}
+        reduce(static_cast<Reduce>(call.attributes.as<Classifying>().reduction)),
+        ignored(call.attributes.as<Classifying>().ignored),
+        smoothing(static_cast<T>(call.attributes.as<Classifying>().smoothing)) {}
 
   SPOOL_DEVICE bool counts(int64_t label) const { return label != ignored && check.accepts(label); }
   SPOOL_DEVICE T weight_of(int64_t label) const { return weights.read(offset_in(weights, label)); }

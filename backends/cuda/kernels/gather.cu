@@ -47,7 +47,7 @@ SPOOL_KERNEL gather_kernel(SPOOL_SHARED_ARGUMENT Picker picker, SPOOL_SHARED_ARG
 void gather(const KernelCall& call) {
   const Work work(call);
   const PickerViews views{call.outputs[0], call.inputs[1], call.inputs[0]};
-  const Picker picker(work, views, call.attributes.ints[0]);
+  const Picker picker(work, views, call.attributes.as<AlongAxis>().axis);
   const Dtype dtype = views[kTable]->dtype;
   Walk rows = walk_beside_index(views, picker.axis);
   const int64_t word = widest_word(views, picker, rows);

@@ -13,7 +13,8 @@ using math::Several;
 struct RandomBits {
   uint64_t seed, counter;
 
-  explicit RandomBits(const Attributes& attributes) : seed(attributes.ints[0]), counter(attributes.ints[1]) {}
+  explicit RandomBits(const Attributes& attributes)
+      : seed(attributes.as<RandomKey>().seed), counter(attributes.as<RandomKey>().counter) {}
 
   SPOOL_DEVICE math::RandomBlock operator()(int64_t index) const { return math::philox(seed, counter + index); }
 };
@@ -45,11 +46,13 @@ struct Range {
 };
 
 void arange_integers(const KernelCall& call) {
-  generate<int64_t, 1>(call, Range<int64_t>{call.attributes.ints[0], call.attributes.ints[1]});
+  const auto range = call.attributes.as<Counting>();
+  generate<int64_t, 1>(call, Range<int64_t>{range.whole_start, range.whole_step});
 }
 
 void arange_reals(const KernelCall& call) {
-  generate<double, 1>(call, Range<double>{call.attributes.reals[0], call.attributes.reals[1]});
+  const auto range = call.attributes.as<Counting>();
+  generate<double, 1>(call, Range<double>{range.start, range.step});
 }
 
 template <class T>
@@ -77,9 +80,9 @@ struct Uniform {
 
 template <class T>
 void uniform(const KernelCall& call) {
-  const auto& reals = call.attributes.reals;
-  generate<T, kPerBlock<T>>(call,
-                            Uniform<T>{RandomBits(call.attributes), T(reals[0]), T(reals[1]), call.outputs[0]->dtype});
+  const auto drawing = call.attributes.as<Drawing>();
+  generate<T, kPerBlock<T>>(
+      call, Uniform<T>{RandomBits(call.attributes), T(drawing.first), T(drawing.second), call.outputs[0]->dtype});
 }
 
 template <class T>
@@ -102,8 +105,8 @@ struct Normal {
 
 template <class T>
 void normal(const KernelCall& call) {
-  const auto& reals = call.attributes.reals;
-  generate<T, kPerBlock<T>>(call, Normal<T>{RandomBits(call.attributes), T(reals[0]), T(reals[1])});
+  const auto drawing = call.attributes.as<Drawing>();
+  generate<T, kPerBlock<T>>(call, Normal<T>{RandomBits(call.attributes), T(drawing.first), T(drawing.second)});
 }
 
 struct Integers {
@@ -116,7 +119,7 @@ struct Integers {
 };
 
 void randint(const KernelCall& call) {
-  generate<int64_t, 1>(call, Integers{RandomBits(call.attributes), static_cast<uint64_t>(call.attributes.ints[2])});
+  generate<int64_t, 1>(call, Integers{RandomBits(call.attributes), call.attributes.as<Drawing>().values});
 }
 
 /// Fisher and Yates's shuffle, in parallel. Step k swaps place k with a random place up to k. So value k starts at

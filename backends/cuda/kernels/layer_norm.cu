@@ -20,7 +20,7 @@ struct NormRows {
         output(call.outputs[0]),
         inputs{Operand<T>(call.inputs[0]), optional_operand<T>(call.inputs[2])},
         weight(optional_operand<T>(call.inputs[1], 1)),
-        root_eps(static_cast<T>(std::sqrt(call.attributes.reals[0]))) {}
+        root_eps(static_cast<T>(std::sqrt(call.attributes.as<Normalising>().eps))) {}
 
   SPOOL_DEVICE Held<T> parameter(const Operand<T>& operand, Share share) const {
     return RowTiles<T>::values_of(tiles.fetch(operand, 0, share, 0));

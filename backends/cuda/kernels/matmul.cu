@@ -1,7 +1,7 @@
-#include <spool/backends/cuda/blas.h>
 #include <spool/backends/cuda/kernels/fold.h>
 #include <spool/backends/cuda/kernels/kernels.h>
 #include <spool/backends/cuda/kernels/operand.h>
+#include <spool/backends/cuda/work.h>
 #include <spool/core/op.h>
 
 namespace spool::detail::gpu {

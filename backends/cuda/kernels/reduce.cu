@@ -37,8 +37,8 @@ struct Reduce {
   static void run(const KernelCall& call) {
     Work work(call);
     const View& in = *call.inputs[0];
-    const AxisMask axes = call.attributes.ints[0];
-    const double divisor = call.attributes.reals[0];
+    const AxisMask axes = call.attributes.as<Reducing>().axes;
+    const double divisor = call.attributes.as<Reducing>().divisor;
     View out = *call.outputs[0];  // with the rank of the input
     out.sizes = in.sizes;
     for (int64_t axis = 0; axis < in.sizes.rank(); ++axis) out.sizes[axis] = has_axis(axes, axis) ? 1 : in.sizes[axis];

@@ -266,10 +266,11 @@ void scatter_add(const KernelCall& call) {
   const PickerViews views{call.inputs[1], call.inputs[0], call.outputs[0]};
   if (views[kIndex]->numel == 0) return;
   Work work(call);
-  const Picker picker(work, views, call.attributes.ints[0]);
+  const Picker picker(work, views, call.attributes.as<Scattering>().axis);
   const auto run = [&]<class Cell>(Cell) {
     using Numbers = Operand<typename Cell::Number>;
-    const Operands<Cell> operands{Numbers(views[kPicked]), Numbers(views[kTable]), call.attributes.ints[1] != 0};
+    const Operands<Cell> operands{Numbers(views[kPicked]), Numbers(views[kTable]),
+                                  call.attributes.as<Scattering>().overwrites};
     if (views[kIndex]->sizes[picker.axis] <= kShortLine) return scatter_short(work, views, picker, operands);
     scatter_long(work, views, picker, operands);
   };

@@ -12,7 +12,7 @@ struct SoftmaxRows {
   bool is_log;
 
   SoftmaxRows(const KernelCall& call, bool is_logarithm)
-      : tiles(call.inputs[0]->sizes, call.attributes.ints[0], Teams::kWholeRows,
+      : tiles(call.inputs[0]->sizes, call.attributes.as<OverAxes>().axes, Teams::kWholeRows,
               {call.outputs[0], call.inputs[0], call.inputs.back()}),
         output(call.outputs[0]),
         inputs{Operand<T>(call.inputs[0]), Operand<T>(call.inputs.back())},
@@ -35,7 +35,7 @@ SPOOL_KERNEL softmax_kernel(SPOOL_SHARED_ARGUMENT SoftmaxRows<T> rows) {
   }
 }
 
-/// See ops/softmax.cpp for why the mean is in two parts.
+/// See ops/reduce/softmax.cpp for why the mean is in two parts.
 template <class T>
 SPOOL_WIDE_KERNEL softmax_grad_kernel(SPOOL_SHARED_ARGUMENT SoftmaxRows<T> rows) {
   for (int64_t block = blockIdx.x; block < rows.tiles.teams.blocks; block += gridDim.x) {

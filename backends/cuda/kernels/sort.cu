@@ -300,7 +300,7 @@ void device_sort(Work& work, const Rows& rows, const Output& output) {
 void argsort(const KernelCall& call) {
   Work work(call);
   const View& x = *call.inputs[0];
-  sort_rows(work, {x.data, x.dtype, x.sizes[0], x.sizes[1], call.attributes.ints[0] != 0},
+  sort_rows(work, {x.data, x.dtype, x.sizes[0], x.sizes[1], call.attributes.as<Sorting>().descending},
             reinterpret_cast<int64_t*>(call.outputs[0]->data), call.outputs[0]->sizes[1]);
 }
 

@@ -19,7 +19,7 @@ bool any_overlap(Views dense) {
 
 namespace {
 
-/// nn/updates.cpp has the operands.
+/// optim/updates.cpp has the operands.
 template <class Formula, class T>
 struct Update {
   static constexpr int kWritten = Formula::kOutputs;  // the values, and their state
@@ -152,8 +152,8 @@ void joint_norm(const KernelCall& call) {
   for (const View* view : call.inputs) chunks += divide_up(view->numel, kChunk);
   const ChunkNorms<T> job{Teams::whole_block(), work.scratch<double>(chunks)};
   launch_list(work, job, OneTensor<T>::each_of(call.inputs), false);
-  launch_blocks(work, joint_norm_kernel, 1, job.everyone, job.norms, chunks, call.attributes.reals[0],
-                call.attributes.reals[1], reinterpret_cast<double*>(call.outputs[0]->data),
+  launch_blocks(work, joint_norm_kernel, 1, job.everyone, job.norms, chunks, call.attributes.as<NormLimit>().most,
+                call.attributes.as<NormLimit>().least, reinterpret_cast<double*>(call.outputs[0]->data),
                 reinterpret_cast<double*>(call.outputs[1]->data));
 }
 

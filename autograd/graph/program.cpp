@@ -1,0 +1,199 @@
+#include <spool/autograd/grad.h>
+#include <spool/autograd/graph/program.h>
+#include <spool/autograd/tape/sweep.h>
+#include <spool/core/grad_mode.h>
+
+namespace spool::detail {
+namespace {
+
+/// Nothing else holds a user's op to the shapes that it gave at first.
+void check_outputs(const Program& program, const Node& node, const Tensors& outputs) {
+  if (outputs.size() != node.outputs.size())
+    fail(node.op->name, "it gave or saved ", node.outputs.size(), " tensors when it was recorded, and now ",
+         outputs.size());
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    if (node.outputs[k] == kNoValue) continue;
+    const OutputType& type = program.values[node.outputs[k]].type;
+    if (outputs[k].defined() && has_type(outputs[k], type)) continue;
+    fail(node.op->name, "output ", k, " was ", describe(type), " when it was recorded, and is now ",
+         outputs[k].defined() ? describe(type_of(outputs[k])) : "undefined",
+         "; shapes in a graph may not depend on data");
+  }
+}
+
+/// The nodes that an output or an effect needs, last first. `is_needed` gets the values that they read.
+std::vector<Node> needed_nodes(Program& program, std::vector<bool>& is_needed) {
+  std::vector<bool> is_memory_needed(program.values.size());
+  const auto need = [&](ValueId id) { is_needed[id] = is_memory_needed[program.values[id].memory] = true; };
+  const auto is_live = [&](const Node& node) {
+    if (node.op->kind == Kind::kCheck) return true;
+    if (node.op->kind == Kind::kHook) return bool{is_needed[node.inputs[0]]};
+    if (node.op->kind == Kind::kWrite) {
+      const Value& target = program.values[node.inputs[0]];
+      return target.is_outside || is_memory_needed[target.memory];
+    }
+    return std::ranges::any_of(node.outputs, [&](ValueId id) { return id != kNoValue && is_needed[id]; });
+  };
+  std::ranges::for_each(program.outputs, need);
+  std::vector<Node> nodes;
+  for (; !program.nodes.empty(); program.nodes.pop_back()) {
+    if (!is_live(program.nodes.back())) continue;
+    std::ranges::for_each(program.nodes.back().inputs, need);
+    nodes.push_back(std::move(program.nodes.back()));
+  }
+  return nodes;
+}
+
+}  // namespace
+
+bool has_type(const Tensor& x, const OutputType& type) {
+  return x.sizes() == type.shape && x.dtype() == type.dtype && x.device() == type.device;
+}
+
+std::string describe(const OutputType& type) {
+  return concat(type.dtype, " ", type.shape, type.device.is_cpu() ? "" : concat(" on ", type.device));
+}
+
+bool Program::is_steep() const {
+  return std::ranges::any_of(nodes, [](const Node& node) { return node.op->is_steep; });
+}
+
+Tensors Recording::inputs_for(Tensors arguments) const {
+  arguments.insert(arguments.end(), closed_over.begin(), closed_over.end());
+  return arguments;
+}
+
+void Recording::prune() {
+  std::vector<bool> is_needed(program.values.size());
+  Program kept;
+  kept.nodes = needed_nodes(program, is_needed);
+  std::ranges::reverse(kept.nodes);
+
+  // The values are numbered again, in the order of their first appearance.
+  std::vector<ValueId> new_ids(program.values.size(), kNoValue);
+  std::vector<ValueId> new_memories = new_ids;
+  const auto renumber = [&](ValueId& id, size_t use) {
+    if (id == kNoValue) return;
+    if (new_ids[id] == kNoValue) {
+      new_ids[id] = static_cast<ValueId>(kept.values.size());
+      ValueId& memory = kept.values.emplace_back(program.values[id]).memory;
+      if (new_memories[memory] == kNoValue) new_memories[memory] = new_ids[id];
+      memory = new_memories[memory];
+    }
+    id = new_ids[id];
+    kept.values[id].last_use = static_cast<int32_t>(use);
+  };
+  Tensors still_closed;
+  for (size_t k = 0; k < program.inputs.size(); ++k) {
+    const ValueId id = program.inputs[k];
+    const bool is_argument = k < argument_count();
+    if (!is_argument && !is_needed[id] && !program.values[id].is_kept) continue;
+    if (!is_argument) still_closed.push_back(closed_over[k - argument_count()]);
+    renumber(kept.inputs.emplace_back(id), 0);
+  }
+  for (size_t at = 0; at < kept.nodes.size(); ++at) {
+    for (ValueId& id : kept.nodes[at].inputs) renumber(id, at);
+    for (ValueId& id : kept.nodes[at].outputs) renumber(id, at);
+  }
+  for (const ValueId id : program.outputs) renumber(kept.outputs.emplace_back(id), kept.nodes.size());
+  program = std::move(kept);
+  closed_over = std::move(still_closed);
+}
+
+void Recording::hoist_invariants() {
+  std::vector<bool> varies;
+  for (const Value& value : program.values) varies.push_back(value.is_written);
+  for (size_t k = 0; k < argument_count(); ++k) varies[program.inputs[k]] = true;
+  const auto does_vary = [&](ValueId id) { return id != kNoValue && varies[id]; };
+
+  Recording fixed{
+      {program.values, {}, {program.inputs.begin() + argument_count(), program.inputs.end()}, {}}, closed_over, {}};
+  std::vector<bool> is_hoisted(varies.size());
+  for (Node& node : std::exchange(program.nodes, {})) {
+    const bool stays =
+        node.draws || std::ranges::any_of(node.inputs, does_vary) || std::ranges::any_of(node.outputs, does_vary);
+    for (const ValueId id : node.outputs) {
+      if (id != kNoValue) (stays ? varies : is_hoisted)[id] = true;
+    }
+    (stays ? program : fixed.program).nodes.push_back(std::move(node));
+  }
+  if (fixed.program.nodes.empty()) return;
+
+  const auto pass_on = [&](ValueId id) {
+    if (!is_hoisted[id]) return;
+    is_hoisted[id] = false;
+    fixed.program.outputs.push_back(id);
+    program.inputs.push_back(id);
+  };
+  for (const Node& node : program.nodes) std::ranges::for_each(node.inputs, pass_on);
+  std::ranges::for_each(program.outputs, pass_on);
+  fixed.prune();
+  for (const Tensor& result : run(fixed.program, fixed.closed_over)) closed_over.push_back(result);
+  prune();
+}
+
+Tensors run(const Program& program, const Tensors& inputs, const Apply& apply) {
+  Tensors held(program.values.size());
+  for (size_t k = 0; k < inputs.size(); ++k) held[program.inputs[k]] = inputs[k];
+  const auto tensor_of = [&](ValueId id) -> const Tensor& {
+    return held[id].defined() ? held[id] : program.values[id].constant;
+  };
+  Tensors operands;
+  Tensors results;
+  std::vector<Input> borrowed;
+  for (int32_t at = 0; at < std::ssize(program.nodes); ++at) {
+    const Node& node = program.nodes[at];
+    const auto free_after_last_use = [&](ValueId id) {
+      if (id != kNoValue && program.values[id].last_use == at) held[id] = Tensor();
+    };
+    for (const ValueId id : node.inputs) operands.push_back(tensor_of(id));
+    std::ranges::for_each(node.inputs, free_after_last_use);  // first, so that the op may take their memory
+    borrowed.assign(operands.begin(), operands.end());
+    const Call call{*node.op, borrowed, node.attributes, &node.shape};
+    if (apply) {
+      results = apply(node, operands);
+    } else if (node.op->forward_many == nullptr) {
+      results.push_back(call_op(call));
+    } else {
+      results = call_many(call);
+      if (node.op->kind == Kind::kOpaque) check_outputs(program, node, results);
+    }
+    for (size_t k = 0; k < node.outputs.size(); ++k) {
+      if (node.outputs[k] != kNoValue) held[node.outputs[k]] = std::move(results[k]);
+    }
+    std::ranges::for_each(node.outputs, free_after_last_use);
+    operands.clear();
+    results.clear();
+  }
+  for (const ValueId id : program.outputs) results.push_back(tensor_of(id));
+  return results;
+}
+
+Tensors run_backward(const Program& program, const Tensors& inputs, const std::vector<bool>& is_wanted,
+                     const Tensors& seeds) {
+  const bool creates_graph = GradMode::is_enabled();
+  const AutoGradMode recording(true);
+  Tensors own;
+  Tensors wanted;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor x = creates_graph || !inputs[i].requires_grad() ? inputs[i] : inputs[i].detach();
+    own.push_back(is_wanted[i] ? wanted.emplace_back(with_own_entry(x)) : x);
+  }
+  const Tensors outputs = run(program, own);
+  Tensors live_outputs;
+  Tensors live_seeds;
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    if (!outputs[k].requires_grad() || !seeds[k].defined()) continue;
+    live_outputs.push_back(outputs[k]);
+    live_seeds.push_back(seeds[k]);
+  }
+  Tensors gradients(inputs.size());
+  if (live_seeds.empty() || wanted.empty()) return gradients;
+  const Tensors found = autograd::grad(live_outputs, wanted, live_seeds, creates_graph, creates_graph, true);
+  for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
+    if (is_wanted[i]) gradients[i] = found[next++];
+  }
+  return gradients;
+}
+
+}  // namespace spool::detail

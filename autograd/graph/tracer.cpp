@@ -1,0 +1,313 @@
+#include <spool/autograd/graph/tracer.h>
+#include <spool/autograd/tape/sweep.h>
+#include <spool/core/grad_mode.h>
+#include <spool/ops/copy.h>
+
+#include <atomic>
+
+namespace spool::detail {
+namespace {
+
+constinit std::atomic<uint64_t> last_graph = 0;
+
+constexpr Op kDetach{
+    .name = "detach",
+    .kind = Kind::kStacked,
+    .forward = [](const Call& call) { return call.input(0).detach(); },
+};
+
+std::tuple<const Entry*, uint64_t, uint32_t> key_of(const Edge& edge) {
+  return {edge.entry.get(), edge.entry->number(), edge.output};
+}
+
+std::string key_of(uint64_t serial, const View& view) {
+  std::string key;
+  const auto add = [&](const auto& part) { key.append(reinterpret_cast<const char*>(&part), sizeof part); };
+  add(serial);
+  add(view.data);
+  add(view.dtype);
+  std::ranges::for_each(view.sizes, add);
+  std::ranges::for_each(view.strides, add);
+  return key;
+}
+
+/// Whether it is a leaf that only the tracer still holds, as are those that `value_and_grad` makes for itself.
+bool is_abandoned_leaf(const Tensor& x) { return x.requires_grad() && x.is_leaf() && x.impl().owners() == 1; }
+
+}  // namespace
+
+Tracer::Tracer(const char* caller, Reuse reuse)
+    : caller_(caller),
+      reuse_(reuse),
+      state_(tracing, {true, true, reuse == Reuse::kSameValues ? tracing.general : ++last_graph}) {}
+
+Tensor Tracer::argument(const Tensor& example, bool is_on_tape) {
+  Tensor copy;
+  {
+    const ScopedValue unrecorded(has_given_up_, true);
+    copy = clone(example.detach());
+  }
+  if (is_on_tape && !is_integral(copy.dtype())) copy.requires_grad_();
+  recording_.program.inputs.push_back(add_value(copy));
+  memory_of(copy).source = Source::kArguments;
+  memory_of(copy).why_unwritable = "an argument";
+  return arguments_.emplace_back(copy);
+}
+
+Recording Tracer::finish(Tensors outputs) {
+  Program& program = recording_.program;
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    if (!outputs[k].defined()) fail(caller_, "output ", k, " of the function is undefined");
+    const Tensor output = is_hosts(outputs[k]) ? clone(outputs[k]) : outputs[k];  // each call gets its own
+    if (!has_given_up_) program.outputs.push_back(value_of(output, true));
+  }
+  outputs.clear();
+  stop_observing();
+  if (has_given_up_) return {};
+  for (Value& value : program.values) value.is_written = program.values[value.memory].is_written;
+  recording_.prune();
+  check_closed_over();
+  return std::move(recording_);
+}
+
+void Tracer::check_closed_over() {
+  if (!std::ranges::all_of(new_leaves_, is_abandoned_leaf))
+    refuse(caller_, "makes a tensor that needs a gradient and outlives it", "make that beforehand");
+  for (Tensor& x : recording_.closed_over) {
+    if (is_abandoned_leaf(x)) x = x.detach();
+    if (memory_of(x).was_changed) has_given_up_ = true;
+  }
+  if (reaches(caller_, recording_.closed_over, arguments_))
+    refuse(caller_, "uses a result from another thread", "run all its ops on the calling one");
+}
+
+void Tracer::refuse(const char* op, const std::string& what, const char* advice) {
+  if (reuse_ == Reuse::kSameValues) {
+    has_given_up_ = true;
+    return;
+  }
+  throw NotRecordable(concat(blamed_op(op), ": a function under ", caller_, " ", what, "; ", advice));
+}
+
+void Tracer::on_op(const Call& call, const Tensors& outputs, const Proceed& proceed) {
+  if (call_ != nullptr) {
+    has_drawn_ = has_drawn_ || call.op.kind == Kind::kKeys;
+    for (const Input& input : call.inputs) note_hidden_use(*input);
+    return proceed();
+  }
+  const auto run = [&] {
+    const ScopedValue inside(call_, &call);
+    const ScopedValue unseen(tracing.sees_ops, false);
+    serial_at_call_ = next_serial_;
+    has_drawn_ = call.op.kind == Kind::kKeys;
+    proceed();
+  };
+  const bool is_valid = std::ranges::all_of(call.inputs, [](const Input& x) { return x->defined(); });
+  if (has_given_up_ || !is_valid) return run();
+
+  const Decision decision = decide(call);
+  Node node = node_of(call);
+  const bool has_gradient = call.op.gradient != nullptr || call.op.adjoint != nullptr;
+  Source source = Source::kNumbers;
+  for (size_t i = 0; i < call.inputs.size() && decision.is_recorded; ++i) {
+    const Tensor& x = call.input(i);
+    node.inputs.push_back(has_gradient        ? value_of(x, GradMode::is_enabled())
+                          : x.requires_grad() ? value_of_edge(x)
+                                              : value_of_elements(x));
+    source = std::max(source, memory_of(x).source);
+    if (call.op.freezes_inputs) memory_of(x).why_unwritable = "a tensor that it has indexed by a 0-d tensor";
+  }
+  if (decision.is_run) run();
+  node.draws = decision.is_run && has_drawn_;
+
+  if (node.draws && reuse_ == Reuse::kSameValues) {
+    // The key counts as closed over, so that the same numbers come again. But a user's op takes its own keys.
+    if (call.op.kind == Kind::kKeys) memory_of(outputs[0]) = {next_serial_++, false, Source::kClosedOver};
+    has_given_up_ = has_given_up_ || call.op.kind != Kind::kKeys;
+    return;
+  }
+  if (!decision.is_recorded || has_given_up_) return;
+  for (const Tensor& output : outputs) {
+    node.outputs.push_back(output.defined() ? add_value(output) : kNoValue);
+    if (!output.defined() || !memory_of(output).is_inside) continue;
+    // A user's op may read anything.
+    const Source least = node.draws ? Source::kArguments : call.op.kind == Kind::kOpaque ? Source::kClosedOver : source;
+    memory_of(output).source = std::max({memory_of(output).source, source, least});
+  }
+  if (call.op.kind == Kind::kWrite) {
+    std::vector<Value>& values = recording_.program.values;
+    values[values[node.inputs[0]].memory].is_written = true;
+  }
+  if (recording_.program.nodes.size() >= 1 << 28) fail(caller_, "the graph is past the limit of 2^28 ops");
+  recording_.program.nodes.push_back(std::move(node));
+}
+
+Tracer::Decision Tracer::decide(const Call& call) {
+  const bool is_real_call = reuse_ == Reuse::kSameValues;
+  if (call.op.kind == Kind::kCheck) return {!is_real_call, is_real_call};
+  if (call.op.kind == Kind::kWrite) return decide_write(call.input(0), call.input(1));
+  if (call.op.kind == Kind::kHook && call.input(0).requires_grad()) {
+    const ValueId id = value_of_edge(call.input(0));
+    const std::vector<ValueId>& inputs = recording_.program.inputs;
+    if (std::find(inputs.begin() + std::ssize(arguments_), inputs.end(), id) == inputs.end()) return {};
+    if (!is_real_call) refuse("register_hook", "puts a hook on a tensor from outside", kDoItOutside);
+    return {.is_recorded = false};
+  }
+  return {};
+}
+
+Tracer::Decision Tracer::decide_write(const Tensor& target, const Tensor& source) {
+  const char* op = "write";
+  Memory& memory = memory_of(target);
+  const Source from = memory_of(source).source;
+  if (memory.why_unwritable != nullptr) refuse(op, concat("writes to ", memory.why_unwritable), "write to a clone()");
+  if (is_hosts(target)) {
+    if (from != Source::kNumbers) refuse(op, "writes to memory that it has a pointer to", "write to a clone()");
+    return {.is_recorded = false};
+  }
+  memory.source = std::max(memory.source, from);
+  if (memory.is_inside) return {};
+  if (reuse_ == Reuse::kAnyTime) return {.is_run = false};  // the example is not a real call
+  if (reuse_ == Reuse::kAtOnce) {
+    refuse(op, concat("writes to a tensor of shape ", target.sizes(), " from outside"),
+           "return the values instead, or if it is a layer's statistic, call eval()");
+  }
+  memory.was_changed = true;
+  return {.is_recorded = false};
+}
+
+/// What a user's op reads, other than its inputs and its own values.
+void Tracer::note_hidden_use(const Tensor& x) {
+  if (call_->op.kind != Kind::kOpaque || has_given_up_ || !x.defined() || x.impl().is_number) return;
+  const Memory& memory = memory_of(x);
+  const auto shares_memory = [&](const Input& input) { return input->impl().storage.get() == x.impl().storage.get(); };
+  if ((memory.is_inside && memory.serial >= serial_at_call_) || std::ranges::any_of(call_->inputs, shares_memory))
+    return;
+  if (!memory.is_inside) {
+    recording_.program.values[value_of_elements(x)].is_kept = true;  // so that the tape will notice a change to it
+  } else if (memory.source != Source::kNumbers) {
+    refuse(call_->op.name, "has an op of its own that closes over one of its values", "pass that as an input");
+  }
+}
+
+void Tracer::on_kernel(const KernelCall& call, const Proceed& proceed) {
+  if (call_ == nullptr) refuse(call.op, "runs a kernel that is in no op", "wrap it with define_op");
+  proceed();
+}
+
+void Tracer::on_read(const char* op, const Tensor& tensor, bool may_write) {
+  if (call_ != nullptr) return note_hidden_use(tensor);
+  const Memory& memory = memory_of(tensor);
+  const bool will_differ = (reuse_ == Reuse::kAnyTime && memory.source != Source::kNumbers) ||
+                           (reuse_ == Reuse::kAtOnce && memory.source == Source::kArguments);
+  if (!will_differ && !(may_write && memory.is_inside && memory.source != Source::kNumbers)) return;
+  if (std::string_view(blamed_op(op)) == op) {
+    refuse(op, "reads a value on the host", "compute with ops, such as where in place of if, or return the value");
+  } else {
+    refuse(op, "has a shape or a branch that depends on data", "use where or index_select, or give the size");
+  }
+}
+
+void Tracer::on_allocated(const Storage& storage) {
+  memories_.insert_or_assign(&storage, Memory{next_serial_++, true, Source::kNumbers});
+}
+
+void Tracer::on_mode(const std::shared_ptr<const bool>& is_training) {
+  recording_.modes.push_back({is_training, *is_training});
+}
+
+void Tracer::on_side_effect(const char* op, const char* advice) {
+  if (call_ == nullptr) refuse(op, "may not call it", advice);
+}
+
+Tracer::Memory& Tracer::memory_of(const Tensor& x) {
+  return memories_.try_emplace(x.impl().storage.get(), Memory{next_serial_++, false, Source::kClosedOver})
+      .first->second;
+}
+
+/// Whether the host fills it, not an op: a literal, or memory that the function has a pointer to.
+bool Tracer::is_hosts(const Tensor& x) {
+  const Memory& memory = memory_of(x);
+  return memory.is_inside && (memory.first_value == kNoValue || x.impl().storage->is_exposed());
+}
+
+ValueId Tracer::value_of(const Tensor& x, bool passes_gradient) {
+  if (!x.requires_grad()) return detached(value_of_elements(x));
+  return passes_gradient ? value_of_edge(x) : detached(value_of_edge(x));
+}
+
+ValueId Tracer::value_of_elements(const Tensor& x) {
+  if (x.impl().is_number) return add_constant(x);
+  if (is_hosts(x)) return add_constant(clone(x.detach()));
+  const Memory& memory = memory_of(x);
+  const auto found = by_elements_.find(key_of(memory.serial, *view_of(x)));
+  if (found != by_elements_.end()) return found->second;
+  if (memory.is_inside) refuse(caller_, "uses a view from another thread", "run all its ops on the calling one");
+  return add_closed_over(x);
+}
+
+ValueId Tracer::value_of_edge(const Tensor& x) {
+  const auto key = key_of(x.impl().edge);
+  if (const auto found = by_edge_.find(key); found != by_edge_.end()) return found->second;
+  if (!memory_of(x).is_inside) return add_closed_over(x);
+  if (!x.is_leaf()) refuse(caller_, "uses a result from another thread", "run all its ops on the calling one");
+  // A leaf of the function's own is for a gradient that it takes itself. To the program it is just the elements.
+  new_leaves_.push_back(x);
+  return by_edge_[key] = detached(value_of_elements(x.detach()));
+}
+
+ValueId Tracer::detached(ValueId id) {
+  const auto found = on_tape_.find(id);
+  if (found == on_tape_.end()) return id;
+  if (found->second == kNoValue) {
+    Program& program = recording_.program;
+    found->second = static_cast<ValueId>(program.values.size());
+    program.values.push_back(program.values[id]);
+    program.nodes.push_back({.op = &kDetach, .owner = nullptr, .inputs = {id}, .outputs = {found->second}});
+  }
+  return found->second;
+}
+
+ValueId Tracer::add_value(const Tensor& x) {
+  const auto id = static_cast<ValueId>(recording_.program.values.size());
+  Memory& memory = memory_of(x);
+  if (memory.first_value == kNoValue) memory.first_value = id;
+  recording_.program.values.push_back(
+      {.type = type_of(x), .memory = memory.first_value, .is_outside = !memory.is_inside});
+  by_elements_.insert_or_assign(key_of(memory.serial, *view_of(x)), id);
+  if (x.requires_grad()) {
+    by_edge_.insert_or_assign(key_of(x.impl().edge), id);
+    on_tape_.emplace(id, kNoValue);
+  }
+  return id;
+}
+
+ValueId Tracer::add_constant(const Tensor& x) {
+  const auto id = static_cast<ValueId>(recording_.program.values.size());
+  recording_.program.values.push_back({.type = type_of(x), .memory = id, .constant = x});
+  return id;
+}
+
+ValueId Tracer::add_closed_over(const Tensor& x) {
+  recording_.closed_over.push_back(x);
+  return recording_.program.inputs.emplace_back(add_value(x));
+}
+
+Recording trace(const char* caller, Reuse reuse, const std::function<Tensors(const Tensors&)>& f,
+                const Tensors& examples, const std::function<bool(size_t)>& is_on_tape) {
+  if (!f) fail(caller, "the function is empty");
+  Recording recording;
+  {
+    Tracer tracer(caller, reuse);
+    Tensors arguments;
+    for (const Tensor& example : examples) {
+      example.impl(caller);
+      arguments.push_back(tracer.argument(example, is_on_tape(arguments.size())));
+    }
+    recording = tracer.finish(f(arguments));
+  }
+  if (reuse == Reuse::kAtOnce) recording.hoist_invariants();
+  return recording;
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,104 @@
+// Turns the ops that a function calls into a Program (program.h).
+//
+// It holds none of the function's values, so it must recognise each input of an op. One that is on the tape is known
+// by its edge. Any other is known by where its elements lie, which also covers `detach` and what the tape saved.
+// A tensor that is neither was closed over.
+#pragma once
+
+#include <spool/autograd/graph/program.h>
+#include <spool/core/observer.h>
+
+#include <map>
+#include <unordered_map>
+
+namespace spool::detail {
+
+/// The function did something that a graph cannot hold.
+class NotRecordable : public Error {
+ public:
+  using Error::Error;
+};
+
+/// When the program will run. The less may have changed by then, the more the function may do.
+enum class Reuse : uint8_t {
+  kAnyTime,     // `record`: the arguments, and the tensors that it closed over, will have other values
+  kAtOnce,      // `vmap` and `scan`: only the arguments will
+  kSameValues,  // `checkpoint`: nothing will. This call is the real one, so its checks and writes take effect
+};
+
+class Tracer : Observer {
+ public:
+  /// `caller` is for messages.
+  Tracer(const char* caller, Reuse reuse);
+
+  /// A dense copy of `example`, to give to the function.
+  Tensor argument(const Tensor& example, bool is_on_tape);
+  Recording finish(Tensors outputs);
+
+  /// With Reuse::kSameValues nothing is refused: the recording is just no good.
+  bool has_given_up() const { return has_given_up_; }
+
+ private:
+  /// What some elements were computed from. A draw counts as an argument.
+  enum class Source : uint8_t { kNumbers, kClosedOver, kArguments };
+
+  struct Memory {
+    uint64_t serial;  // an address may be used again, but not this
+    bool is_inside;   // whether it was allocated during the function
+    Source source;
+    ValueId first_value = kNoValue;
+    const char* why_unwritable = nullptr;
+    bool was_changed = false;  // by a write that the program lacks
+  };
+
+  void on_op(const Call& call, const Tensors& outputs, const Proceed& proceed) override;
+  void on_kernel(const KernelCall& call, const Proceed& proceed) override;
+  void on_read(const char* op, const Tensor& tensor, bool may_write) override;
+  void on_allocated(const Storage& storage) override;
+  void on_mode(const std::shared_ptr<const bool>& is_training) override;
+  void on_side_effect(const char* op, const char* advice) override;
+
+  struct Decision {
+    bool is_recorded = true, is_run = true;
+  };
+  Decision decide(const Call& call);
+  Decision decide_write(const Tensor& target, const Tensor& source);
+  void note_hidden_use(const Tensor& x);
+  void refuse(const char* op, const std::string& what, const char* advice);
+
+  Memory& memory_of(const Tensor& x);
+  bool is_hosts(const Tensor& x);
+  ValueId value_of(const Tensor& x, bool passes_gradient);
+  ValueId value_of_elements(const Tensor& x);
+  ValueId value_of_edge(const Tensor& x);
+  ValueId detached(ValueId id);
+  ValueId add_value(const Tensor& x);
+  ValueId add_constant(const Tensor& x);
+  ValueId add_closed_over(const Tensor& x);
+  void check_closed_over();
+
+  const char* caller_;
+  Reuse reuse_;
+  ScopedValue<Tracing> state_;
+  Recording recording_;
+  Tensors arguments_;
+  bool has_given_up_ = false;
+
+  std::unordered_map<const Storage*, Memory> memories_;
+  uint64_t next_serial_ = 0;
+  std::unordered_map<std::string, ValueId> by_elements_;
+  std::map<std::tuple<const Entry*, uint64_t, uint32_t>, ValueId> by_edge_;
+  std::unordered_map<ValueId, ValueId> on_tape_;  // each value that is, with its detached form once that is needed
+  Tensors new_leaves_;
+
+  // Of the outermost op that is under way.
+  const Call* call_ = nullptr;
+  uint64_t serial_at_call_ = 0;
+  bool has_drawn_ = false;
+};
+
+/// Records `f` on copies of `examples`, of which those that `is_on_tape` names may be differentiated by.
+Recording trace(const char* caller, Reuse reuse, const std::function<Tensors(const Tensors&)>& f,
+                const Tensors& examples, const std::function<bool(size_t)>& is_on_tape);
+
+}  // namespace spool::detail

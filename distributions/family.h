@@ -1,0 +1,125 @@
+// A family of distributions is one record of formulas, as an op is. Distribution does what they share: dtypes,
+// shapes, the checks of parameters, and all that lies outside the support.
+#pragma once
+
+#include <spool/core/error.h>
+#include <spool/distributions/distributions.h>
+
+namespace spool::detail {
+
+inline constexpr double kEndless = std::numeric_limits<double>::infinity();
+inline constexpr double kLogRootTwoPi = 0.91893853320467274;
+
+/// The values that a parameter may take. The last three have other rules as logits, and a covariance as a factor.
+enum class Domain : uint8_t {
+  kFinite,
+  kPositive,
+  kNotNegative,
+  kCount,
+  kAboveFirst,
+  kCovariance,
+  kProbability,
+  kBelowOne,
+  kWeights
+};
+
+struct ParameterRule {
+  const char* name = nullptr;
+  Domain domain = Domain::kFinite;
+  int64_t event_axes = 0;  // at its end, all of one size
+};
+
+/// The continuous ones come first.
+enum class Support : uint8_t {
+  kReals,
+  kPositives,
+  kUnit,
+  kInterval,
+  kVectors,
+  kSimplex,
+  kBinary,
+  kCounts,
+  kUpToTotal,
+  kClasses
+};
+
+/// A distribution's parameters, in the dtype that its formulas work in.
+struct Given {
+  /// `other` is the dtype of what it will meet.
+  explicit Given(const distributions::Distribution& distribution, Dtype other = kBool, bool in_double = false);
+
+  const Tensor& operator[](size_t index) const { return parameters[index]; }
+  TensorOptions options() const { return parameters[0].options(); }
+  Tensor constant(double value) const;
+  /// The ends of the closed support.
+  std::pair<Tensor, Tensor> ends() const;
+  /// Rounded to `dtype`, and broadcast.
+  Tensor finished(const Tensor& result, const Shape& shape) const;
+
+  const Family& family;
+  Tensors parameters;
+  bool has_logits;  // or a factor in place of a covariance
+  Dtype dtype;      // of the results
+};
+
+struct Family {
+  using Property = Tensor (*)(const Given& given);
+  using Function = Tensor (*)(const Given& given, const Tensor& x);
+
+  const char* name;
+  std::array<ParameterRule, 3> rules;
+  Support support;
+  bool needs_double = true;
+  Function log_prob;  // on the closed support
+  Function cdf = nullptr;
+  /// For positive numbers, the logarithm of a draw, and for the unit interval and the simplex, its logits.
+  Tensor (*draw)(const Given& given, const Shape& shape);
+  Property mean;
+  Property variance;
+  Property entropy = nullptr;
+  Property mean_log = nullptr;
+
+  bool is_continuous() const { return support <= Support::kSimplex; }
+  bool has_vector_parameter() const { return rules[0].event_axes > 0; }
+  bool has_vector_event() const { return is_continuous() && has_vector_parameter(); }
+};
+
+namespace families {
+extern const Family kNormal, kLogNormal, kUniform, kExponential, kGamma, kBeta, kDirichlet, kStudentT,
+    kMultivariateNormal;
+extern const Family kBernoulli, kCategorical, kBinomial, kPoisson, kNegativeBinomial;
+}  // namespace families
+
+/// The chances p and q = 1 - p that the last parameter stands for. Each keeps its digits where the other is near 1.
+/// A Categorical has just p.
+class Odds {
+ public:
+  explicit Odds(const Given& given);
+
+  Tensor p() const;
+  Tensor q() const;
+  Tensor log_p() const;
+  Tensor log_q() const;
+  Tensor logits() const;
+
+ private:
+  Tensor odds_;
+  bool are_logits_;
+  bool has_classes_;
+};
+
+/// The lower triangular factor of a MultivariateNormal's covariance.
+Tensor factor_of(const Given& given);
+
+/// `weight` times a logarithm, where nothing of log 0 is 0, and has a finite gradient.
+Tensor times_log(const Tensor& weight, const Tensor& logarithm);
+
+/// What is left of lgamma(a) after Stirling's formula, and of digamma(a) after log(a). Entropies and divergences are
+/// written in these, so that their large terms cancel on paper.
+Tensor lgamma_rest(const Tensor& a);
+Tensor digamma_rest(const Tensor& a);
+
+/// Refuses the first of `values` where `holds` is false, unless validation is off.
+void require(const char* op, const char* name, const Tensor& values, const Tensor& holds, const char* requirement);
+
+}  // namespace spool::detail

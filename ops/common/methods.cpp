@@ -1,0 +1,238 @@
+// Tensor's methods for chaining. Each is the free function of the same name.
+#include <spool/ops/ops.h>
+
+namespace spool {
+
+Tensor Tensor::to(const TensorOptions& options) const { return spool::to(*this, options); }
+Tensor Tensor::to(Device device, Dtype dtype) const { return to(TensorOptions(dtype).device(device)); }
+Tensor Tensor::cpu() const { return to(kCPU); }
+Tensor Tensor::cuda() const { return to(kCUDA); }
+Tensor Tensor::clone() const { return spool::clone(*this); }
+Tensor Tensor::contiguous() const { return spool::contiguous(*this); }
+
+Tensor Tensor::operator[](int64_t index) const { return select(0, index); }
+Tensor Tensor::view(IntArrayRef sizes) const { return spool::view(*this, sizes); }
+Tensor Tensor::reshape(IntArrayRef sizes) const { return spool::reshape(*this, sizes); }
+Tensor Tensor::flatten(int64_t start_dim, int64_t end_dim) const { return spool::flatten(*this, start_dim, end_dim); }
+Tensor Tensor::squeeze() const { return spool::squeeze(*this); }
+Tensor Tensor::squeeze(int64_t dim) const { return spool::squeeze(*this, dim); }
+Tensor Tensor::unsqueeze(int64_t dim) const { return spool::unsqueeze(*this, dim); }
+Tensor Tensor::expand(IntArrayRef sizes) const { return spool::expand(*this, sizes); }
+Tensor Tensor::expand_as(const Tensor& other) const { return expand(other.sizes()); }
+Tensor Tensor::t() const { return spool::t(*this); }
+Tensor Tensor::transpose(int64_t dim0, int64_t dim1) const { return spool::transpose(*this, dim0, dim1); }
+Tensor Tensor::permute(IntArrayRef dims) const { return spool::permute(*this, dims); }
+Tensor Tensor::select(int64_t dim, int64_t index) const { return spool::select(*this, dim, index); }
+Tensor Tensor::slice(int64_t dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step) const {
+  return spool::slice(*this, dim, start, end, step);
+}
+Tensor Tensor::narrow(int64_t dim, int64_t start, int64_t length) const {
+  return spool::narrow(*this, dim, start, length);
+}
+Tensor Tensor::diagonal(int64_t offset, int64_t dim1, int64_t dim2) const {
+  return spool::diagonal(*this, offset, dim1, dim2);
+}
+Tensor Tensor::flip(IntArrayRef dims) const { return spool::flip(*this, dims); }
+Tensor Tensor::index_select(int64_t dim, const Tensor& index) const { return spool::index_select(*this, dim, index); }
+Tensor Tensor::gather(int64_t dim, const Tensor& index) const { return spool::gather(*this, dim, index); }
+
+Tensor Tensor::sum(IntArrayRef dims, bool keepdim) const { return spool::sum(*this, dims, keepdim); }
+Tensor Tensor::mean(IntArrayRef dims, bool keepdim) const { return spool::mean(*this, dims, keepdim); }
+Tensor Tensor::prod() const { return spool::prod(*this); }
+Tensor Tensor::prod(int64_t dim, bool keepdim) const { return spool::prod(*this, dim, keepdim); }
+Tensor Tensor::amax(IntArrayRef dims, bool keepdim) const { return spool::amax(*this, dims, keepdim); }
+Tensor Tensor::amin(IntArrayRef dims, bool keepdim) const { return spool::amin(*this, dims, keepdim); }
+Tensor Tensor::max() const { return spool::max(*this); }
+Tensor Tensor::min() const { return spool::min(*this); }
+std::tuple<Tensor, Tensor> Tensor::max(int64_t dim, bool keepdim) const { return spool::max(*this, dim, keepdim); }
+std::tuple<Tensor, Tensor> Tensor::min(int64_t dim, bool keepdim) const { return spool::min(*this, dim, keepdim); }
+Tensor Tensor::argmax(std::optional<int64_t> dim, bool keepdim) const { return spool::argmax(*this, dim, keepdim); }
+Tensor Tensor::argmin(std::optional<int64_t> dim, bool keepdim) const { return spool::argmin(*this, dim, keepdim); }
+Tensor Tensor::logsumexp(IntArrayRef dims, bool keepdim) const { return spool::logsumexp(*this, dims, keepdim); }
+Tensor Tensor::softmax(int64_t dim) const { return spool::softmax(*this, dim); }
+Tensor Tensor::log_softmax(int64_t dim) const { return spool::log_softmax(*this, dim); }
+Tensor Tensor::cumsum(int64_t dim) const { return spool::cumsum(*this, dim); }
+Tensor Tensor::cumprod(int64_t dim) const { return spool::cumprod(*this, dim); }
+
+Tensor Tensor::add(const TensorOrScalar& other) const { return spool::add(*this, other); }
+Tensor Tensor::sub(const TensorOrScalar& other) const { return spool::sub(*this, other); }
+Tensor Tensor::mul(const TensorOrScalar& other) const { return spool::mul(*this, other); }
+Tensor Tensor::div(const TensorOrScalar& other) const { return spool::div(*this, other); }
+Tensor Tensor::pow(const TensorOrScalar& exponent) const { return spool::pow(*this, exponent); }
+Tensor Tensor::eq(const TensorOrScalar& other) const { return spool::eq(*this, other); }
+Tensor Tensor::clamp(const std::optional<Scalar>& min, const std::optional<Scalar>& max) const {
+  return spool::clamp(*this, min, max);
+}
+Tensor Tensor::lerp(const Tensor& end, const TensorOrScalar& weight) const { return spool::lerp(*this, end, weight); }
+Tensor Tensor::matmul(const Tensor& other) const { return spool::matmul(*this, other); }
+Tensor Tensor::mm(const Tensor& other) const { return spool::mm(*this, other); }
+Tensor Tensor::neg() const { return spool::neg(*this); }
+Tensor Tensor::abs() const { return spool::abs(*this); }
+Tensor Tensor::conj() const { return spool::conj(*this); }
+Tensor Tensor::reciprocal() const { return spool::reciprocal(*this); }
+Tensor Tensor::square() const { return spool::square(*this); }
+Tensor Tensor::sqrt() const { return spool::sqrt(*this); }
+Tensor Tensor::exp() const { return spool::exp(*this); }
+Tensor Tensor::log() const { return spool::log(*this); }
+Tensor Tensor::log1p() const { return spool::log1p(*this); }
+Tensor Tensor::sin() const { return spool::sin(*this); }
+Tensor Tensor::cos() const { return spool::cos(*this); }
+Tensor Tensor::tanh() const { return spool::tanh(*this); }
+Tensor Tensor::sigmoid() const { return spool::sigmoid(*this); }
+Tensor Tensor::relu() const { return spool::relu(*this); }
+Tensor Tensor::lgamma() const { return spool::lgamma(*this); }
+Tensor Tensor::digamma() const { return spool::digamma(*this); }
+Tensor Tensor::polygamma(int64_t n) const { return spool::polygamma(n, *this); }
+Tensor Tensor::ne(const TensorOrScalar& other) const { return spool::ne(*this, other); }
+Tensor Tensor::lt(const TensorOrScalar& other) const { return spool::lt(*this, other); }
+Tensor Tensor::le(const TensorOrScalar& other) const { return spool::le(*this, other); }
+Tensor Tensor::gt(const TensorOrScalar& other) const { return spool::gt(*this, other); }
+Tensor Tensor::ge(const TensorOrScalar& other) const { return spool::ge(*this, other); }
+bool Tensor::equal(const Tensor& other) const { return spool::equal(*this, other); }
+Tensor Tensor::add(const Tensor& other, const Scalar& alpha) const { return spool::add(*this, other, alpha); }
+Tensor Tensor::sub(const Tensor& other, const Scalar& alpha) const { return spool::sub(*this, other, alpha); }
+Tensor Tensor::sum(Dtype dtype) const { return spool::sum(*this, dtype); }
+Tensor Tensor::mean(Dtype dtype) const { return spool::mean(*this, dtype); }
+Tensor Tensor::minimum(const Tensor& other) const { return spool::minimum(*this, other); }
+Tensor Tensor::maximum(const Tensor& other) const { return spool::maximum(*this, other); }
+Tensor Tensor::scatter_add(int64_t dim, const Tensor& index, const Tensor& source) const {
+  return spool::scatter_add(*this, dim, index, source);
+}
+Tensor Tensor::view_as(const Tensor& other) const { return view(other.sizes()); }
+Tensor Tensor::reshape_as(const Tensor& other) const { return reshape(other.sizes()); }
+Tensor Tensor::type_as(const Tensor& other) const { return to(other.options()); }
+Tensor Tensor::sign() const { return spool::sign(*this); }
+Tensor Tensor::floor() const { return spool::floor(*this); }
+Tensor Tensor::ceil() const { return spool::ceil(*this); }
+Tensor Tensor::round() const { return spool::round(*this); }
+Tensor Tensor::rsqrt() const { return spool::rsqrt(*this); }
+Tensor Tensor::expm1() const { return spool::expm1(*this); }
+Tensor Tensor::log2() const { return spool::log2(*this); }
+Tensor Tensor::tan() const { return spool::tan(*this); }
+Tensor Tensor::asin() const { return spool::asin(*this); }
+Tensor Tensor::acos() const { return spool::acos(*this); }
+Tensor Tensor::atan() const { return spool::atan(*this); }
+Tensor Tensor::sinh() const { return spool::sinh(*this); }
+Tensor Tensor::cosh() const { return spool::cosh(*this); }
+Tensor Tensor::isnan() const { return spool::isnan(*this); }
+Tensor Tensor::isinf() const { return spool::isinf(*this); }
+Tensor Tensor::isfinite() const { return spool::isfinite(*this); }
+Tensor Tensor::logical_not() const { return spool::logical_not(*this); }
+Tensor Tensor::erf() const { return spool::erf(*this); }
+Tensor Tensor::erfc() const { return spool::erfc(*this); }
+Tensor Tensor::erfinv() const { return spool::erfinv(*this); }
+Tensor Tensor::logit(std::optional<double> eps) const { return spool::logit(*this, eps); }
+Tensor Tensor::mvlgamma(int64_t p) const { return spool::mvlgamma(*this, p); }
+Tensor Tensor::igamma(const TensorOrScalar& other) const { return spool::igamma(*this, other); }
+Tensor Tensor::igammac(const TensorOrScalar& other) const { return spool::igammac(*this, other); }
+Tensor Tensor::xlogy(const TensorOrScalar& other) const { return spool::xlogy(*this, other); }
+Tensor Tensor::logaddexp(const TensorOrScalar& other) const { return spool::logaddexp(*this, other); }
+
+Tensor Tensor::mT() const { return spool::mT(*this); }
+Tensor Tensor::repeat(IntArrayRef repeats) const { return spool::repeat(*this, repeats); }
+Tensors Tensor::split(int64_t size, int64_t dim) const { return spool::split(*this, size, dim); }
+Tensors Tensor::split_with_sizes(IntArrayRef sizes, int64_t dim) const {
+  return spool::split_with_sizes(*this, sizes, dim);
+}
+Tensors Tensor::chunk(int64_t chunks, int64_t dim) const { return spool::chunk(*this, chunks, dim); }
+Tensors Tensor::unbind(int64_t dim) const { return spool::unbind(*this, dim); }
+Tensor Tensor::tril(int64_t diagonal) const { return spool::tril(*this, diagonal); }
+Tensor Tensor::triu(int64_t diagonal) const { return spool::triu(*this, diagonal); }
+Tensor Tensor::diag(int64_t diagonal) const { return spool::diag(*this, diagonal); }
+Tensor Tensor::diag_embed(int64_t offset, int64_t dim1, int64_t dim2) const {
+  return spool::diag_embed(*this, offset, dim1, dim2);
+}
+Tensor Tensor::trace() const { return spool::trace(*this); }
+Tensor Tensor::index(const std::vector<indexing::TensorIndex>& indices) const { return spool::index(*this, indices); }
+Tensor Tensor::index_put(const std::vector<indexing::TensorIndex>& indices, const Tensor& values,
+                         bool accumulate) const {
+  return spool::index_put(*this, indices, values, accumulate);
+}
+Tensor Tensor::index_add(int64_t dim, const Tensor& index, const Tensor& source, const Scalar& alpha) const {
+  return spool::index_add(*this, dim, index, source, alpha);
+}
+Tensor Tensor::scatter(int64_t dim, const Tensor& index, const TensorOrScalar& source) const {
+  return spool::scatter(*this, dim, index, source);
+}
+Tensor Tensor::select_scatter(const Tensor& source, int64_t dim, int64_t index) const {
+  return spool::select_scatter(*this, source, dim, index);
+}
+Tensor Tensor::masked_select(const Tensor& mask) const { return spool::masked_select(*this, mask); }
+Tensor Tensor::nonzero() const { return spool::nonzero(*this); }
+std::tuple<Tensor, Tensor> Tensor::sort(int64_t dim, bool descending) const {
+  return spool::sort(*this, dim, descending);
+}
+Tensor Tensor::argsort(int64_t dim, bool descending) const { return spool::argsort(*this, dim, descending); }
+std::tuple<Tensor, Tensor> Tensor::topk(int64_t k, int64_t dim, bool largest, bool sorted) const {
+  return spool::topk(*this, k, dim, largest, sorted);
+}
+Tensor Tensor::median() const { return spool::median(*this); }
+Tensor Tensor::all(IntArrayRef dims, bool keepdim) const { return spool::all(*this, dims, keepdim); }
+Tensor Tensor::any(IntArrayRef dims, bool keepdim) const { return spool::any(*this, dims, keepdim); }
+Tensor Tensor::var(IntArrayRef dims, bool unbiased, bool keepdim) const {
+  return spool::var(*this, dims, unbiased, keepdim);
+}
+Tensor Tensor::std(IntArrayRef dims, bool unbiased, bool keepdim) const {
+  return spool::std(*this, dims, unbiased, keepdim);
+}
+Tensor Tensor::norm(const Scalar& p, IntArrayRef dims, bool keepdim) const {
+  return spool::norm(*this, p, dims, keepdim);
+}
+Tensor Tensor::clamp_min(const Scalar& min) const { return spool::clamp_min(*this, min); }
+Tensor Tensor::clamp_max(const Scalar& max) const { return spool::clamp_max(*this, max); }
+Tensor Tensor::floor_divide(const TensorOrScalar& other) const { return spool::floor_divide(*this, other); }
+Tensor Tensor::remainder(const TensorOrScalar& other) const { return spool::remainder(*this, other); }
+Tensor Tensor::nan_to_num(std::optional<double> nan, std::optional<double> posinf, std::optional<double> neginf) const {
+  return spool::nan_to_num(*this, nan, posinf, neginf);
+}
+bool Tensor::allclose(const Tensor& other, double rtol, double atol, bool equal_nan) const {
+  return spool::allclose(*this, other, rtol, atol, equal_nan);
+}
+Tensor Tensor::logical_and(const Tensor& other) const { return spool::logical_and(*this, other); }
+Tensor Tensor::logical_or(const Tensor& other) const { return spool::logical_or(*this, other); }
+Tensor Tensor::dot(const Tensor& other) const { return spool::dot(*this, other); }
+Tensor Tensor::mv(const Tensor& other) const { return spool::mv(*this, other); }
+Tensor Tensor::bmm(const Tensor& other) const { return spool::bmm(*this, other); }
+Tensor Tensor::outer(const Tensor& other) const { return spool::outer(*this, other); }
+Tensor Tensor::inverse() const { return spool::inverse(*this); }
+Tensor Tensor::det() const { return spool::det(*this); }
+Tensor Tensor::logdet() const { return spool::logdet(*this); }
+Tensor Tensor::cholesky_solve(const Tensor& factor, bool upper) const {
+  return spool::cholesky_solve(*this, factor, upper);
+}
+Tensor Tensor::cholesky_inverse(bool upper) const { return spool::cholesky_inverse(*this, upper); }
+Tensor Tensor::sum(IntArrayRef dims, bool keepdim, Dtype dtype) const {
+  return spool::sum(*this, dims, keepdim, dtype);
+}
+Tensor Tensor::mean(IntArrayRef dims, bool keepdim, Dtype dtype) const {
+  return spool::mean(*this, dims, keepdim, dtype);
+}
+Tensor Tensor::max(const Tensor& other) const { return maximum(other); }
+Tensor Tensor::min(const Tensor& other) const { return minimum(other); }
+Tensor Tensor::clamp(const Tensor& min, const Tensor& max) const { return spool::clamp(*this, min, max); }
+Tensor Tensor::clamp_min(const Tensor& min) const { return spool::clamp_min(*this, min); }
+Tensor Tensor::clamp_max(const Tensor& max) const { return spool::clamp_max(*this, max); }
+Tensor Tensor::masked_fill(const Tensor& mask, const TensorOrScalar& value) const {
+  return spool::masked_fill(*this, mask, value);
+}
+std::tuple<Tensor, Tensor> Tensor::median(int64_t dim, bool keepdim) const {
+  return spool::median(*this, dim, keepdim);
+}
+std::tuple<Tensor, Tensor> Tensor::slogdet() const { return spool::slogdet(*this); }
+Tensor Tensor::multinomial(int64_t num_samples, bool replacement) const {
+  return spool::multinomial(*this, num_samples, replacement);
+}
+Tensor Tensor::new_empty(IntArrayRef sizes, const TensorOptions& options) const {
+  return empty(sizes, options.or_else(this->options()));
+}
+Tensor Tensor::new_zeros(IntArrayRef sizes, const TensorOptions& options) const {
+  return zeros(sizes, options.or_else(this->options()));
+}
+Tensor Tensor::new_ones(IntArrayRef sizes, const TensorOptions& options) const {
+  return ones(sizes, options.or_else(this->options()));
+}
+Tensor Tensor::new_full(IntArrayRef sizes, const Scalar& value, const TensorOptions& options) const {
+  return full(sizes, value, options.or_else(this->options()));
+}
+
+}  // namespace spool

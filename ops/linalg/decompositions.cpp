@@ -1,0 +1,364 @@
+// The gradients are from Giles, "Collected
+// matrix derivative results", 2008; Murray, "Differentiation of the Cholesky decomposition", 2016; Seeger and others,
+// "Auto-differentiating linear algebra", 2017; and Townsend, "Differentiating the singular value decomposition", 2016.
+#include <spool/core/grad_mode.h>
+#include <spool/ops/common/chain_rule.h>
+#include <spool/ops/common/registry.h>
+#include <spool/ops/linalg/matrices.h>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+Tensor symmetric_part(const Tensor& a) { return 0.5 * a + 0.5 * mT(a); }
+Tensor mirrored_lower(const Tensor& a) { return tril(a) + mT(tril(a, -1)); }
+Tensor info_for(const Tensor& columns) { return zeros(columns.size(0), columns.options().dtype(kInt32)); }
+
+void check_finite(const Tensor& a) {
+  refuse_flagged(~flatten(isfinite(a), -2), "has a value that is not finite", false);
+}
+void check_converged(const Tensor& info, const Tensor& a) {
+  refuse_flagged(view(info != 0, batch_and(a, {1})), "did not converge", false);
+}
+
+/// A symmetric matrix from its lower triangle. The gradient is passed on as it is, as if all of it had been read. That
+/// is not the gradient of this forward function, so the op is not in the registry, and gradcheck does not call it
+/// again.
+Tensor assumed_symmetric(const Tensor& a) {
+  struct Mirror : RuntimeOp {
+    Mirror() {
+      name = "assumed_symmetric";
+      kind = Kind::kStacked;
+      forward_many = [](const Call& call) { return Outputs{{mirrored_lower(call.input(0))}}; };
+      gradient = pass_through;
+      is_repeatable = false;
+    }
+  };
+  static const auto* const op = new std::shared_ptr(std::make_shared<const Mirror>());
+  return call_many({**op, std::array<Input, 1>{a}, {}})[0];
+}
+
+/// Divides element (i, j) by values[j] - values[i], for values in a row, and leaves zeros on the diagonal.
+Tensor over_gaps(const Tensor& x, const Tensor& values) {
+  return chain_div(where(eye(x.size(-1), x.options().dtype(kBool)), 0, x), values - mT(values));
+}
+
+/// Which pairs of the values in a row are equal but for rounding: the solver's, or that of the dtype that they are
+/// given in. The vectors of such a pair are not unique, and a quotient by their gap is noise.
+Tensor are_tied(const Tensor& values, Dtype dtype) {
+  const Tensor sizes = abs(values.detach());
+  const Tensor noise = 0x1p-44 * amax(sizes, -1, true) + (dtype == kFloat64 ? 0 : 0x1p-20) * (sizes + mT(sizes));
+  return abs(values.detach() - mT(values.detach())) <= noise;
+}
+
+/// Which vectors the result depends on, as a row, given their gradients and those of the values. In V f(values) V', the
+/// vectors of a value at which f is 0 get a zero that is not final, and that value gets a gradient.
+Tensor are_used(const Tensor& by_vectors, const Tensor& by_values) {
+  return any(by_vectors != 0, -2, true) | (any(~is_final_zero(by_vectors), -2, true) & (by_values != 0));
+}
+
+/// `over_gaps`, with NaN for a tied pair if either of its vectors `is_used`, and else 0.
+Tensor over_clear_gaps(const Tensor& x, const Tensor& values, const Tensor& is_tied, const Tensor& is_used) {
+  return over_gaps(where(is_tied & (is_used | mT(is_used)), std::numeric_limits<double>::quiet_NaN(), x), values);
+}
+
+/// The gradient of each output, with final zeros where there is none.
+Tensors gradients_or_zeros(const Context& e) {
+  Tensors all;
+  for (const OutputType& type : e.output_types()) {
+    const Tensor& g = e.gradient(all.size());
+    all.push_back(
+        g.defined() ? g : full(type.shape, final_zero(type.dtype), TensorOptions(type.dtype).device(type.device)));
+  }
+  return all;
+}
+
+/// Of A, its factor, and where that failed.
+void refuse_indefinite(const Tensors& in) {
+  const Tensor& a = in[0];
+  const Tensor has_failed = view(in[2], batch_and(a, {1})) == arange(1, a.size(-1) + 1, a.device());
+  const Tensor kept = square(diagonal(in[1], 0, -2, -1)) / diagonal(a, 0, -2, -1);
+  if (all((kept > kSuspectPivot) & ~has_failed).item<bool>()) return;
+  refuse_flagged(~(kept > 0x1p-51) | has_failed, "is not positive definite, at its leading minor of order ");
+  refuse_singular_to_rounding(
+      a, [&](const Tensor& b) { return cholesky_solve(b, in[1]); },
+      "is not positive definite: it is singular, to rounding");
+}
+
+constexpr Op kCholesky{
+    .name = "linalg_cholesky",
+    .kind = Kind::kStacked,
+    .forward =
+        [](const Call& call) {
+          const Tensor& a = call.input(0);
+          const Tensor columns = to_columns(symmetric_part(a));
+          const Tensor info = info_for(columns);
+          run_solver(KernelId::kCholesky, {view_of(columns), view_of(info)});
+          Tensor lower = tril(from_columns(columns, a));
+          check_on_host("linalg", {a, lower, info}, refuse_indefinite);
+          return lower;
+        },
+    .saves = Saves::kOutput,
+    .loses_marks = true,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor lower = e.output();
+      const Tensor middle = 0.5 * mirrored_lower(matmul(mT(lower), g));
+      return {symmetric_part(
+          linalg_solve_triangular(lower, linalg_solve_triangular(mT(lower), middle, true), false, false))};
+    },
+};
+
+/// The values as a row, and the vectors. Its attributes have the dtype that they will be rounded to.
+constexpr Op kEigh{
+    .name = "linalg_eigh",
+    .kind = Kind::kStacked,
+    .forward_many =
+        [](const Call& call) {
+          const Tensor& a = call.input(0);
+          check_finite(a);
+          const Tensor vectors = to_columns(symmetric_part(a));
+          const Tensor values = empty({vectors.size(0), a.size(-1), 1}, a.options());
+          const Tensor info = info_for(vectors);
+          run_solver(KernelId::kEigh, {view_of(vectors), view_of(values), view_of(info)});
+          check_converged(info, a);
+          return Outputs{{from_columns(values, a), from_columns(vectors, a)}};
+        },
+    .saves = Saves::kOutput,
+    .is_steep = true,
+    .loses_marks = true,
+    .gradient = [](const Context& e, const Tensor& /*first*/) -> Gradients {
+      const Tensor values = e.output(0);
+      const Tensor vectors = e.output(1);
+      if (vectors.numel() == 0) return {vectors};
+      const Tensors gs = gradients_or_zeros(e);
+      const Tensor is_used = are_used(gs[1], gs[0]);
+      const Tensor middle =
+          diag_embed(squeeze(gs[0], -2)) +
+          over_clear_gaps(matmul(mT(vectors), gs[1]), values, are_tied(values, e.as<Placement>().dtype), is_used);
+      return {symmetric_part(matmul(matmul(vectors, middle), mT(vectors)))};
+    },
+};
+
+/// For a matrix that is not wide: Q and R.
+constexpr Op kQr{
+    .name = "linalg_qr",
+    .kind = Kind::kStacked,
+    .forward_many =
+        [](const Call& call) {
+          const Tensor& a = call.input(0);
+          const Tensor columns = to_columns(a);
+          const Tensor tau = empty({columns.size(0), a.size(-1)}, a.options());
+          run_solver(KernelId::kQr, {view_of(columns), view_of(tau)});
+          const Tensor r = triu(narrow(from_columns(columns, a), -2, 0, a.size(-1)));
+          run_solver(KernelId::kFormQ, {view_of(columns)}, {view_of(tau)});
+          return Outputs{{from_columns(columns, a), r}};
+        },
+    .saves = Saves::kOutput,
+    .loses_marks = true,
+    .gradient = [](const Context& e, const Tensor& /*first*/) -> Gradients {
+      const Tensors factors{e.output(0), e.output(1)};
+      const Tensors gs = gradients_or_zeros(e);
+      const Tensor middle = mirrored_lower(matmul(factors[1], mT(gs[1])) - matmul(mT(gs[0]), factors[0]));
+      return {linalg_solve_triangular(mT(factors[1]), gs[0] + matmul(factors[0], middle), false, false)};
+    },
+};
+
+/// For a matrix that is not wide: U, the values as a row, and V. Its attributes are those of `kEigh`.
+constexpr Op kSvd{
+    .name = "linalg_svd",
+    .kind = Kind::kStacked,
+    .forward_many =
+        [](const Call& call) {
+          const Tensor& a = call.input(0);
+          check_finite(a);
+          const Tensor columns = to_columns(a);
+          const Tensor values = empty({columns.size(0), a.size(-1), 1}, a.options());
+          const Tensor u = empty_like(columns);
+          const Tensor vt = empty({columns.size(0), a.size(-1), a.size(-1)}, a.options());
+          const Tensor info = info_for(columns);
+          run_solver(KernelId::kSvd, {view_of(columns), view_of(values), view_of(u), view_of(vt), view_of(info)});
+          check_converged(info, a);
+          return Outputs{{from_columns(u, a), from_columns(values, a), mT(from_columns(vt, a))}};
+        },
+    .saves = Saves::kOutput,
+    .is_steep = true,
+    .loses_marks = true,
+    .gradient = [](const Context& e, const Tensor& /*first*/) -> Gradients {
+      const Tensors factors{e.output(0), e.output(1), e.output(2)};
+      const Tensors gs = gradients_or_zeros(e);
+      const Tensor& u = factors[0];
+      const Tensor& s = factors[1];
+      const Tensor left = matmul(mT(u), gs[0]);
+      const Tensor right = matmul(mT(factors[2]), gs[2]);
+      if (s.numel() == 0) return {u};
+      const Tensor is_used = are_used(gs[0], gs[1]) | are_used(gs[2], gs[1]);
+      const Tensor together = left + right - mT(left + right);
+      const Tensor apart = left - right - mT(left - right);
+      const Tensor is_tied = are_tied(s, e.as<Placement>().dtype);
+      const Tensor turn = 0.5 * (over_clear_gaps(together, s, is_tied, is_used) + chain_div(apart, s + mT(s)));
+      Tensor by_v = matmul(u, turn + diag_embed(squeeze(gs[1], -2)));
+      if (u.size(-2) > u.size(-1)) {  // a value that is zero ties with those of the columns that U lacks
+        // That does no harm where its vector's gradient is as small, as it is in U f(s) V' with f(0) = 0.
+        const Tensor sizes = amax(abs(gs[0].detach()), -2, true);
+        const Tensor is_harmless = sizes <= 0x1p-36 * amax(sizes, -1, true);
+        const Tensor clear = where(is_harmless | (s > 0x1p-44 * amax(s.detach(), -1, true)), s, 0);
+        by_v = by_v + chain_div(gs[0] - matmul(u, left), clear);
+      }
+      return {matmul(by_v, mT(factors[2]))};
+    },
+};
+
+/// U, the values as a row, and V, for any shape.
+Tensors thin_svd(const Tensor& a, Dtype dtype = kFloat64) {
+  const bool is_wide = a.size(-2) < a.size(-1);
+  Tensors parts = call_many(kSvd, {is_wide ? mT(a) : a}, Placement{dtype});
+  if (is_wide) std::swap(parts[0], parts[2]);
+  return parts;
+}
+
+struct Cutoffs {
+  double rcond;
+  double rounding;  // the relative error of A's elements
+};
+
+/// Which singular values count, given the factors of A. Rounding can move a value by its share of |u|' |A| |v|, so a
+/// column that is merely small is kept.
+Tensor is_kept(const Tensor& a, const Tensors& f, const Cutoffs& cutoffs) {
+  Tensor is_large = f[1] > slice(f[1], -1, 0, 1) * cutoffs.rcond;
+  if (cutoffs.rounding == 0) return is_large;
+  return is_large & (f[1] > cutoffs.rounding * sum(abs(f[0]) * matmul(abs(a), abs(f[2])), -2, true));
+}
+
+/// Its gradient holds while the rank does, and at equal singular values too (Golub and Pereyra, 1973).
+constexpr Op kPinv{
+    .name = "linalg_pinv",
+    .kind = Kind::kStacked,
+    .forward =
+        [](const Call& call) {
+          const Tensors f = thin_svd(call.input(0));
+          return matmul(where(is_kept(call.input(0), f, call.as<Cutoffs>()), f[2] / f[1], 0), mT(f[0]));
+        },
+    .saves = Saves::kInputsAndOutput,
+    .loses_marks = true,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      // No product is larger than the matrix, or than a square on its shorter side.
+      const bool is_wide = g.size(-2) > g.size(-1);
+      const auto turned = [&](const Tensor& x) { return is_wide ? mT(x) : x; };
+      const Tensor a = turned(e.input(0));
+      const Tensor p = turned(e.output());
+      const Tensor gt = mT(turned(g));
+      const Tensor pg = matmul(p, gt);
+      const Tensor outside = matmul(gt - matmul(a, pg), matmul(p, mT(p)));
+      return {turned(outside + matmul(mT(p), pg - matmul(pg, matmul(p, a)) - mT(pg)))};
+    },
+};
+
+/// Orthonormal columns, and after them as many more as make a square.
+Tensor completed(const Tensor& basis) {
+  const int64_t size = basis.size(-2);
+  if (size == basis.size(-1)) return basis;
+  const Tensor whole = call_many(kQr, {constant_pad_nd(basis.detach(), {0, size - basis.size(-1)})})[0];
+  Tensor more = slice(whole, -1, basis.size(-1));
+  if (basis.requires_grad() && GradMode::is_enabled()) {
+    // These steps leave the values as they are. One more column is unique, and moves so as to stay orthonormal.
+    // Several are not, so any gradient that they get must not come out finite: the slope of a root at 0 sees to that.
+    const Tensor apart = more - matmul(basis, matmul(mT(basis), more));
+    const Tensor moving = more.size(-1) == 1 ? apart * rsqrt(sum(square(apart), -2, true))
+                                             : sqrt(expand(sum(basis - basis.detach(), {-2, -1}, true), more.sizes()));
+    more = more + (moving - moving.detach());
+  }
+  return cat({basis, more}, -1);
+}
+
+Tensor checked_wide(const char* op, const Tensor& a, bool must_be_square) {
+  check_matrices(op, a, must_be_square);
+  return to(a, kFloat64);
+}
+
+Tensor rounded(const Tensor& x, const Tensor& like) { return contiguous(to(x, like.dtype())); }
+
+Cutoffs cutoffs(const char* op, const Tensor& a, std::optional<double> rcond) {
+  if (rcond && !(*rcond >= 0)) fail(op, "rcond is ", *rcond, ", and not 0 or more");
+  if (rcond) return {*rcond, 0};
+  const double rounding = a.dtype() == kFloat64 ? 0 : 1 - limits_of(a.dtype()).below_one;
+  return {0x1p-52 * static_cast<double>(std::max(a.size(-1), a.size(-2))), 2 * rounding};
+}
+
+}  // namespace
+
+OpList detail::decomposition_ops() { return {&kCholesky, &kEigh, &kQr, &kSvd, &kPinv}; }
+
+Tensor linalg_cholesky(const Tensor& a, bool upper) {
+  const OpScope scope("linalg_cholesky");
+  const Tensor wide = checked_wide("linalg_cholesky", a, true);
+  const Tensor lower = call_op(kCholesky, {assumed_symmetric(upper ? mT(wide) : wide)});
+  return rounded(upper ? mT(lower) : lower, a);
+}
+
+std::tuple<Tensor, Tensor> linalg_eigh(const Tensor& a, std::string_view uplo) {
+  const OpScope scope("linalg_eigh");
+  if (uplo != "L" && uplo != "U") fail("linalg_eigh", "the triangle '", uplo, "' is neither 'L' nor 'U'");
+  const Tensor wide = checked_wide("linalg_eigh", a, true);
+  const Tensors parts = call_many(kEigh, {assumed_symmetric(uplo == "U" ? mT(wide) : wide)}, Placement{a.dtype()});
+  return {rounded(squeeze(parts[0], -2), a), rounded(parts[1], a)};
+}
+
+Tensor linalg_eigvalsh(const Tensor& a, std::string_view uplo) {
+  const OpScope scope("linalg_eigvalsh");
+  return std::get<0>(linalg_eigh(a, uplo));
+}
+
+std::tuple<Tensor, Tensor> linalg_qr(const Tensor& a, std::string_view mode) {
+  const OpScope scope("linalg_qr");
+  if (mode != "reduced" && mode != "complete" && mode != "r")
+    fail("linalg_qr", "the mode '", mode, "' is not 'reduced', 'complete' or 'r'");
+  const Tensor wide = checked_wide("linalg_qr", a, false);
+  const int64_t rows = a.size(-2);
+  const Tensors parts = call_many(kQr, {slice(wide, -1, 0, rows)});
+  const Tensor& q = parts[0];
+  const Tensor r = cat({parts[1], matmul(mT(q), slice(wide, -1, rows))}, -1);
+  if (mode == "complete")
+    return {rounded(completed(q), a), rounded(constant_pad_nd(r, {0, 0, 0, rows - r.size(-2)}), a)};
+  return {mode == "r" ? empty(0, a.options()) : rounded(q, a), rounded(r, a)};
+}
+
+std::tuple<Tensor, Tensor, Tensor> linalg_svd(const Tensor& a, bool full_matrices) {
+  const OpScope scope("linalg_svd");
+  const Tensors f = thin_svd(checked_wide("linalg_svd", a, false), a.dtype());
+  return {rounded(full_matrices ? completed(f[0]) : f[0], a), rounded(squeeze(f[1], -2), a),
+          rounded(mT(full_matrices ? completed(f[2]) : f[2]), a)};
+}
+
+Tensor linalg_svdvals(const Tensor& a) {
+  const OpScope scope("linalg_svdvals");
+  return std::get<1>(linalg_svd(a, false));
+}
+
+Tensor linalg_pinv(const Tensor& a, std::optional<double> rcond) {
+  const OpScope scope("linalg_pinv");
+  const Tensor wide = checked_wide("linalg_pinv", a, false);
+  return rounded(call_op(kPinv, {wide}, cutoffs("linalg_pinv", a, rcond)), a);
+}
+
+std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const Tensor& b, std::optional<double> rcond,
+                                                        std::optional<std::string_view> /*driver*/) {
+  const OpScope scope("linalg_lstsq");
+  const Tensor wide = checked_wide("linalg_lstsq", a, false);
+  const Tensor sides = checked_wide("linalg_lstsq", are_vectors(a, b) ? unsqueeze(b, -1) : b, false);
+  if (sides.size(-2) != a.size(-2))
+    fail("linalg_lstsq", "matrices of shape ", a.sizes(), " do not fit right-hand sides of shape ", b.sizes());
+  const Cutoffs least = cutoffs("linalg_lstsq", a, rcond);
+  const Tensor inverse = call_op(kPinv, {wide}, least);
+  const Tensor rough = matmul(inverse, sides);
+  const Tensor x = rough + matmul(inverse, sides - matmul(wide, rough));  // one step of refinement
+  const Tensor residuals =
+      a.size(-2) > a.size(-1) ? sum(square(sides - matmul(wide, x)), -2) : empty(0, wide.options());
+  const Tensors f = thin_svd(wide);
+  const Tensor rank = sum(is_kept(wide, f, least), {-2, -1});
+  return {rounded(are_vectors(a, b) ? squeeze(x, -1) : x, a), rounded(residuals, a), rank,
+          rounded(squeeze(f[1], -2), a)};
+}
+
+}  // namespace spool

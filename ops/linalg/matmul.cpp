@@ -1,0 +1,172 @@
+#include <spool/ops/arithmetic.h>
+#include <spool/ops/arrange.h>
+#include <spool/ops/common/batching.h>
+#include <spool/ops/common/registry.h>
+#include <spool/ops/common/rules.h>
+#include <spool/ops/complex.h>
+#include <spool/ops/matmul.h>
+#include <spool/ops/views.h>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+/// The product of two stacks of matrices with one batch shape, either of them transposed.
+Tensor product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b, const Tensor& bias = {});
+
+struct Transposing {
+  std::array<Word<bool>, 2> factors;
+};
+
+View oriented(const Call& call, size_t input) {
+  View view = call.view(input);
+  if (call.as<Transposing>().factors[input]) {
+    const int64_t last = view.sizes.rank() - 1;
+    std::swap(view.sizes[last - 1], view.sizes[last]);
+    std::swap(view.strides[last - 1], view.strides[last]);
+    view.refresh();
+  }
+  return view;
+}
+
+/// With one factor that the examples share, they are further rows or columns of a single product.
+Tensor product_of_batch(const Batch& batch) {
+  const auto [is_transposed] = batch.call.as<Transposing>();
+  const auto factor = [&](size_t i, const Tensor& x) { return is_transposed[i] ? mT(x) : x; };
+  const Tensor a = factor(0, batch.call.input(0));
+  const Tensor b = factor(1, batch.call.input(1));
+  if (a.size(-1) == 1) return factor(0, batch.whole(0)) * b;  // an outer product, as in one example's gradient
+  if (b.dim() == 2 && batch.has(0)) return matmul(a, b);
+  constexpr int64_t kFewColumns = 16;  // with more, each example's own product is quick, and leaves its result dense
+  if (a.dim() == 2 && batch.has(1) && b.size(-1) < kFewColumns) return mT(matmul(mT(b), mT(a)));
+  return product(batch.whole(0), is_transposed[0], batch.whole(1), is_transposed[1]);
+}
+
+/// Of (a, b) or (a, b, bias).
+constexpr Op kMatmul{
+    .name = "matmul",
+    .kind = Kind::kOwnRule,
+    .forward =
+        [](const Call& call) {
+          const View a = oriented(call, 0);
+          const View b = oriented(call, 1);
+          Shape shape = a.sizes;
+          shape[shape.rank() - 1] = b.sizes.back();
+          Tensor result = allocate_tensor("matmul", shape, a.dtype, a.device);
+          const View* output = view_of(result);
+          const std::array inputs{&a, &b, view_of(*call.inputs.back())};
+          launch(KernelId::kMatmul, a.dtype, {"matmul", {&output, 1}, {inputs.data(), call.inputs.size()}, {}});
+          return result;
+        },
+    .saves = Saves::kOtherFactor,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor& a = e.input(0);
+      const Tensor& b = e.input(1);
+      const bool ta = e.as<Transposing>().factors[0];
+      const bool tb = e.as<Transposing>().factors[1];
+      return {if_needed(e, 0, [&] { return ta ? product(b, tb, g, true) : product(g, false, b, !tb); }),
+              if_needed(e, 1, [&] { return tb ? product(g, true, a, ta) : product(a, !ta, g, false); }), g};
+    },
+    .batch =
+        [](const Batch& batch) {
+          const Tensor result = product_of_batch(batch);
+          return Tensors{batch.call.inputs.size() > 2 ? result + batch.aligned(2, result.dim() - 1) : result};
+        },
+};
+
+Tensor product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b, const Tensor& bias) {
+  if (a.is_complex()) {
+    const auto times = [&](const Tensor& p, const Tensor& q) { return product(p, transpose_a, q, transpose_b); };
+    const Tensor result =
+        complex(times(real(a), real(b)) - times(imag(a), imag(b)), times(real(a), imag(b)) + times(imag(a), real(b)));
+    return bias.defined() ? result + bias : result;
+  }
+  const Transposing attributes{{transpose_a, transpose_b}};
+  return bias.defined() ? call_op(kMatmul, {a, b, bias}, attributes) : call_op(kMatmul, {a, b}, attributes);
+}
+
+/// With one matrix on the right, all the other axes of `a` are rows of a single product.
+Tensor product_of_rows(const Tensor& a, const Tensor& b, bool transpose_b, const Tensor& bias = {}) {
+  if (a.dim() == 2) return product(a, false, b, transpose_b, bias);
+  Shape shape = a.sizes();
+  shape[shape.rank() - 1] = b.size(transpose_b ? 0 : 1);
+  return reshape(product(a.dim() == 1 ? unsqueeze(a, 0) : flatten(a, 0, -2), false, b, transpose_b, bias), shape);
+}
+
+void check_same_dtype(const char* op, const Tensor& a, const Tensor& b) {
+  if (a.dtype() != b.dtype()) fail(op, "dtypes ", a.dtype(), " and ", b.dtype(), " differ; convert one with to()");
+  if (a.dtype() == kBool) fail(op, "dtype bool is not supported");
+}
+
+Tensor matmul_of_ranks(const char* op, const Tensor& a, int a_rank, const Tensor& b, int b_rank) {
+  const OpScope scope(op);
+  if (a.dim() != a_rank || b.dim() != b_rank) {
+    fail(op, "shapes ", a.sizes(), " and ", b.sizes(), " do not have ", a_rank, " and ", b_rank, " axes; use matmul");
+  }
+  return matmul(a, b);
+}
+
+}  // namespace
+
+OpList detail::matmul_ops() { return {&kMatmul}; }
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  const OpScope scope("matmul");
+  check_same_dtype("matmul", a, b);
+  if (a.dim() == 0 || b.dim() == 0 || a.size(-1) != b.size(b.dim() == 1 ? 0 : -2)) {
+    fail("matmul", "shapes ", a.sizes(), " and ", b.sizes(), " do not multiply");
+  }
+  if (b.dim() == 1) return squeeze(product_of_rows(a, unsqueeze(b, 1), false), -1);
+  if (b.dim() == 2) return product_of_rows(a, b, false);
+  if (a.dim() == 1) return squeeze(matmul(unsqueeze(a, 0), b), -2);
+
+  const auto batch_of = [](const Tensor& x) { return Shape(std::vector(x.sizes().begin(), x.sizes().end() - 2)); };
+  const Shape batch = broadcast_shapes("matmul", batch_of(a), batch_of(b));
+  const auto batched = [&](const Tensor& x) {
+    Shape shape = batch;
+    shape.push_back(x.size(-2));
+    shape.push_back(x.size(-1));
+    return shape == x.sizes() ? x : expand(x, shape);
+  };
+  return product(batched(a), false, batched(b), false);
+}
+
+Tensor mm(const Tensor& a, const Tensor& b) { return matmul_of_ranks("mm", a, 2, b, 2); }
+Tensor dot(const Tensor& a, const Tensor& b) { return matmul_of_ranks("dot", a, 1, b, 1); }
+Tensor mv(const Tensor& a, const Tensor& b) { return matmul_of_ranks("mv", a, 2, b, 1); }
+Tensor bmm(const Tensor& a, const Tensor& b) { return matmul_of_ranks("bmm", a, 3, b, 3); }
+
+Tensor outer(const Tensor& a, const Tensor& b) {
+  const OpScope scope("outer");
+  if (a.dim() != 1 || b.dim() != 1) fail("outer", "shapes ", a.sizes(), " and ", b.sizes(), " are not both vectors");
+  return unsqueeze(a, 1) * b;
+}
+
+Tensor addmm(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& beta, const Scalar& alpha) {
+  const OpScope scope("addmm");
+  const Tensor product = mm(a, b);
+  const Tensor start = expand(x, product.sizes());
+  return beta.to<std::complex<double>>() == 0.0 ? product * alpha : add(start * beta, product, alpha);
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const OpScope scope("linear");
+  check_same_dtype("linear", x, weight);
+  if (x.dim() == 0 || weight.dim() == 0 || weight.dim() > 2 || x.size(-1) != weight.size(-1)) {
+    fail("linear", "an input of shape ", x.sizes(), " does not fit a weight of shape ", weight.sizes());
+  }
+  if (bias.defined()) check_same_dtype("linear", x, bias);
+  if (weight.dim() == 2 && (!bias.defined() || bias.sizes() == Shape{weight.size(0)}))
+    return product_of_rows(x, weight, true, bias);
+
+  Tensor result = matmul(x, t(weight));
+  if (!bias.defined()) return result;
+  if (broadcast_shapes("linear", result.sizes(), bias.sizes()) != result.sizes()) {
+    fail("linear", "a bias of shape ", bias.sizes(), " does not fit a result of shape ", result.sizes());
+  }
+  return result + bias;
+}
+
+}  // namespace spool

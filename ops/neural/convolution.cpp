@@ -1,0 +1,346 @@
+// The sum of conv(x, w) g is linear in each of the three, and the three ops here are its derivatives. So the gradient
+// of each is made of the other two. They are told their shapes, and the number of groups follows from those.
+#include <spool/core/grad_mode.h>
+#include <spool/core/window.h>
+#include <spool/ops/common/batching.h>
+#include <spool/ops/common/chain_rule.h>
+#include <spool/ops/common/registry.h>
+#include <spool/ops/common/rules.h>
+#include <spool/ops/ops.h>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+/// Where the backend has no kernel that suits: as products with the unfolded windows, a share of the images at a time.
+struct Unfolded {
+  static constexpr int64_t kMostElements = 1 << 24;  // of a temporary, unless a single image needs more
+
+  const Call& call;
+  Shape x, weight, y;
+  int64_t groups = x[1] / weight[1];
+  int64_t taps = weight[1] * weight[2] * weight[3];
+  // For each image: its windows, its result, and with groups, the copy of the weight that a batched product makes.
+  int64_t elements_of_image = std::max(std::max(groups * taps, y[1]) * y[2] * y[3], groups > 1 ? y[1] * taps : 0);
+  int64_t images_at_once = std::max<int64_t>(kMostElements / elements_of_image, 1);
+
+  Shape windows(int64_t images) const { return {images, x[1], weight[2], weight[3], y[2], y[3]}; }
+  Tensor filters(const Tensor& w) const { return reshape(w, {groups, -1, taps}); }
+  Tensor rows(const Tensor& result) const { return reshape(result, {result.size(0), groups, -1, y[2] * y[3]}); }
+
+  Tensor unfold(const Tensor& images) const {
+    const Tensor columns = empty(windows(images.size(0)), images.options());
+    launch(call.op.name, KernelId::kUnfold, images.dtype(), {view_of(columns)}, {view_of(contiguous(images))},
+           call.attributes);
+    return rows(columns);
+  }
+
+  template <class Visit>
+  void for_each_share(const Visit& visit) const {
+    for (int64_t first = 0; first < x[0]; first += images_at_once) {
+      visit([&](const Tensor& batch) { return slice(batch, 0, first, first + images_at_once); });
+    }
+  }
+};
+
+void convolve_unfolded(const Call& call, const Tensor& y) {
+  const Unfolded u{call, call.view(0).sizes, call.view(1).sizes, y.sizes()};
+  u.for_each_share([&](const auto& share) {
+    u.rows(share(y)).copy_(matmul(u.filters(call.input(1)), u.unfold(share(call.input(0)))));
+  });
+  if (call.inputs.size() > 2) y.add_(view(call.input(2), {-1, 1, 1}));
+}
+
+void input_grad_unfolded(const Call& call, const Tensor& dx) {
+  const Unfolded u{call, dx.sizes(), call.view(1).sizes, call.view(0).sizes};
+  u.for_each_share([&](const auto& share) {
+    const Tensor columns = matmul(mT(u.filters(call.input(1))), u.rows(share(call.input(0))));
+    launch(call.op.name, KernelId::kFold, dx.dtype(), {view_of(share(dx))},
+           {view_of(view(columns, u.windows(columns.size(0))))}, call.attributes);
+  });
+}
+
+void weight_grad_unfolded(const Call& call, const Tensor& dw) {
+  const Unfolded u{call, call.view(0).sizes, dw.sizes(), call.view(1).sizes};
+  const Tensor total = zeros_like(u.filters(dw), compute_dtype(dw.dtype()));
+  // The images join the places, so that one product sums over both.
+  const auto joined = [](const Tensor& rows) { return flatten(permute(rows, {1, 2, 0, 3}), 2); };
+  u.for_each_share([&](const auto& share) {
+    const Tensor windows = joined(u.unfold(share(call.input(0))));
+    total.add_(matmul(joined(u.rows(share(call.input(1)))), mT(windows)));
+  });
+  u.filters(dw).copy_(total);
+}
+
+template <KernelId Kernel, void (*Otherwise)(const Call&, const Tensor&)>
+Tensor run(const Call& call) {
+  Tensor result = empty(*call.shape, call.input(0).options());
+  if (result.numel() == 0 || call.view(0).numel == 0) return result.zero_();
+  const View* output = view_of(result);
+  const std::array inputs{&call.view(0), &call.view(1), view_of(*call.inputs.back())};
+  const KernelCall whole{call.op.name, {&output, 1}, {inputs.data(), call.inputs.size()}, call.attributes};
+  has_kernel(Kernel, result.dtype(), whole) ? launch(Kernel, result.dtype(), whole) : Otherwise(call, result);
+  return result;
+}
+
+extern const Op kConv, kConvInputGrad, kConvWeightGrad;
+
+/// For an op on [N, ...], whose examples are then further images.
+Tensors as_more_images(const Batch& batch, const Tensors& inputs) {
+  Shape shape = *batch.call.shape;
+  shape[0] *= batch.size;
+  return batch.again(inputs, batch.call.attributes, shape);
+}
+
+Tensors batch_of_pools(const Batch& batch) {
+  Tensors inputs;
+  for (size_t i = 0; i < batch.call.inputs.size(); ++i) inputs.push_back(contiguous(batch.folded(i)));
+  return as_more_images(batch, inputs);
+}
+
+/// Where the examples have weights of their own, each is a further group of channels.
+Tensor as_groups(const Batch& batch, size_t images) { return flatten(transpose(batch.whole(images), 0, 1), 1, 2); }
+
+/// Of (images, weight), and perhaps a bias.
+Tensors batch_of_convolutions(const Batch& batch) {
+  const Call& call = batch.call;
+  const Shape& one = *call.shape;
+  Tensor result;
+  if (batch.has(1)) {
+    const Shape grouped{one[0], batch.size * one[1], one[2], one[3]};
+    result = batch.again({as_groups(batch, 0), batch.folded(1)}, call.attributes, grouped)[0];
+    result = transpose(view(result, {one[0], batch.size, one[1], one[2], one[3]}), 0, 1);
+  } else {
+    result = view(as_more_images(batch, {batch.folded(0), call.input(1)})[0], batch.of(one));
+  }
+  return {call.inputs.size() > 2 ? result + unsqueeze(unsqueeze(batch.aligned(2, 2), -1), -1) : result};
+}
+
+/// The gradient of one input of the entry's op, as `op` of a and b.
+Tensor by_input(const Context& e, size_t input, const Op& op, const Tensor& a, const Tensor& b) {
+  return e.needs(input) ? call_op(op, {a, b}, e.attributes(), e.input_shape(input)) : Tensor();
+}
+
+constexpr Op kConv{
+    .name = "conv",
+    .kind = Kind::kOwnRule,
+    .forward = run<KernelId::kConv, convolve_unfolded>,
+    .saves = Saves::kOtherFactor,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {by_input(e, 0, kConvInputGrad, g, e.input(1)), by_input(e, 1, kConvWeightGrad, e.input(0), g),
+              e.input_count() > 2 && e.needs(2) ? sum(g, {0, 2, 3}) : Tensor()};
+    },
+    .batch = batch_of_convolutions,
+};
+
+constexpr Op kConvInputGrad{
+    .name = "conv_input_grad",
+    .kind = Kind::kOwnRule,
+    .forward = run<KernelId::kConvInputGrad, input_grad_unfolded>,
+    .saves = Saves::kOtherFactor,
+    .gradient = [](const Context& e, const Tensor& x) -> Gradients {
+      return {by_input(e, 0, kConv, x, e.input(1)), by_input(e, 1, kConvWeightGrad, x, e.input(0))};
+    },
+    .batch = batch_of_convolutions,
+};
+
+constexpr Op kConvWeightGrad{
+    .name = "conv_weight_grad",
+    .kind = Kind::kOwnRule,
+    .forward = run<KernelId::kConvWeightGrad, weight_grad_unfolded>,
+    .saves = Saves::kOtherFactor,
+    .gradient = [](const Context& e, const Tensor& w) -> Gradients {
+      return {by_input(e, 0, kConvInputGrad, e.input(1), w), by_input(e, 1, kConv, e.input(0), w)};
+    },
+    .batch =
+        [](const Batch& batch) {
+          return as_more_images(batch, {as_groups(batch, 0), as_groups(batch, 1)});
+        },
+};
+
+/// The pixel that wins each window, by its index within the image, which is dense.
+constexpr Op kWindowArgmax{
+    .name = "window_argmax",
+    .kind = Kind::kOwnRule,
+    .result =
+        [](const Call& call) {
+          return Result{*call.shape, kInt32, call.view(0).dtype};
+        },
+    .kernel = KernelId::kWindowArgmax,
+    .batch = batch_of_pools,
+};
+
+/// Of (x, those winners).
+constexpr Op kMaxPool{
+    .name = "max_pool2d",
+    .kind = Kind::kOwnRule,
+    .forward =
+        [](const Call& call) {
+          return reshape(gather(flatten(call.input(0), 2), 2, flatten(call.input(1), 2)), call.view(1).sizes);
+        },
+    .saves = Saves::kSecondInput,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Shape& shape = e.input_shape(0);
+      if (takes_fused_gradient() && !zero_rule.is_marked && has_kernel(KernelId::kMaxPoolGrad, g)) {
+        Tensor by_pixel = empty(shape, g.options());
+        launch(e.op().name, KernelId::kMaxPoolGrad, g.dtype(), {view_of(by_pixel)}, {view_of(g), view_of(e.input(1))},
+               e.attributes());
+        return {std::move(by_pixel), Tensor()};
+      }
+      const Tensor nothing = expand(full({}, final_zero(g), g.options()), {shape[0], shape[1], shape[2] * shape[3]});
+      return {reshape(scatter_add(nothing, 2, flatten(e.input(1), 2), flatten(g, 2)), shape), Tensor()};
+    },
+    .batch = batch_of_pools,
+};
+
+/// A window that has been checked against a batch of images, and the shape of the result.
+struct Fit {
+  Window window{};
+  Shape shape;
+
+  Fit(const char* op, const Tensor& images, IntArrayRef size, IntArrayRef stride, IntArrayRef padding,
+      IntArrayRef dilation, bool ceil_mode = false)
+      : shape(images.sizes()) {
+    if (!images.is_floating_point()) fail(op, "dtype ", images.dtype(), " is not supported");
+    if (shape[2] * shape[3] > INT32_MAX) fail(op, "an image of shape ", shape, " has more than 2^31 - 1 pixels");
+    for (const size_t axis : {0, 1}) {
+      const auto pick = [&](const char* name, IntArrayRef values, int64_t least) {
+        const int64_t value = values.empty() || values.size() > 2 ? -1 : values[std::min(axis, values.size() - 1)];
+        if (value < least || value > INT32_MAX)
+          fail(op, "the ", name, " ", values, " is not one or two numbers from ", least, " to 2^31 - 1");
+        return value;
+      };
+      Slide& slide = axis == 0 ? window.down : window.across;
+      slide = {pick("window's size", size, 1), pick("stride", stride, 1), pick("padding", padding, 0),
+               pick("dilation", dilation, 1)};
+      int64_t& length = shape[2 + static_cast<int64_t>(axis)];
+      const int64_t room =
+          length + 2 * slide.padding - (slide.size - 1) * slide.dilation - 1 + (ceil_mode ? slide.stride - 1 : 0);
+      if (room < 0 || length == 0)
+        fail(op, "a window of size ", size, " does not fit images of shape ", images.sizes());
+      const bool starts_outside = ceil_mode && room / slide.stride * slide.stride >= length + slide.padding;
+      length = room / slide.stride + (starts_outside ? 0 : 1);
+      if (length == 1) slide.stride = 1;  // so that a huge one takes no memory
+    }
+  }
+};
+
+/// `function` of a batch of images with so many axes each, given that or a single image.
+template <class Function>
+Tensor on_batch(const char* op, const Tensor& x, int64_t axes, const Function& function) {
+  const OpScope scope(op);
+  if (x.dim() != axes + 1 && x.dim() != axes + 2)
+    fail(op, "shape ", x.sizes(), " has neither ", axes + 1, " axes nor ", axes + 2);
+  return x.dim() == axes + 2 ? function(x) : squeeze(function(unsqueeze(x, 0)), 0);
+}
+
+Fit fit_pool(const char* op, const Tensor& images, IntArrayRef size, IntArrayRef stride, IntArrayRef padding,
+             IntArrayRef dilation, bool ceil_mode) {
+  const Fit fit(op, images, size, stride.empty() ? size : stride, padding, dilation, ceil_mode);
+  for (const Slide& slide : {fit.window.down, fit.window.across}) {
+    if (slide.padding > slide.size / 2)
+      fail(op, "the padding ", padding, " is more than half of the window's size ", size);
+  }
+  return fit;
+}
+
+}  // namespace
+
+OpList detail::convolution_ops() { return {&kConv, &kConvInputGrad, &kConvWeightGrad, &kMaxPool}; }
+
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, IntArrayRef stride, IntArrayRef padding,
+              IntArrayRef dilation, int64_t groups) {
+  return on_batch("conv2d", x, 2, [&](const Tensor& images) {
+    if (weight.dim() != 4 || groups < 1 || weight.size(1) == 0 || images.size(1) % groups != 0 ||
+        weight.size(1) != images.size(1) / groups || weight.size(0) % groups != 0) {
+      fail("conv2d", "a weight of shape ", weight.sizes(), " in ", groups, " groups does not fit an input of shape ",
+           x.sizes());
+    }
+    if (bias.defined() && bias.sizes() != Shape{weight.size(0)})
+      fail("conv2d", "a bias of shape ", bias.sizes(), " does not fit a weight of shape ", weight.sizes());
+    for (const Tensor& each : {weight, bias}) {
+      if (each.defined() && each.dtype() != x.dtype())
+        fail("conv2d", "dtypes ", x.dtype(), " and ", each.dtype(), " differ; convert one with to()");
+    }
+    Fit fit("conv2d", images, {weight.size(2), weight.size(3)}, stride, padding, dilation);
+    fit.shape[1] = weight.size(0);
+    const Attributes attributes = fit.window.attributes();
+    return bias.defined() ? call_op(kConv, {images, weight, bias}, attributes, fit.shape)
+                          : call_op(kConv, {images, weight}, attributes, fit.shape);
+  });
+}
+
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, IntArrayRef stride, IntArrayRef padding,
+              IntArrayRef dilation, int64_t groups) {
+  return on_batch("conv1d", x, 1, [&](const Tensor& lines) {
+    if (weight.dim() != 3) fail("conv1d", "the weight has shape ", weight.sizes(), ", not three axes");
+    for (const IntArrayRef each : {stride, padding, dilation}) {
+      if (each.size() != 1) fail("conv1d", "the stride, padding and dilation are one number each, not ", each);
+    }
+    return squeeze(conv2d(unsqueeze(lines, 2), unsqueeze(weight, 2), bias, {1, stride[0]}, {0, padding[0]},
+                          {1, dilation[0]}, groups),
+                   2);
+  });
+}
+
+Tensor max_pool2d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding,
+                  IntArrayRef dilation, bool ceil_mode) {
+  return on_batch("max_pool2d", x, 2, [&](const Tensor& images) {
+    const Fit fit = fit_pool("max_pool2d", images, kernel_size, stride, padding, dilation, ceil_mode);
+    const Tensor dense = contiguous(images);
+    const Tensor winners = call_op(kWindowArgmax, {dense}, fit.window.attributes(), fit.shape);
+    return call_op(kMaxPool, {dense, winners}, fit.window.attributes(), fit.shape);
+  });
+}
+
+Tensor max_pool1d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding,
+                  IntArrayRef dilation, bool ceil_mode) {
+  return on_batch("max_pool1d", x, 1, [&](const Tensor& lines) {
+    const IntArrayRef step = stride.empty() ? kernel_size : stride;
+    for (const IntArrayRef each : {kernel_size, step, padding, dilation}) {
+      if (each.size() != 1)
+        fail("max_pool1d", "the size, stride, padding and dilation are one number each, not ", each);
+    }
+    return squeeze(max_pool2d(unsqueeze(lines, 2), {1, kernel_size[0]}, {1, step[0]}, {0, padding[0]}, {1, dilation[0]},
+                              ceil_mode),
+                   2);
+  });
+}
+
+Tensor avg_pool2d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding, bool ceil_mode,
+                  bool count_include_pad, std::optional<int64_t> divisor_override) {
+  return on_batch("avg_pool2d", x, 2, [&](const Tensor& images) {
+    if (divisor_override == 0) fail("avg_pool2d", "the divisor is 0");
+    const Fit fit = fit_pool("avg_pool2d", images, kernel_size, stride, padding, 1, ceil_mode);
+    const Slide& down = fit.window.down;
+    const Slide& across = fit.window.across;
+    const bool is_unpadded = down.padding == 0 && across.padding == 0;
+    if (is_unpadded && down.size == images.size(2) && across.size == images.size(3) && !divisor_override)
+      return mean(images, {2, 3}, true);
+
+    const Tensor planes = widened(unsqueeze(flatten(images, 0, 1), 1));
+    // A power of two, so small that no sum overflows.
+    const double share = std::exp2(-std::ceil(std::log2(down.size * across.size)));
+    const Tensor box = full({1, 1, down.size, across.size}, share, planes.options());
+    const auto totals = [&](const Tensor& values, const Window& window) {
+      return call_op(kConv, {values, box}, window.attributes(), {values.size(0), 1, fit.shape[2], fit.shape[3]});
+    };
+    const Tensor sums = totals(planes, fit.window);
+    if (divisor_override || (!ceil_mode && (is_unpadded || count_include_pad))) {
+      const double divisor = static_cast<double>(divisor_override.value_or(down.size * across.size)) * share;
+      return reshape(narrowed(divisor == 1 ? sums : sums / divisor, x), fit.shape);
+    }
+    // The windows differ in how much they count: the image, with or without its padding.
+    Window counting = fit.window;
+    Shape counted{1, 1, images.size(2), images.size(3)};
+    if (count_include_pad) {
+      counted[2] += 2 * std::exchange(counting.down.padding, 0);
+      counted[3] += 2 * std::exchange(counting.across.padding, 0);
+    }
+    return reshape(narrowed(sums / totals(ones(counted, planes.options()), counting), x), fit.shape);
+  });
+}
+
+}  // namespace spool
