@@ -79,8 +79,9 @@ if(SPOOL_BUILD_EXAMPLES)
   target_sources(spool_tests PRIVATE examples/fashion_mnist_test.cpp)
   target_compile_definitions(spool_tests PRIVATE SPOOL_DEMO="$<TARGET_FILE:fashion_mnist>"
                                                  SPOOL_AUTOENCODER="$<TARGET_FILE:stick_breaking>"
-                                                 SPOOL_CONVOLUTIONAL="$<TARGET_FILE:convolutional>")
-  add_dependencies(spool_tests fashion_mnist stick_breaking convolutional)
+                                                 SPOOL_CONVOLUTIONAL="$<TARGET_FILE:convolutional>"
+                                                 SPOOL_PRIVATE_SGD="$<TARGET_FILE:private_sgd>")
+  add_dependencies(spool_tests fashion_mnist stick_breaking convolutional private_sgd)
 
   add_test(NAME Examples.count_regression COMMAND count_regression)
   add_test(NAME Examples.custom_op COMMAND custom_op)

@@ -47,7 +47,7 @@ std::string list_of(const Program& program, std::span<const ValueId> ids, bool w
   for (const ValueId id : ids) {
     if (id == kNoValue) continue;
     text += concat(text.empty() ? "" : ", ", name_of(program, id),
-                   with_types ? ": " + describe(program.values[id].type) : "");
+                   with_types ? concat(": ", describe(program.values[id].type)) : "");
   }
   return text;
 }
@@ -114,7 +114,7 @@ std::string to_dot(const Graph& graph) {
   for (size_t k = 0; k < program.inputs.size(); ++k) {
     const ValueId id = program.inputs[k];
     const bool is_argument = k < graph.recorded_->argument_count();
-    add_box(makers[id] = "in" + std::to_string(k),
+    add_box(makers[id] = concat("in", k),
             concat(is_argument ? concat("argument ", k) : "closed over", "\n", describe(program.values[id].type)),
             "lightblue", {});
   }
@@ -122,16 +122,16 @@ std::string to_dot(const Graph& graph) {
     const Node& node = program.nodes[at];
     std::string label = node.op->name;
     for (const ValueId id : node.inputs)
-      label += program.values[id].constant.defined() ? " " + name_of(program, id) : "";
+      label += program.values[id].constant.defined() ? concat(" ", name_of(program, id)) : "";
     for (const ValueId id : node.outputs) {
       if (id == kNoValue) continue;
-      label += "\n" + describe(program.values[id].type);
-      makers[id] = "n" + std::to_string(at);
+      label += concat("\n", describe(program.values[id].type));
+      makers[id] = concat("n", at);
     }
-    add_box("n" + std::to_string(at), label, "white", node.inputs);
+    add_box(concat("n", at), label, "white", node.inputs);
   }
   for (size_t k = 0; k < program.outputs.size(); ++k)
-    add_box("out" + std::to_string(k), concat("output ", k), "palegreen", {&program.outputs[k], 1});
+    add_box(concat("out", k), concat("output ", k), "palegreen", {&program.outputs[k], 1});
   return text + "}\n";
 }
 

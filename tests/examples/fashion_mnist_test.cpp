@@ -43,6 +43,13 @@ TEST_F(Demo, TheConvolutionalNetworkLearns) {
   EXPECT_GE(std::stod(output.substr(output.rfind(' '))), 0.3) << output;  // after three steps
 }
 
+TEST_F(Demo, PrivateTrainingLearnsAndCountsWhatItSpends) {
+  const std::string output = run("", 0, SPOOL_PRIVATE_SGD);
+  EXPECT_GE(std::stod(output.substr(output.rfind("accuracy ") + 9)), 0.3) << output;  // after three steps
+  // Each step takes every example, so this is the least of 3 a / 2 + log(1e5) / (a - 1), at a = 4.
+  EXPECT_TRUE(output.ends_with("epsilon 9.84\n")) << output;
+}
+
 TEST_F(Demo, LearnsAndLogsInPlainLines) {
   const std::string output = run("--epochs 30", 0);
   EXPECT_TRUE(output.ends_with("\ntest accuracy 1.0000\n")) << output;
