@@ -1,4 +1,4 @@
-// auto step = capture(f) gives a function that does what f does, faster. docs/capture.md has the rules.
+// auto step = capture(f) gives a function that calls f, and fuses its large kernels. See docs/capture.md.
 #pragma once
 
 #include <spool/core/tensor.h>
@@ -15,6 +15,7 @@ struct Captured;
 }
 
 struct CaptureStatistics {
+  /// The calls that needed a new plan, that found all their plans made, and that held no kernel back.
   int64_t recordings = 0, replays = 0, plain_calls = 0;
   /// Why the last call that was not a replay was not.
   std::string reason;
@@ -27,8 +28,7 @@ class CapturedFunction {
  public:
   explicit CapturedFunction(std::function<Tensors(const Tensors&)> function);
 
-  /// A first call runs the function and records its kernels. A later call replays those, if nothing that they rest on
-  /// has changed. What cannot be replayed runs plainly.
+  /// Calls the function. Its results, and all else that it does, are those of a plain call.
   Tensors operator()(const Tensors& inputs = {}) const;
 
   CaptureStatistics statistics() const;

@@ -1,6 +1,7 @@
 #include <spool/backends/cpu/backend.h>
 #include <spool/backends/cuda/backend.h>
 #include <spool/core/cuda.h>
+#include <spool/core/held.h>
 
 #include <atomic>
 
@@ -15,7 +16,10 @@ const detail::Backend& detail::backend(Device device) {
   return host;
 }
 
-void cuda::set_allow_tf32(bool allowed) { tf32_allowed = allowed; }
+void cuda::set_allow_tf32(bool allowed) {
+  detail::run_all_held(true);
+  tf32_allowed = allowed;
+}
 bool cuda::allow_tf32() { return tf32_allowed; }
 
 }  // namespace spool

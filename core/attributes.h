@@ -96,6 +96,17 @@ struct Sorting {
   Word<bool> descending;
 };
 
+struct Triangle {
+  Word<bool> is_upper;
+};
+
+/// The most rows of a matrix for the small kernels of linear algebra.
+inline constexpr int64_t kSmallOrder = 8;
+/// Where a pivot is less than this part of the terms that it came from, the matrix is looked at more closely.
+inline constexpr double kSuspectPivot = 0x1p-16;
+/// And from here down, it is nothing but their rounding.
+inline constexpr double kLostPivot = 0x1p-50;
+
 struct PolygammaOrder {
   int64_t n;            // of the forward op
   Word<bool> is_steep;  // whether only a final zero in the gradient stays zero at a pole

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <spool/core/attributes.h>
+#include <spool/core/instruction.h>
 #include <spool/core/kernel_id.h>
 #include <spool/core/view.h>
 
@@ -24,6 +25,8 @@ struct KernelCall {
   Views outputs;
   Views inputs;
   const Attributes& attributes;
+  KernelId id = KernelId::kNone;  // these two are for observers
+  Dtype dtype = kFloat32;
 
   /// The first of those that are wanted.
   const View& output() const {
@@ -51,7 +54,16 @@ class KernelTable {
   /// Uses `kernel` for every dtype.
   void add(KernelId id, Kernel kernel) { kernels_[static_cast<size_t>(id)].fill(kernel); }
 
+  /// Null where the kernel has no instructions of its own. Only those for float32 and float64 may.
+  Encoder encoder(KernelId id, Dtype dtype) const {
+    return dtype == kFloat32 || dtype == kFloat64 ? encoders_[static_cast<size_t>(id)][dtype == kFloat64] : nullptr;
+  }
+  void add_encoder(KernelId id, Dtype dtype, Encoder encode) {
+    encoders_[static_cast<size_t>(id)][dtype == kFloat64] = encode;
+  }
+
  private:
+  std::array<std::array<Encoder, 2>, static_cast<size_t>(KernelId::kCount)> encoders_{};
   std::array<std::array<Kernel, kDtypes.size()>, static_cast<size_t>(KernelId::kCount)> kernels_{};
 };
 

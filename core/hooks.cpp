@@ -1,5 +1,5 @@
 // Tensor's ways to reach a gradient in the middle of a backward pass.
-#include <spool/core/recorder.h>
+#include <spool/core/observer.h>
 #include <spool/core/tape.h>
 
 namespace spool {
@@ -10,7 +10,6 @@ namespace {
 
 Port& port_of(const char* op, const Tensor& tensor) {
   const Edge& edge = tensor.impl(op).edge;
-  tell_recorder(&Recorder::on_used, tensor);
   if (!edge.entry) fail(op, "the tensor does not require a gradient");
   return edge.entry->port(edge.output);
 }
@@ -42,14 +41,14 @@ unsigned Tensor::add_hook(std::function<Tensor(Tensor)> hook) const {
 void Tensor::remove_hook(unsigned position) const {
   std::vector<Hook>& hooks = port_of("remove_hook", *this).hooks;
   if (position >= hooks.size() || !hooks[position]) fail("remove_hook", "the tensor has no hook ", position);
-  Observer::tell(&Observer::on_side_effect, "remove_hook", kDoItOutside);
+  tell_side_effect("remove_hook");
   hooks[position] = nullptr;
 }
 
 void Tensor::retain_grad() const {
   Port& port = port_of("retain_grad", *this);
   if (impl_->leaf != nullptr) return;
-  Observer::tell(&Observer::on_side_effect, "retain_grad", kUseFunctionalGradients);
+  tell_side_effect("retain_grad", kUseFunctionalGradients);
   impl_->leaf = port.leaf.lock();  // another handle to this result may have asked already
   if (impl_->leaf != nullptr) return;
   port.leaf = impl_->leaf = std::make_shared<Leaf>();

@@ -170,6 +170,12 @@ enum class KernelId : uint8_t {
   kNormOfList,   // see nn/utils.cpp
   kScaleOfList,  // likewise
 
+  // For the CPU's small float64 matrices, of any layout. The last output says which are surely far from singular.
+  kSmallSolve,            // of (A, B)
+  kSmallTriangularSolve,  // likewise. Triangle
+  kSmallSlogdet,          // the logarithm and the sign
+  kSmallCholesky,
+
   // LAPACK's routines, in place, on dense stacks of column-major float64 matrices. See backends/cpu/factorisations.h.
   kCholesky,
   kLu,

@@ -25,6 +25,14 @@ class ScopedValue {
   T before_;
 };
 
+/// What this thread's graphs are doing (autograd/graph/tracer.h), for the few ops that choose their path by it.
+struct Tracing {
+  bool is_active = false;  // a graph is being recorded
+  bool sees_ops = false;   // and will hold the next op, which is inside no other. A bare kernel would be an error
+  uint64_t general = 0;    // if not 0, names such a graph that will run on other values. No path may depend on these
+};
+inline constinit thread_local Tracing tracing;
+
 /// It watches the thread that made it, and must end there. Each event must call `proceed` once, which does the work
 /// and sends the events nested in that. The ops that an observer runs for itself are seen by none.
 class Observer {
@@ -55,6 +63,8 @@ class Observer {
   virtual void on_mode(const std::shared_ptr<const bool>& /*is_training*/) {}
   /// Something is about to happen that is no op, and that a graph cannot repeat.
   virtual void on_side_effect(const char* /*op*/, const char* /*advice*/) {}
+  /// A check of values is about to read these bools. True if the observer takes that upon itself.
+  virtual bool on_check(const Tensor& /*holds*/) { return false; }
   virtual void on_kernel(const KernelCall& /*call*/, const Proceed& proceed) { proceed(); }
 
   static bool any() { return innermost_ != nullptr && !muted_; }
@@ -75,8 +85,17 @@ class Observer {
       observer->on_allocated(storage);
   }
 
+  static bool take_check(const Tensor& holds) { return any() && innermost_->on_check(holds); }
+
   /// For a scope, nothing is observed.
   static ScopedValue<bool> mute() { return {muted_, true}; }
+
+  /// For a scope, the observers so far are not there at all, so that one that is made meanwhile sees everything.
+  class Alone {
+    ScopedValue<Observer*> none_{innermost_, nullptr};
+    ScopedValue<bool> heard_{muted_, false};
+    ScopedValue<Tracing> untraced_{tracing, {}};
+  };
 
  protected:
   void stop_observing();
@@ -93,12 +112,8 @@ class Observer {
 inline constexpr const char* kDoItOutside = "do that outside the function";
 inline constexpr const char* kUseFunctionalGradients = "use value_and_grad or autograd::grad, and return the gradients";
 
-/// What this thread's graphs are doing (autograd/graph/tracer.h), for the few ops that choose their path by it.
-struct Tracing {
-  bool is_active = false;  // a graph is being recorded
-  bool sees_ops = false;   // and will hold the next op, which is inside no other. A bare kernel would be an error
-  uint64_t general = 0;    // if not 0, names such a graph that will run on other values. No path may depend on these
-};
-inline constinit thread_local Tracing tracing;
+inline void tell_side_effect(const char* op, const char* advice = kDoItOutside) {
+  Observer::tell(&Observer::on_side_effect, op, advice);
+}
 
 }  // namespace spool::detail

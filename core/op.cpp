@@ -1,8 +1,8 @@
 #include <spool/core/grad_mode.h>
+#include <spool/core/held.h>
 #include <spool/core/log.h>
 #include <spool/core/observer.h>
 #include <spool/core/op.h>
-#include <spool/core/recorder.h>
 #include <spool/core/tape.h>
 
 namespace spool::detail {
@@ -64,7 +64,7 @@ Tensors run_many(const Call& call) {
 
 Tensor make_number(const char* op, const Scalar& value, Dtype dtype) {
   Tensor tensor = allocate_tensor(op, {}, dtype, kCPU);
-  visit_dtype(dtype, [&]<class T>(T) { *reinterpret_cast<T*>(data_to_fill(tensor)) = value.to<T>(); });
+  visit_dtype(dtype, [&]<class T>(T) { *reinterpret_cast<T*>(view_of(tensor)->data) = value.to<T>(); });
   tensor.impl().is_number = true;
   return tensor;
 }
@@ -74,7 +74,6 @@ bool check_inputs(const Call& call) {
   bool on_gpu = false;
   for (const Input& input : call.inputs) {
     const View& view = input->impl(call.op.name).view;
-    tell_recorder(&Recorder::on_used, *input);
     on_gpu = on_gpu || !view.device.is_cpu();
     needs_gradient = needs_gradient || input->requires_grad();
   }
@@ -90,11 +89,10 @@ void launch(KernelId id, Dtype dtype, const KernelCall& call) {
   if (kernel == nullptr) fail(call.op, "dtype ", dtype, " is not supported");
   if (log_enabled(LogLevel::kDebug)) log_dispatch(dtype, output->device, call);
   if (output->numel == 0 && call.outputs.size() == 1) return;
-  Recorder* recorder = Recorder::current();
-  if (Observer::any() || recorder != nullptr) [[unlikely]]
-    return Observer::run_kernel(
-        call, [&] { recorder != nullptr ? recorder->run_kernel(id, dtype, kernel, call) : kernel(call); });
-  kernel(call);
+  const auto run = [&] { may_be_holding() ? hold_or_run(id, dtype, kernel, call) : kernel(call); };
+  if (!Observer::any()) [[likely]]
+    return run();
+  Observer::run_kernel({call.op, call.outputs, call.inputs, call.attributes, id, dtype}, run);
 }
 
 Tensors call_many(const Call& call) {

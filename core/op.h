@@ -20,12 +20,13 @@ struct Batch;
 /// A borrowed tensor, so that a list of arguments touches no counts.
 class Input {
  public:
+  Input() = default;
   Input(const Tensor& tensor) : tensor_(&tensor) {}
   const Tensor& operator*() const { return *tensor_; }
   const Tensor* operator->() const { return tensor_; }
 
  private:
-  const Tensor* tensor_;
+  const Tensor* tensor_ = nullptr;
 };
 using Inputs = std::span<const Input>;
 
@@ -135,6 +136,8 @@ struct Op {
   Tensors (*batch)(const Batch& batch) = nullptr;
   /// Whether, in a graph, its inputs may not be written to afterwards.
   bool freezes_inputs = false;
+  /// Whether it does more than launch kernels, so that a plan cannot take its place.
+  bool needs_host = false;
 };
 
 /// An op that is made while the program runs. Its entries and graphs keep it alive. It alone has Saves::kChosen.

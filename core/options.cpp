@@ -2,7 +2,6 @@
 #include <spool/core/dtype.h>
 #include <spool/core/error.h>
 #include <spool/core/options.h>
-#include <spool/core/recorder.h>
 
 #include <algorithm>
 #include <atomic>
@@ -19,19 +18,10 @@ constinit std::atomic<Dtype> default_dtype = kFloat32;
 
 void set_default_dtype(Dtype dtype) {
   if (dtype != kFloat32 && dtype != kFloat64) fail("set_default_dtype", dtype, " is neither float32 nor float64");
-  tell_recorder(&Recorder::refuse, "it sets the default dtype");
   default_dtype = dtype;
 }
 
-Dtype get_default_dtype() {
-  const Dtype dtype = default_dtype.load(std::memory_order_relaxed);
-  if (Recorder* recorder = Recorder::current()) [[unlikely]] {
-    static const auto* const always = new Lifeline;
-    recorder->guard(
-        *always, Recorder::Owner::kMustLast, [dtype] { return default_dtype == dtype; }, "the default dtype changed");
-  }
-  return dtype;
-}
+Dtype get_default_dtype() { return default_dtype.load(std::memory_order_relaxed); }
 
 Dtype promote_types(Dtype a, Dtype b) {
   const auto [narrow, wide] = std::minmax(a, b);

@@ -1,5 +1,6 @@
 #include <spool/core/error.h>
-#include <spool/core/recorder.h>
+#include <spool/core/held.h>
+#include <spool/core/observer.h>
 #include <spool/core/tensor.h>
 
 #include <algorithm>
@@ -77,9 +78,9 @@ class Printer {
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
   if (!tensor.defined()) return out << "undefined tensor";
   Observer::tell(&Observer::on_read, "printing", tensor, false);
-  tell_recorder(&Recorder::on_host_access, "printing", tensor);
-  out << (tensor.numel() == 0 ? "[]" : Printer(tensor.detach().cpu().impl().view, out).text())
-      << (tensor.dim() > 1 ? "\n(" : " (");
+  const Tensor values = tensor.detach().cpu();
+  settle(values.impl().view, false);
+  out << (tensor.numel() == 0 ? "[]" : Printer(values.impl().view, out).text()) << (tensor.dim() > 1 ? "\n(" : " (");
   out << tensor.dtype() << ' ' << concat(tensor.sizes());
   if (!tensor.is_cpu()) out << concat(" on ", tensor.device());
   return out << (tensor.requires_grad() ? ", requires grad)" : ")");

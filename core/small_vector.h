@@ -16,6 +16,8 @@ class SmallVector {
   const T* data() const { return heap_ ? heap_.get() : inline_.data(); }
   T* begin() { return data(); }
   T* end() { return data() + size_; }
+  const T* begin() const { return data(); }
+  const T* end() const { return data() + size_; }
   size_t size() const { return size_; }
   T& operator[](size_t i) { return data()[i]; }
   const T& operator[](size_t i) const { return data()[i]; }

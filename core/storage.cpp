@@ -1,7 +1,7 @@
 #include <spool/core/backend.h>
+#include <spool/core/held.h>
 #include <spool/core/memory.h>
 #include <spool/core/observer.h>
-#include <spool/core/recorder.h>
 #include <spool/core/storage.h>
 #include <spool/core/view.h>
 
@@ -17,7 +17,6 @@ static_assert(sizeof(Storage) <= kHeaderBytes);
 std::byte* behind(void* header) { return static_cast<std::byte*>(header) + kHeaderBytes; }
 
 Ref<Storage> announced(Ref<Storage> storage) {
-  tell_recorder(&Recorder::on_allocated, *storage);
   Observer::tell_allocated(*storage);
   return storage;
 }
@@ -43,7 +42,7 @@ Ref<Storage> Storage::wrap(void* data, Deleter deleter) {
 
 uint32_t Storage::fingerprint_of_all() const {
   const auto count = static_cast<int64_t>(bytes_);
-  return std::max(fingerprint({data_, count, kUInt8, device_, true, 0, {count}, {1}}), kExposed + 1U);
+  return std::max(fingerprint({data_, count, kUInt8, device_, true, {count}, {1}}), kExposed + 1U);
 }
 
 void Storage::expose() {
@@ -58,8 +57,7 @@ bool Storage::has_changed_since_exposed() const {
 }
 
 void destroy(Storage* storage) noexcept {
-  if (Recorder* recorder = Recorder::installed()) recorder->on_freed(*storage);
-  storage->lifeline_.cut();
+  if (storage->holders() != 0 && is_kept_for_held(*storage)) return;
   size_t trailing = 0;
   if (storage->origin_ == Storage::Origin::kInline) {
     trailing = storage->bytes_;

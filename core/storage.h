@@ -1,7 +1,6 @@
 #pragma once
 
 #include <spool/core/device.h>
-#include <spool/core/lifeline.h>
 #include <spool/core/ref.h>
 
 #include <atomic>
@@ -24,7 +23,6 @@ class Storage : public Counted {
   std::byte* data() const { return data_; }
   size_t bytes() const { return bytes_; }
   Device device() const { return device_; }
-  const Lifeline& lifeline() const { return lifeline_; }
   bool is_users() const { return origin_ == Origin::kUser; }
 
   /// Counts the writes in place, so that the tape can tell that a saved value changed.
@@ -40,6 +38,11 @@ class Storage : public Counted {
   }
   /// For a value that was saved before the memory was exposed.
   bool has_changed_since_exposed() const;
+
+  /// A bit for each thread that holds back a kernel on it (held.h).
+  unsigned holders() const { return holders_.load(std::memory_order_acquire); }
+  void add_holder(uint8_t bit) { holders_ |= bit; }
+  void remove_holder(uint8_t bit) { holders_ &= static_cast<uint8_t>(~bit); }
 
   friend void destroy(Storage* storage) noexcept;
 
@@ -61,7 +64,7 @@ class Storage : public Counted {
   size_t bytes_;
   Device device_;
   Origin origin_;
-  Lifeline lifeline_;
+  std::atomic<uint8_t> holders_{0};
   std::atomic<uint32_t> watch_;
 };
 

@@ -1,8 +1,8 @@
 #include <spool/core/error.h>
 #include <spool/core/grad_mode.h>
+#include <spool/core/held.h>
 #include <spool/core/memory.h>
 #include <spool/core/observer.h>
-#include <spool/core/recorder.h>
 #include <spool/core/tape.h>
 #include <spool/core/tensor.h>
 
@@ -13,7 +13,6 @@ namespace detail {
 
 TensorImpl::TensorImpl(const View& layout, Ref<Storage> memory) : view(layout), storage(std::move(memory)) {
   view.storage = storage.get();
-  tell_recorder(&Recorder::on_made, *this);
 }
 TensorImpl::~TensorImpl() = default;
 
@@ -32,7 +31,7 @@ Tensor allocate_tensor(const char* op, const Shape& shape, Dtype dtype, Device d
   if (device.is_cuda() && !device.has_index()) device = resolved(device);
   Ref<Storage> storage = Storage::allocate(device, bytes);
   if (!storage) fail(op, "out of memory on ", device, " for ", bytes, " bytes (", dtype, " ", shape, ")");
-  const View view{storage->data(), numel, dtype, device, true, 0, shape, dense_strides(shape)};
+  const View view{storage->data(), numel, dtype, device, true, shape, dense_strides(shape)};
   return make_tensor(view, std::move(storage));
 }
 
@@ -63,7 +62,7 @@ void Tensor::check_accessor(int64_t rank) const {
 std::byte* detail::host_data(const Tensor& tensor) {
   std::byte* data = tensor.impl("data_ptr").view.data;
   Observer::tell(&Observer::on_read, "data_ptr", tensor, true);
-  tell_recorder(&Recorder::on_host_access, "data_ptr", tensor);
+  settle(tensor.impl().view, true);
   return data;
 }
 
@@ -85,17 +84,16 @@ Scalar Tensor::item() const {
   if (view.numel != 1) fail("item", "shape ", view.sizes, " has ", view.numel, " elements, not one");
   Observer::tell(&Observer::on_touch, *this);
   Observer::tell(&Observer::on_read, "item", *this, false);
-  tell_recorder(&Recorder::on_host_access, "item", *this);
   if (!view.device.is_cpu()) {
     const NoGradGuard off_the_tape;
     return cpu().item();
   }
+  settle(view, false);
   return visit_dtype(view.dtype, [&]<class T>(T) { return Scalar(*reinterpret_cast<const T*>(view.data)); });
 }
 
 Tensor Tensor::detach() const {
   const TensorImpl& self = impl("detach");
-  tell_recorder(&Recorder::on_used, *this);
   Tensor detached = make_tensor(self.view, self.storage);
   detached.impl().is_frozen = self.is_frozen || (self.leaf != nullptr && !self.leaf->is_result);
   return detached;
@@ -107,7 +105,6 @@ bool Tensor::is_leaf() const {
 
 const Tensor& Tensor::requires_grad_(bool wanted) const {
   TensorImpl& self = impl("requires_grad_");
-  tell_recorder(&Recorder::on_used, *this);
   self.is_frozen = !wanted && is_leaf();
   if (wanted == requires_grad()) return *this;
   if (!is_leaf()) fail("requires_grad_", "the result of ", self.edge.entry->op().name, " is not a leaf; use detach()");
@@ -120,21 +117,15 @@ const Tensor& Tensor::requires_grad_(bool wanted) const {
 
 Tensor Tensor::grad() const {
   Leaf* leaf = impl("grad").leaf.get();
-  Observer::tell(&Observer::on_side_effect, "grad", kUseFunctionalGradients);
-  tell_recorder(&Recorder::on_used, *this);
+  tell_side_effect("grad", kUseFunctionalGradients);
   if (leaf == nullptr) return {};
-  if (Recorder::installed() != Recorder::current())  // a replay would call that with the gradients locked
-    Recorder::installed()->refuse("a schedule or a kernel reads a gradient");
   const std::lock_guard lock(leaf->mutex);
-  tell_recorder(&Recorder::on_gradient, *leaf, false);
   return leaf->grad;
 }
 
 Tensor& Tensor::mutable_grad() const {
   if (!is_leaf()) fail("mutable_grad", "the result of ", impl_->edge.entry->op().name, " is not a leaf");
-  tell_recorder(&Recorder::on_used, *this);
-  Observer::tell(&Observer::on_side_effect, "mutable_grad", kUseFunctionalGradients);
-  tell_recorder(&Recorder::on_gradient, leaf_of(*this), false);
+  tell_side_effect("mutable_grad", kUseFunctionalGradients);
   Leaf& leaf = leaf_of(*this);
   leaf.untouched_version.reset();
   return leaf.grad;
@@ -142,11 +133,9 @@ Tensor& Tensor::mutable_grad() const {
 
 void detail::clear_gradient(const Tensor& parameter, bool drops) {
   Leaf* leaf = parameter.impl("zero_grad").leaf.get();
-  Observer::tell(&Observer::on_side_effect, "zero_grad", kDoItOutside);
-  tell_recorder(&Recorder::on_used, parameter);
+  tell_side_effect("zero_grad");
   if (leaf == nullptr) return;
   const std::lock_guard lock(leaf->mutex);
-  tell_recorder(&Recorder::on_gradient, *leaf, drops);
   leaf->grad = drops || !leaf->grad.defined() ? Tensor() : leaf->grad.detach().zero_();
 }
 

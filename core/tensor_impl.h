@@ -26,7 +26,6 @@ struct TensorImpl : Counted {
 
   bool is_number = false;  // stands for a C++ scalar, which has the least say in type promotion
   bool is_frozen = false;  // by requires_grad_(false) or a leaf's detach(), so a model that lists it leaves it so
-  Lifeline lifeline;
   View view;
   Ref<Storage> storage;
   Edge edge;                   // set if the tensor needs a gradient

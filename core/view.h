@@ -19,10 +19,9 @@ struct View {
   Dtype dtype = kFloat32;
   Device device{};
   bool contiguous = true;
-  uint32_t tag = 0;  // for a recording: which of its arguments this is a view of
   Shape sizes{};
   Shape strides{};             // in elements
-  Storage* storage = nullptr;  // for a recording too
+  Storage* storage = nullptr;  // tells held kernels which memory it is (held.h)
 
   /// Derives `numel` and `contiguous` after the sizes or strides changed.
   void refresh() {
@@ -60,6 +59,46 @@ inline Shape dense_strides(const Shape& sizes) {
 inline int64_t broadcast_stride(const View& view, int64_t axis, int64_t rank) {
   const int64_t own = axis - (rank - view.sizes.rank());
   return own < 0 || view.sizes[own] == 1 ? 0 : view.strides[own];
+}
+
+/// The first byte that a view touches and the one after its last, counted from its first element.
+inline std::pair<int64_t, int64_t> extent_of(const View& view) {
+  if (view.numel == 0) return {0, 0};
+  int64_t low = 0;
+  int64_t high = 1;
+  for (int64_t axis = 0; axis < view.sizes.rank(); ++axis) {
+    (view.strides[axis] < 0 ? low : high) += (view.sizes[axis] - 1) * view.strides[axis];
+  }
+  return {low * element_size(view.dtype), high * element_size(view.dtype)};
+}
+
+inline bool have_one_layout(const View& a, const View& b) {
+  return a.dtype == b.dtype && a.device == b.device && a.sizes == b.sizes && a.strides == b.strides;
+}
+
+/// Writes the offset of each element from the first, in row-major order.
+inline void list_offsets(const View& view, int64_t* offsets) {
+  if (view.numel == 0) return;
+  int64_t count = 1;
+  offsets[0] = 0;
+  for (int64_t axis = view.sizes.rank() - 1; axis >= 0; count *= view.sizes[axis--]) {
+    for (int64_t i = count; i < count * view.sizes[axis]; ++i) offsets[i] = offsets[i - count] + view.strides[axis];
+  }
+}
+
+/// The same elements, with those axes after the others.
+inline View with_axes_last(const View& view, AxisMask axes) {
+  View moved = view;
+  int64_t next = 0;
+  for (const bool is_last : {false, true}) {
+    for (int64_t axis = 0; axis < view.sizes.rank(); ++axis) {
+      if (has_axis(axes, axis) != is_last) continue;
+      moved.sizes[next] = view.sizes[axis];
+      moved.strides[next++] = view.strides[axis];
+    }
+  }
+  moved.refresh();
+  return moved;
 }
 
 inline View diagonal_layout(View layout, const DiagonalAxes& diagonal) {

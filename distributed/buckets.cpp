@@ -1,6 +1,6 @@
 #include <spool/core/grad_mode.h>
+#include <spool/core/held.h>
 #include <spool/core/op.h>
-#include <spool/core/recorder.h>
 #include <spool/distributed/buckets.h>
 #include <spool/ops/ops.h>
 
@@ -26,7 +26,6 @@ Buckets::Buckets(std::shared_ptr<Ranks> ranks, const Tensors& parameters, const 
     std::vector<size_t> members;
     int64_t elements = 0;
   };
-  const Recorder::Pause lasting;
   const auto close = [&](Open& open, Dtype dtype) {
     if (open.members.empty()) return;
     const Tensor terms = empty({open.elements}, TensorOptions(dtype).device(parameters[open.members[0]].device()));
@@ -67,24 +66,19 @@ void Buckets::add(size_t parameter) {
 }
 
 void Buckets::send(const Bucket& bucket) const {
-  const auto start = [ranks = ranks_, terms = bucket.terms, sums = bucket.sums](const KernelCall& /*call*/) {
-    ranks->gpu_buckets_sent += terms.is_cpu() ? 0 : 1;
-    const Tensors from = pieces_of(terms);
-    const Tensors to = pieces_of(sums);
-    for (size_t k = 0; k < from.size(); ++k) ranks->transport(kName, terms.device()).start_sum(to[k], from[k]);
-  };
-  run_on_host({"send_gradients", std::array{view_of(bucket.sums)}, std::array{view_of(bucket.terms)}, {}}, start);
+  settle(*view_of(bucket.terms), false);
+  settle(*view_of(bucket.sums), true);
+  ranks_->gpu_buckets_sent += bucket.terms.is_cpu() ? 0 : 1;
+  const Tensors from = pieces_of(bucket.terms);
+  const Tensors to = pieces_of(bucket.sums);
+  for (size_t k = 0; k < from.size(); ++k) ranks_->transport(kName, bucket.terms.device()).start_sum(to[k], from[k]);
 }
 
 void Buckets::finish_step() {
   const NoGradGuard off_the_tape;
-  std::vector<const View*> sums;
-  for (const Bucket& bucket : buckets_) sums.push_back(view_of(bucket.sums));
-  run_on_host({"await_gradients", sums, {}, {}}, [ranks = ranks_](const KernelCall& call) {
-    for (const View* each : call.outputs) ranks->transport(kName, each->device).finish_sums();
-    ranks->is_mid_step = false;
-    ranks->gpu_buckets_sent = 0;
-  });
+  for (const Bucket& bucket : buckets_) ranks_->transport(kName, bucket.sums.device()).finish_sums();
+  ranks_->is_mid_step = false;
+  ranks_->gpu_buckets_sent = 0;
   for (const Place& place : places_) {
     if (!place.parameter.defined()) continue;
     place.parameter.mutable_grad() =

@@ -1,5 +1,4 @@
 // Rank 0 alone reads and writes the file, so the hosts need no file system in common.
-#include <spool/core/recorder.h>
 #include <spool/distributed/ranks.h>
 #include <spool/io/tensor_files.h>
 #include <spool/ops/ops.h>
@@ -54,7 +53,6 @@ StateDict state_from_root(const World& world, StateDict state) {
 
 void agree_on_parts(const World& world, const char* op, std::string call,
                     const std::vector<io::CheckpointPart>& parts) {
-  tell_recorder(&Recorder::refuse, concat("it calls ", op));
   for (const io::CheckpointPart& part : parts) call += concat(" '", part.name(), "'");
   Ranks::of(world)->agree(op, call);
 }

@@ -3,7 +3,7 @@
 #include <spool/autograd/tape/sweep.h>
 #include <spool/core/grad_mode.h>
 #include <spool/core/log.h>
-#include <spool/core/recorder.h>
+#include <spool/core/observer.h>
 #include <spool/distributed/buckets.h>
 #include <spool/distributed/data_parallel.h>
 #include <spool/ops/ops.h>
@@ -57,7 +57,9 @@ class Replica {
     sends = sends && ranks_->size > 1;
     std::optional<BackwardPass> pass;
     const Tensors outputs{loss};
-    if (samples.number != 0) {
+    tell_side_effect(op);
+    const auto count = count_of(op, samples).item<double>();
+    if (count != 0) {
       checked_seeds(op, outputs, {});
       pass.emplace(outputs);
     }
@@ -72,15 +74,14 @@ class Replica {
     if (sends) warn_of_lasting(std::move(strangers));
 
     const uint64_t layout = layout_hash();
-    const auto votes = std::make_shared<std::vector<double>>();
-    const Tensor weight =
-        vote(op, layout, count_of(op, samples), sends ? own_votes(reached) : std::vector<double>(), sends, votes);
-    const Tensors seeds{pass ? to(ones_like(loss) * weight, loss.dtype()) : Tensor()};
-    if (pass && !samples.number) pass->keep_only_if(weight > 0);  // a seed of 0 does not stop a NaN in a product
+    std::vector<double> votes = sends ? own_votes(reached) : std::vector<double>();
+    const double weight = vote(op, layout, count, votes);
+    ranks_->is_mid_step = sends;
+    const Tensors seeds{pass ? full_like(loss, weight) : Tensor()};
     if (!sends) return pass ? pass->run(seeds, retain_graph) : void();
 
     std::vector<bool> active(parameters_.size());
-    for (size_t k = 0; k < active.size(); ++k) active[k] = (*votes)[k] > 0;
+    for (size_t k = 0; k < active.size(); ++k) active[k] = votes[k] > 0;
     if (!buckets_ || active != active_ || layout != layout_) {
       buckets_.emplace(ranks_, parameters_, active, bucket_bytes_);
       std::tie(active_, layout_) = std::pair(active, layout);
@@ -121,7 +122,6 @@ class Replica {
   uint64_t layout_hash() {
     uint64_t hash = model_hash_;
     for (const Tensor& parameter : parameters_) {
-      tell_recorder(&Recorder::on_used, parameter);
       const int kind = static_cast<int>(parameter.dtype()) * 4 + (parameter.is_cpu() ? 2 : 0);
       hash = (hash * 1000003 + parameter.numel()) * 1000003 + kind + (parameter.requires_grad() ? 1 : 0);
     }
@@ -133,34 +133,22 @@ class Replica {
     for (size_t k = 0; k < own.size(); ++k) {
       if (!parameters_[k].requires_grad()) continue;
       own[k] = reached[k] || parameters_[k].grad().defined() ? 1 : 0;
-      if (own[k] == 0)
-        tell_recorder(&Recorder::refuse, "only the other ranks know if an unused parameter gets a gradient");
     }
     return own;
   }
 
-  /// Sums `own` over the ranks into `votes`. Returns this rank's samples, over the mean of all ranks'.
-  Tensor vote(const char* op, uint64_t layout, const Tensor& count, std::vector<double> own, bool sends,
-              const std::shared_ptr<std::vector<double>>& votes) const {
+  /// Sums `votes` over the ranks. Returns this rank's samples, over the mean of all ranks'.
+  double vote(const char* op, uint64_t layout, double samples, std::vector<double>& votes) const {
     const auto is_trained = [](const Tensor& parameter) { return parameter.requires_grad(); };
     const std::string call =
         concat(op, " of model ", number_, ", which trains ", std::ranges::count_if(parameters_, is_trained),
                " tensors, with the names and types ", std::hex, layout);
-    Tensor weight = empty({}, kFloat64);
-    const auto exchange = [=, ranks = ranks_, own = std::move(own)](const KernelCall& views) {
-      const double samples = *reinterpret_cast<const double*>(views.inputs[0]->data);
-      check_count(op, samples);
-      if (ranks->is_mid_step && ranks->step_error.empty()) ranks->step_error = "an error";  // in a replay
-      ranks->agree(op, call);
-      *votes = own;
-      votes->push_back(samples);
-      const View all{reinterpret_cast<std::byte*>(votes->data()), std::ssize(*votes), kFloat64};
-      if (ranks->size > 1) ranks->transport(op, kCPU).all_reduce(all, ReduceOp::Sum);
-      *reinterpret_cast<double*>(views.output().data) = samples > 0 ? samples * ranks->size / votes->back() : 0;
-      ranks->is_mid_step = sends;
-    };
-    run_on_host({op, std::array{view_of(weight)}, std::array{view_of(count)}, {}}, exchange);
-    return weight;
+    check_count(op, samples);
+    ranks_->agree(op, call);
+    votes.push_back(samples);
+    const View all{reinterpret_cast<std::byte*>(votes.data()), std::ssize(votes), kFloat64};
+    if (ranks_->size > 1) ranks_->transport(op, kCPU).all_reduce(all, ReduceOp::Sum);
+    return samples > 0 ? samples * ranks_->size / votes.back() : 0;
   }
 
   std::shared_ptr<Ranks> ranks_;

@@ -1,7 +1,8 @@
 // The collectives, as ops round a transport's calls: so they take any dtype, layout and size, and can be captured.
 #include <spool/core/grad_mode.h>
+#include <spool/core/held.h>
+#include <spool/core/observer.h>
 #include <spool/core/op.h>
-#include <spool/core/recorder.h>
 #include <spool/distributed/ranks.h>
 #include <spool/ops/ops.h>
 
@@ -17,18 +18,17 @@ using SharedRanks = std::shared_ptr<Ranks>;
 
 /// NCCL pairs calls by their order, and a call from a hook has its place among the buckets.
 void agree(const SharedRanks& ranks, const char* op, const std::string& call, Device device = kCPU) {
-  change_on_host(op, [=] {
-    const int buckets = device.is_cpu() ? 0 : ranks->gpu_buckets_sent;
-    ranks->agree(op, buckets == 0 ? call : concat(call, ", after ", buckets, " buckets of gradients"));
-  });
+  tell_side_effect(op);
+  const int buckets = device.is_cpu() ? 0 : ranks->gpu_buckets_sent;
+  ranks->agree(op, buckets == 0 ? call : concat(call, ", after ", buckets, " buckets of gradients"));
 }
 
-/// Calls `exchange(transport, output, input)`, now and in each replay.
+/// Calls `run(transport, output, input)`.
 template <class Exchange>
 void exchange(const SharedRanks& ranks, const char* op, const Tensor& output, const Tensor& input, Exchange run) {
-  run_on_host({op, std::array{view_of(output)}, std::array{view_of(input)}, {}}, [=](const KernelCall& call) {
-    run(ranks->transport(op, call.output().device), call.output(), *call.inputs[0]);
-  });
+  settle(*view_of(output), true);
+  settle(*view_of(input), false);
+  run(ranks->transport(op, output.device()), *view_of(output), *view_of(input));
 }
 
 /// Calls `visit` with dense vectors of at most `most` elements that cover `values`, and keeps what it writes to them.
@@ -147,7 +147,7 @@ Tensor World::average(const Tensor& mean, const Samples& samples) const {
   const NoGradGuard off_the_tape;
   if (is_integral(mean.dtype())) fail(kName, "the mean has dtype ", mean.dtype());
   const Tensor own_count = count_of(kName, samples);
-  check_on_host(kName, {own_count}, [](const Tensors& counts) { check_count(kName, counts[0].item<double>()); });
+  check_count(kName, own_count.item<double>());
   const Tensor count = to(own_count, mean.device());
   // The mean of no samples is NaN, and must count for nothing.
   const Tensor total = where(count > 0, to(mean, promote_types(mean.dtype(), kFloat64)) * count, 0);

@@ -1,5 +1,5 @@
 #include <spool/core/grad_mode.h>
-#include <spool/core/recorder.h>
+#include <spool/core/observer.h>
 #include <spool/distributions/family.h>
 #include <spool/ops/common/rules.h>
 #include <spool/ops/ops.h>
@@ -80,23 +80,11 @@ Tensor property(const Distribution& distribution, Family::Property Family::*form
 
 }  // namespace
 
-void set_validation(bool enabled) {
-  if (enabled != validates) tell_recorder(&Recorder::refuse, "it turns validation on or off");
-  validates = enabled;
-}
-
-bool is_validation_enabled() {
-  if (Recorder* recorder = Recorder::current()) {
-    static const auto* const always = new Lifeline;
-    recorder->guard(
-        *always, Recorder::Owner::kMustLast, [was = validates.load()] { return validates == was; },
-        "validation was turned on or off");
-  }
-  return validates;
-}
+void set_validation(bool enabled) { validates = enabled; }
+bool is_validation_enabled() { return validates; }
 
 Distribution::Distribution(const Family& family, std::initializer_list<Parameter> parameters, bool has_logits)
-    : family_(&family), has_logits_(has_logits), recorder_(Recorder::current()), graph_(tracing.general) {
+    : family_(&family), has_logits_(has_logits), graph_(tracing.general) {
   const OpScope scope(name());
   std::vector<Input> tensors;
   Device device = kCPU;
@@ -132,14 +120,13 @@ Tensor Distribution::parameter(size_t index) const {
   return is_number_.at(index) ? to(parameters_[index], dtype_) : parameters_[index];
 }
 
-/// A replay meets later values than its recording did, unless it makes the distribution again.
+/// A graph meets later values than its recording did, unless it makes the distribution again.
 bool Distribution::may_have_changed() const {
   for (size_t k = 0; k < parameters_.size(); ++k) {
     const Storage& storage = *parameters_[k].impl().storage;
     if (storage.version() != versions_[k] || storage.is_exposed()) return true;
   }
-  return (Recorder::current() != nullptr && Recorder::current() != recorder_) ||
-         (tracing.general != 0 && tracing.general != graph_);
+  return tracing.general != 0 && tracing.general != graph_;
 }
 
 void Distribution::validate() const {

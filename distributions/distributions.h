@@ -6,7 +6,6 @@
 namespace spool::detail {
 struct Family;
 struct Given;
-class Recorder;
 }  // namespace spool::detail
 
 namespace spool::distributions {
@@ -73,8 +72,7 @@ class Distribution {
   Dtype dtype_ = get_default_dtype();
   Shape batch_shape_;
   std::array<uint32_t, 3> versions_{};  // of the parameters, when it was made
-  const detail::Recorder* recorder_;    // that saw it made
-  uint64_t graph_;                      // likewise
+  uint64_t graph_;                      // that was being recorded then
 };
 
 /// The expectation under p of log p - log q. A pair with no formula here is an error.

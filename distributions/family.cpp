@@ -1,4 +1,4 @@
-#include <spool/core/recorder.h>
+#include <spool/core/check.h>
 #include <spool/distributions/family.h>
 #include <spool/ops/ops.h>
 
@@ -95,14 +95,11 @@ Tensor digamma_rest(const Tensor& a) {
 
 void require(const char* op, const char* name, const Tensor& values, const Tensor& holds, const char* requirement) {
   if (!distributions::is_validation_enabled() || holds.numel() == 0) return;
-  check_on_host(op, {values, holds},
-                [op, name = std::string(name), requirement = std::string(requirement)](const Tensors& in) {
-                  if (min(in[1]).item<bool>()) return;
-                  const auto first = argmin(in[1]).item<int64_t>();
-                  fail_domain(op, name, " must be ", requirement, ", but is ",
-                              flatten(expand(in[0], in[1].sizes()))[first].item(),
-                              in[1].dim() > 0 ? concat(" at element ", first, " of shape ", in[1].sizes()) : "");
-                });
+  check_values(op, holds, {values}, [=](const Tensors& in) {
+    const auto first = argmin(in[1]).item<int64_t>();
+    fail_domain(op, name, " must be ", requirement, ", but is ", flatten(expand(in[0], in[1].sizes()))[first].item(),
+                in[1].dim() > 0 ? concat(" at element ", first, " of shape ", in[1].sizes()) : "");
+  });
 }
 
 }  // namespace spool::detail

@@ -1,5 +1,5 @@
+#include <spool/core/check.h>
 #include <spool/core/error.h>
-#include <spool/core/recorder.h>
 #include <spool/nn/losses.h>
 #include <spool/ops/common/chain_rule.h>
 #include <spool/ops/common/rules.h>
@@ -50,11 +50,8 @@ Tensor huber(const Tensor& gap, double delta) {
 /// Refuses a value outside [0, 1]. On a GPU that would make the host wait, so there it becomes NaN.
 Tensor checked_chances(const Tensor& y) {
   if (!y.is_cpu()) return where((y < 0) | (y > 1), std::numeric_limits<double>::quiet_NaN(), y);
-  check_on_host("binary_cross_entropy", {y}, [](const Tensors& in) {
-    const Tensor is_outside = (in[0] < 0) | (in[0] > 1);
-    if (in[0].numel() == 0 || !any(is_outside).item<bool>()) return;
-    fail("binary_cross_entropy", "the target has ", flatten(in[0])[argmax(is_outside)].item(),
-         ", which is not in [0, 1]");
+  check_values("binary_cross_entropy", ~((y < 0) | (y > 1)), {y}, [](const Tensors& in) {
+    fail("binary_cross_entropy", "the target has ", flatten(in[0])[argmin(in[1])].item(), ", which is not in [0, 1]");
   });
   return y;
 }

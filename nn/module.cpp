@@ -1,6 +1,6 @@
 #include <spool/core/error.h>
 #include <spool/core/grad_mode.h>
-#include <spool/core/recorder.h>
+#include <spool/core/observer.h>
 #include <spool/core/text.h>
 #include <spool/nn/module.h>
 #include <spool/ops/compare.h>
@@ -82,26 +82,9 @@ void ModuleBase::refuse_subclass() {
        "derive it from nn::Module, and make the layer a member");
 }
 
-ModuleBase::ModuleBase(const ModuleBase& other) : state_(other.state_) {
-  if (Recorder::current() != nullptr) other.is_training();  // a copy within a captured step may not last
-}
-
-ModuleBase& ModuleBase::operator=(const ModuleBase& other) {
-  if (this == &other) return *this;
-  tell_recorder(&Recorder::refuse, "it assigns to a layer");
-  lifeline_.cut();
-  state_ = other.state_;
-  return *this;
-}
-
 bool ModuleBase::is_training() const {
   const bool is_on = state_->is_training;
   if (Observer::any()) Observer::tell(&Observer::on_mode, std::shared_ptr<const bool>(state_, &state_->is_training));
-  if (Recorder* recorder = Recorder::current()) {
-    recorder->guard(
-        lifeline_, Recorder::Owner::kMayBeTemporary, [this, is_on] { return state_->is_training == is_on; },
-        "a layer or its mode changed");
-  }
   // A layer with no tensors, such as Dropout, shows only here that it should have been listed.
   const auto* call = static_cast<const Calling*>(innermost_call);
   if (is_on && call != nullptr && &call->layer_ == this && call->caller_ != nullptr && !state_->has_owner &&
@@ -109,15 +92,6 @@ bool ModuleBase::is_training() const {
     fail("Module", "forward calls a layer that is not listed in members, so eval() has not reached it; list it");
   }
   return is_on;
-}
-
-void ModuleBase::set_training(bool is_on) {
-  state_->is_training = is_on;
-  if (Recorder* recorder = Recorder::current()) {
-    recorder->guard(lifeline_, Recorder::Owner::kMayBeTemporary, nullptr,
-                    "a layer changed");  // from here on, its mode is known
-    change_on_host("train", [is_on, state = state_] { state->is_training = is_on; });
-  }
 }
 
 Members& Members::add(const std::string& name, Tensor& tensor, Kind kind) {

@@ -26,8 +26,8 @@ class Members;
 class ModuleBase {
  public:
   ModuleBase() = default;
-  ModuleBase(const ModuleBase& other);
-  ModuleBase& operator=(const ModuleBase& other);
+  ModuleBase(const ModuleBase& other) = default;
+  ModuleBase& operator=(const ModuleBase& other) = default;
   virtual ~ModuleBase() = default;
 
   bool is_training() const;
@@ -65,10 +65,9 @@ class ModuleBase {
   };
 
   virtual Members list() const = 0;
-  void set_training(bool is_on);
+  void set_training(bool is_on) { state_->is_training = is_on; }
 
   std::shared_ptr<State> state_ = std::make_shared<State>();
-  detail::Lifeline lifeline_;
 };
 
 /// Collects the parts of a model, under names such as "blocks.0.weight". An undefined tensor is left out.

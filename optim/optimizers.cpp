@@ -1,5 +1,5 @@
 #include <spool/core/grad_mode.h>
-#include <spool/core/recorder.h>
+#include <spool/core/observer.h>
 #include <spool/ops/common/rules.h>
 #include <spool/ops/ops.h>
 #include <spool/optim/optimizers.h>
@@ -23,27 +23,15 @@ Tensor placeholder(const Shape& shape) { return expand(zeros({}), shape); }
 
 /// Zeros at first. The state follows a parameter that has moved.
 const View* state_for(const Tensor& parameter, Tensor& state) {
-  const Recorder::Pause once;
   state = state.defined() ? to(state, parameter.options()) : zeros_like(parameter);
   return view_of(state);
 }
 
 const Tensor& master_of(const Tensor& parameter, Tensor& master) {
-  const Recorder::Pause once;
   return master = to(master.defined() ? master : parameter, parameter.options().dtype(kFloat32));
 }
 
 }  // namespace
-
-double OptimizerOptions::get_lr() const {
-  tell_recorder(&Recorder::refuse, "it reads a learning rate");
-  return lr_;
-}
-
-void OptimizerOptions::set_lr(double lr) {
-  tell_recorder(&Recorder::refuse, "it sets the learning rate of a group; use a Scheduler, or the optimizer's set_lr");
-  lr_ = lr;
-}
 
 OptimizerOptions& OptimizerParamGroup::options() const {
   if (!has_options()) fail("OptimizerParamGroup", "it has no options");
@@ -76,32 +64,15 @@ void Optimizer::add_param_group(const OptimizerParamGroup& group) {
   groups_.emplace_back(group.params(), options);
   parameters_ = std::move(all);
   states_.resize(parameters_.size());
-  lifeline_.cut();
 }
 
 void Optimizer::set_lr(double lr) {
   check_option(name_, "the learning rate", lr);
-  guard_recording();
-  change_on_host(name_, [this, lr] {
-    for (const OptimizerParamGroup& group : groups_) group.options().set_lr(lr);
-  });
-}
-
-void Optimizer::guard_recording() const {
-  Recorder* recorder = Recorder::current();
-  if (recorder == nullptr) return;
-  std::vector<std::array<double, 4>> recorded(groups_.size());
-  for (size_t k = 0; k < groups_.size(); ++k) recorded[k] = groups_[k].options().others();
-  const auto holds = [this, recorded] {
-    return std::equal(
-        groups_.begin(), groups_.end(), recorded.begin(),
-        [](const OptimizerParamGroup& group, const auto& others) { return group.options().others() == others; });
-  };
-  recorder->guard(lifeline_, Recorder::Owner::kMustLast, holds, "an optimizer or its options changed");
+  tell_side_effect(name_);
+  for (const OptimizerParamGroup& group : groups_) group.options().set_lr(lr);
 }
 
 void Optimizer::zero_grad(bool set_to_none) {
-  guard_recording();
   for (const Tensor& parameter : parameters_) clear_gradient(parameter, set_to_none);
 }
 
@@ -114,7 +85,10 @@ Tensor Optimizer::step(const LossClosure& closure) {
   const NoGradGuard off_the_tape;
   const OpScope scope(name_);
   // All is checked before anything is changed.
-  for (const OptimizerParamGroup& group : groups_) group.options().check();
+  for (const OptimizerParamGroup& group : groups_) {
+    check_option(name_, "the learning rate", group.options().get_lr());
+    group.options().check();
+  }
   Tensors gradients;
   for (const Tensor& parameter : parameters_) {
     const Tensor& g = gradients.emplace_back(parameter.grad());
@@ -133,28 +107,15 @@ Tensor Optimizer::step(const LossClosure& closure) {
     }
   }
 
-  guard_recording();
   const Tensor rates = allocate_tensor(name_, {std::ssize(active), kRates}, kFloat64, kCPU);
-  std::vector<const View*> written{view_of(rates)};
-  for (const auto& [index, options] : active) {
-    if (const auto count = states_[index].find("step"); count != states_[index].end())
-      written.push_back(view_of(count->second));
-  }
-  run_on_host({name_, written, {}, {}}, [this, active](const KernelCall& call) {
-    for (const OptimizerParamGroup& group : groups_) check_option(name_, "the learning rate", group.options().get_lr());
-    auto* row = reinterpret_cast<Rates*>(call.output().data);
-    for (const auto& [index, options] : active) *row++ = advance(states_[index], *options);
-  });
   Updates updates(name_);
-  Tensors near{rates};  // a graph on a GPU would freeze a number from the host
   for (size_t row = 0; row < active.size(); ++row) {
     const auto [index, options] = active[row];
     const Tensor& parameter = parameters_[index];
-    if (Recorder::current() != nullptr && near.back().device() != parameter.device())
-      near.push_back(to(rates, parameter.device()));
+    reinterpret_cast<Rates*>(view_of(rates)->data)[row] = advance(states_[index], *options);
     std::array<View, kRates> numbers;
     for (int k = 0; k < kRates; ++k) {
-      const View& all = *view_of(near.back());
+      const View& all = *view_of(rates);
       numbers[k] = {.data = all.data, .numel = 1, .dtype = kFloat64, .device = all.device, .storage = all.storage};
       numbers[k].advance(static_cast<int64_t>(row) * kRates + k);
     }
@@ -201,7 +162,6 @@ void Optimizer::load_state_dict(const StateDict& state) {
   for (size_t k = 0; k < groups_.size(); ++k) groups_[k].options().set_lr(rates[k]);
   if (!scheduling_.last_rates.empty()) scheduling_.last_rates = rates;  // they were not set by hand
   states_ = std::move(loaded);
-  lifeline_.cut();
 }
 
 void SGDOptions::check() const {
@@ -220,8 +180,6 @@ UpdateRule SGD::rule_for(const Tensor& values, StateDict& state, const Optimizer
   const auto& sgd = static_cast<const SGDOptions&>(options);
   const double dampening =
       state.contains("momentum_buffer") ? sgd.dampening() : 0;  // the first velocity is the gradient itself
-  if (dampening != sgd.dampening() && sgd.momentum() != 0)
-    tell_recorder(&Recorder::refuse, "the first step of SGD has no dampening");
   return {.kernel = KernelId::kSgd,
           .list_kernel = KernelId::kSgdOfList,
           .attributes = SgdSettings{sgd.momentum(), dampening, sgd.weight_decay(), sgd.nesterov()},
@@ -256,10 +214,11 @@ auto BasicAdam<IsDecoupled>::advance(StateDict& state, const OptimizerOptions& o
 
 template <bool IsDecoupled>
 UpdateRule BasicAdam<IsDecoupled>::rule_for(const Tensor& values, StateDict& state, const OptimizerOptions& options) {
-  const auto [beta1, beta2, eps, weight_decay] = options.others();
+  const auto& adam = static_cast<const BasicAdamOptions<IsDecoupled>&>(options);
+  const auto [beta1, beta2] = adam.betas();
   return {.kernel = KernelId::kAdam,
           .list_kernel = KernelId::kAdamOfList,
-          .attributes = AdamSettings{beta1, beta2, eps, IsDecoupled ? 0 : weight_decay},
+          .attributes = AdamSettings{beta1, beta2, adam.eps(), IsDecoupled ? 0 : adam.weight_decay()},
           .rates = 3,
           .state = {state_for(values, state["exp_avg"]), state_for(values, state["exp_avg_sq"])}};
 }

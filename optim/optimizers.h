@@ -21,11 +21,9 @@ class OptimizerOptions {
   virtual std::unique_ptr<OptimizerOptions> clone() const = 0;
   /// Refuses options that are out of range.
   virtual void check() const = 0;
-  /// Those beside the learning rate, for a captured step to tell when they change.
-  virtual std::array<double, 4> others() const { return {}; }
 
-  double get_lr() const;
-  void set_lr(double lr);
+  double get_lr() const { return lr_; }
+  void set_lr(double lr) { lr_ = lr; }
 
  protected:
   explicit OptimizerOptions(double lr) : lr_(lr) {}
@@ -119,7 +117,7 @@ class Optimizer {
   Optimizer(Optimizer&&) = default;
   Optimizer& operator=(Optimizer&&) = default;
 
-  /// The numbers that change from step to step. An update has them as operands, so that a replay can give it new ones.
+  /// The numbers that change from step to step. An update has them as operands, so that a plan can give it new ones.
   static constexpr int kRates = 3;
   using Rates = std::array<double, kRates>;
 
@@ -138,7 +136,6 @@ class Optimizer {
   virtual Rates advance(StateDict& /*state*/, const OptimizerOptions& options) { return {options.get_lr()}; }
   /// A complex parameter comes as pairs of reals, and a 16-bit parameter as its master.
   virtual detail::UpdateRule rule_for(const Tensor& values, StateDict& state, const OptimizerOptions& options) = 0;
-  void guard_recording() const;
   /// Tensors of the shapes that a parameter's state has, if it has any. `shape` is that of what `rule_for` is given.
   virtual StateDict blank_state(const Shape& shape, const StateDict& given) const = 0;
 
@@ -148,16 +145,12 @@ class Optimizer {
   Tensors parameters_;
   std::vector<StateDict> states_;
   Scheduling scheduling_;
-  detail::Lifeline lifeline_;
 };
 
 class SGDOptions : public OptionsOf<SGDOptions> {
  public:
   SGDOptions(double lr) : OptionsOf(lr) {}
   void check() const override;
-  std::array<double, 4> others() const override {
-    return {momentum(), dampening(), weight_decay(), nesterov() ? 1.0 : 0.0};
-  }
 
   SPOOL_OPTION(double, momentum, 0);
   SPOOL_OPTION(double, dampening, 0);
@@ -182,9 +175,6 @@ class BasicAdamOptions : public OptionsOf<BasicAdamOptions<IsDecoupled>> {
  public:
   BasicAdamOptions(double lr = 1e-3) : OptionsOf<BasicAdamOptions>(lr) {}
   void check() const override;
-  std::array<double, 4> others() const override {
-    return {std::get<0>(betas()), std::get<1>(betas()), eps(), weight_decay()};
-  }
 
   SPOOL_OPTION(Betas, betas, 0.9, 0.999);
   SPOOL_OPTION(double, eps, 1e-8);

@@ -1,5 +1,5 @@
 #include <spool/core/error.h>
-#include <spool/core/recorder.h>
+#include <spool/core/observer.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/creation.h>
 #include <spool/optim/schedules.h>
@@ -49,8 +49,8 @@ Scheduler::Scheduler(Optimizer& optimizer, Schedule schedule) : optimizer_(&opti
 }
 
 void Scheduler::step() {
-  tell_recorder(&Recorder::guard, lifeline_, Recorder::Owner::kMustLast, nullptr, "a schedule was replaced");
-  change_on_host("Scheduler", [this] { go_to(step_ + 1); });
+  tell_side_effect("Scheduler");
+  go_to(step_ + 1);
 }
 
 double Scheduler::factor_at(int64_t step) const {

@@ -37,7 +37,6 @@ class Scheduler {
   Schedule schedule_;
   std::shared_ptr<double> factor_ = std::make_shared<double>(1);
   int64_t step_ = 0;
-  detail::Lifeline lifeline_;
 };
 
 }  // namespace spool::optim

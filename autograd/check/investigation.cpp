@@ -15,7 +15,7 @@ using Cause = GradcheckReport::Cause;
 using Verdict = Comparison::Verdict;
 
 /// A node of the function's graph that went on the tape, with the values that it had.
-struct Traced : Node {
+struct Traced : Form {
   Tensors operands;
   Tensors results;
   bool is_in_gradient;  // made by a gradient function
@@ -52,7 +52,7 @@ struct Trace : private Observer {
     proceed();
     if (std::none_of(results.begin(), results.end(), [](const Tensor& x) { return x.requires_grad(); })) return;
     const Traced& traced =
-        calls.emplace_back(Traced{node_of(call), tensors_of(call.inputs), results, is_in_gradient_, generator});
+        calls.emplace_back(Traced{form_of(call), tensors_of(call.inputs), results, is_in_gradient_, generator});
     if (visit_) run_outside([&] { visit_(traced); });
   }
 

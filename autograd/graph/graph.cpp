@@ -1,13 +1,29 @@
 #include <spool/autograd/graph.h>
 #include <spool/autograd/graph/tracer.h>
+#include <spool/autograd/plan/planned.h>
 #include <spool/core/grad_mode.h>
 #include <spool/core/text.h>
 #include <spool/ops/copy.h>
 
+#include <forward_list>
+
 namespace spool {
 
-struct detail::Recorded : Recording {
-  std::vector<bool> was_on_tape;  // for each tensor that it closed over
+struct detail::Recorded {
+  explicit Recorded(Recording recording)
+      : planned(std::make_shared<const Program>(std::move(recording.program))),
+        closed_over(std::move(recording.closed_over)),
+        modes(std::move(recording.modes)) {
+    for (const Tensor& x : closed_over) was_on_tape.push_back(x.requires_grad());
+  }
+
+  size_t argument_count() const { return program.inputs.size() - closed_over.size(); }
+
+  plan::Planned planned;
+  const Program& program = planned.program();
+  Tensors closed_over;
+  std::vector<bool> was_on_tape;
+  std::vector<Mode> modes;
 };
 
 using namespace detail;
@@ -24,7 +40,7 @@ void check_unchanged(const Recorded& recorded) {
   }
   for (size_t k = 0; k < recorded.closed_over.size(); ++k) {
     const Tensor& x = recorded.closed_over[k];
-    const OutputType& type = recorded.program.values[recorded.program.inputs[recorded.argument_count() + k]].type;
+    const OutputType& type = *recorded.program.values[recorded.program.inputs[recorded.argument_count() + k]].type;
     if (!has_type(x, type))
       fail("Graph", "a tensor that it closed over was ", describe(type), ", and is now ", describe(type_of(x)),
            "; record it again");
@@ -39,7 +55,7 @@ std::string name_of(const Program& program, ValueId id) {
   const Tensor& constant = program.values[id].constant;
   if (!constant.defined()) return concat('%', id);
   const auto unseen = Observer::mute();
-  return constant.dim() == 0 ? concat(constant.item()) : describe(program.values[id].type);
+  return constant.dim() == 0 ? concat(constant.item()) : describe(*program.values[id].type);
 }
 
 std::string list_of(const Program& program, std::span<const ValueId> ids, bool with_types) {
@@ -47,7 +63,7 @@ std::string list_of(const Program& program, std::span<const ValueId> ids, bool w
   for (const ValueId id : ids) {
     if (id == kNoValue) continue;
     text += concat(text.empty() ? "" : ", ", name_of(program, id),
-                   with_types ? concat(": ", describe(program.values[id].type)) : "");
+                   with_types ? concat(": ", describe(*program.values[id].type)) : "");
   }
   return text;
 }
@@ -56,10 +72,7 @@ std::string list_of(const Program& program, std::span<const ValueId> ids, bool w
 
 Graph record(const ManyToManyFunction& f, const Tensors& examples) {
   const AutoGradMode recording(true);
-  auto recorded = std::make_shared<Recorded>(
-      Recorded{trace("record", Reuse::kAnyTime, f, examples, [](size_t) { return true; }), {}});
-  for (const Tensor& x : recorded->closed_over) recorded->was_on_tape.push_back(x.requires_grad());
-  return Graph(std::move(recorded));
+  return Graph(std::make_shared<Recorded>(trace("record", Reuse::kAnyTime, f, examples, [](size_t) { return true; })));
 }
 
 Graph record(const ManyToOneFunction& f, const Tensors& examples) { return record(of_lists("record", f), examples); }
@@ -69,18 +82,21 @@ Tensors Graph::operator()(const Tensors& arguments) const {
   const Program& program = recorded_->program;
   if (arguments.size() != recorded_->argument_count())
     fail("Graph", arguments.size(), " arguments for a graph that takes ", recorded_->argument_count());
-  Tensors dense;
-  for (const Tensor& x : arguments) {
-    const OutputType& type = program.values[program.inputs[dense.size()]].type;
+  SmallVector<Input, 8> inputs(program.inputs.size());
+  std::forward_list<Tensor> copies;
+  for (size_t k = 0; k < arguments.size(); ++k) {
+    const Tensor& x = arguments[k];
+    const OutputType& type = *program.values[program.inputs[k]].type;
     x.impl("Graph");
     if (!has_type(x, type)) {
-      fail("Graph", "argument ", dense.size(), " is ", describe(type_of(x)), ", but was ", describe(type),
+      fail("Graph", "argument ", k, " is ", describe(type_of(x)), ", but was ", describe(type),
            " when it was recorded; record a graph for each shape and dtype");
     }
-    dense.push_back(contiguous(x));
+    inputs[k] = x.is_contiguous() ? x : copies.emplace_front(contiguous(x));
   }
   check_unchanged(*recorded_);
-  return run(program, recorded_->inputs_for(std::move(dense)));
+  std::ranges::copy(recorded_->closed_over, inputs.begin() + arguments.size());
+  return recorded_->planned(inputs);
 }
 
 size_t Graph::size() const { return recorded_ != nullptr ? recorded_->program.nodes.size() : 0; }
@@ -93,8 +109,8 @@ std::ostream& operator<<(std::ostream& out, const Graph& graph) {
   out << "graph(" << list_of(program, inputs.first(count), true) << ")\n";
   if (count < inputs.size()) out << "  closed over " << list_of(program, inputs.subspan(count), true) << '\n';
   for (const Node& node : program.nodes) {
-    out << "  " << list_of(program, node.outputs, true) << (node.outputs.empty() ? "" : " = ") << node.op->name << '('
-        << list_of(program, node.inputs, false) << ")\n";
+    out << "  " << list_of(program, node.outputs, true) << (node.outputs.size() == 0 ? "" : " = ") << node.op().name
+        << '(' << list_of(program, node.inputs, false) << ")\n";
   }
   return out << "  return " << list_of(program, program.outputs, false);
 }
@@ -115,17 +131,17 @@ std::string to_dot(const Graph& graph) {
     const ValueId id = program.inputs[k];
     const bool is_argument = k < graph.recorded_->argument_count();
     add_box(makers[id] = concat("in", k),
-            concat(is_argument ? concat("argument ", k) : "closed over", "\n", describe(program.values[id].type)),
+            concat(is_argument ? concat("argument ", k) : "closed over", "\n", describe(*program.values[id].type)),
             "lightblue", {});
   }
   for (size_t at = 0; at < program.nodes.size(); ++at) {
     const Node& node = program.nodes[at];
-    std::string label = node.op->name;
+    std::string label = node.op().name;
     for (const ValueId id : node.inputs)
       label += program.values[id].constant.defined() ? concat(" ", name_of(program, id)) : "";
     for (const ValueId id : node.outputs) {
       if (id == kNoValue) continue;
-      label += concat("\n", describe(program.values[id].type));
+      label += concat("\n", describe(*program.values[id].type));
       makers[id] = concat("n", at);
     }
     add_box(concat("n", at), label, "white", node.inputs);

@@ -9,13 +9,13 @@ namespace {
 /// Nothing else holds a user's op to the shapes that it gave at first.
 void check_outputs(const Program& program, const Node& node, const Tensors& outputs) {
   if (outputs.size() != node.outputs.size())
-    fail(node.op->name, "it gave or saved ", node.outputs.size(), " tensors when it was recorded, and now ",
+    fail(node.op().name, "it gave or saved ", node.outputs.size(), " tensors when it was recorded, and now ",
          outputs.size());
   for (size_t k = 0; k < outputs.size(); ++k) {
     if (node.outputs[k] == kNoValue) continue;
-    const OutputType& type = program.values[node.outputs[k]].type;
+    const OutputType& type = *program.values[node.outputs[k]].type;
     if (outputs[k].defined() && has_type(outputs[k], type)) continue;
-    fail(node.op->name, "output ", k, " was ", describe(type), " when it was recorded, and is now ",
+    fail(node.op().name, "output ", k, " was ", describe(type), " when it was recorded, and is now ",
          outputs[k].defined() ? describe(type_of(outputs[k])) : "undefined",
          "; shapes in a graph may not depend on data");
   }
@@ -26,9 +26,9 @@ std::vector<Node> needed_nodes(Program& program, std::vector<bool>& is_needed) {
   std::vector<bool> is_memory_needed(program.values.size());
   const auto need = [&](ValueId id) { is_needed[id] = is_memory_needed[program.values[id].memory] = true; };
   const auto is_live = [&](const Node& node) {
-    if (node.op->kind == Kind::kCheck) return true;
-    if (node.op->kind == Kind::kHook) return bool{is_needed[node.inputs[0]]};
-    if (node.op->kind == Kind::kWrite) {
+    if (node.op().kind == Kind::kCheck) return true;
+    if (node.op().kind == Kind::kHook) return bool{is_needed[node.inputs[0]]};
+    if (node.op().kind == Kind::kWrite) {
       const Value& target = program.values[node.inputs[0]];
       return target.is_outside || is_memory_needed[target.memory];
     }
@@ -36,6 +36,7 @@ std::vector<Node> needed_nodes(Program& program, std::vector<bool>& is_needed) {
   };
   std::ranges::for_each(program.outputs, need);
   std::vector<Node> nodes;
+  nodes.reserve(program.nodes.size());
   for (; !program.nodes.empty(); program.nodes.pop_back()) {
     if (!is_live(program.nodes.back())) continue;
     std::ranges::for_each(program.nodes.back().inputs, need);
@@ -55,7 +56,7 @@ std::string describe(const OutputType& type) {
 }
 
 bool Program::is_steep() const {
-  return std::ranges::any_of(nodes, [](const Node& node) { return node.op->is_steep; });
+  return std::ranges::any_of(nodes, [](const Node& node) { return node.op().is_steep; });
 }
 
 Tensors Recording::inputs_for(Tensors arguments) const {
@@ -66,6 +67,7 @@ Tensors Recording::inputs_for(Tensors arguments) const {
 void Recording::prune() {
   std::vector<bool> is_needed(program.values.size());
   Program kept;
+  kept.values.reserve(program.values.size());
   kept.nodes = needed_nodes(program, is_needed);
   std::ranges::reverse(kept.nodes);
 
@@ -96,6 +98,8 @@ void Recording::prune() {
     for (ValueId& id : kept.nodes[at].outputs) renumber(id, at);
   }
   for (const ValueId id : program.outputs) renumber(kept.outputs.emplace_back(id), kept.nodes.size());
+  kept.nodes.shrink_to_fit();
+  kept.values.shrink_to_fit();
   program = std::move(kept);
   closed_over = std::move(still_closed);
 }
@@ -111,7 +115,7 @@ void Recording::hoist_invariants() {
   std::vector<bool> is_hoisted(varies.size());
   for (Node& node : std::exchange(program.nodes, {})) {
     const bool stays =
-        node.draws || std::ranges::any_of(node.inputs, does_vary) || std::ranges::any_of(node.outputs, does_vary);
+        node.form->draws || std::ranges::any_of(node.inputs, does_vary) || std::ranges::any_of(node.outputs, does_vary);
     for (const ValueId id : node.outputs) {
       if (id != kNoValue) (stays ? varies : is_hoisted)[id] = true;
     }
@@ -132,6 +136,12 @@ void Recording::hoist_invariants() {
   prune();
 }
 
+Tensors run_node(const Program& program, const Node& node, const Tensors& inputs) {
+  Tensors outputs = call_many(node.form->call(std::vector<Input>(inputs.begin(), inputs.end())));
+  if (node.op().kind == Kind::kOpaque) check_outputs(program, node, outputs);
+  return outputs;
+}
+
 Tensors run(const Program& program, const Tensors& inputs, const Apply& apply) {
   Tensors held(program.values.size());
   for (size_t k = 0; k < inputs.size(); ++k) held[program.inputs[k]] = inputs[k];
@@ -149,14 +159,10 @@ Tensors run(const Program& program, const Tensors& inputs, const Apply& apply) {
     for (const ValueId id : node.inputs) operands.push_back(tensor_of(id));
     std::ranges::for_each(node.inputs, free_after_last_use);  // first, so that the op may take their memory
     borrowed.assign(operands.begin(), operands.end());
-    const Call call{*node.op, borrowed, node.attributes, &node.shape};
-    if (apply) {
-      results = apply(node, operands);
-    } else if (node.op->forward_many == nullptr) {
-      results.push_back(call_op(call));
+    if (apply || node.op().forward_many != nullptr) {
+      results = apply ? apply(node, operands) : run_node(program, node, operands);
     } else {
-      results = call_many(call);
-      if (node.op->kind == Kind::kOpaque) check_outputs(program, node, results);
+      results.push_back(call_op(node.form->call(borrowed)));
     }
     for (size_t k = 0; k < node.outputs.size(); ++k) {
       if (node.outputs[k] != kNoValue) held[node.outputs[k]] = std::move(results[k]);
@@ -169,17 +175,12 @@ Tensors run(const Program& program, const Tensors& inputs, const Apply& apply) {
   return results;
 }
 
-Tensors run_backward(const Program& program, const Tensors& inputs, const std::vector<bool>& is_wanted,
-                     const Tensors& seeds) {
-  const bool creates_graph = GradMode::is_enabled();
-  const AutoGradMode recording(true);
-  Tensors own;
+Tensors pull_back_wanted(const Tensors& outputs, const Tensors& seeds, const Tensors& inputs,
+                         const std::vector<bool>& is_wanted, bool creates_graph) {
   Tensors wanted;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const Tensor x = creates_graph || !inputs[i].requires_grad() ? inputs[i] : inputs[i].detach();
-    own.push_back(is_wanted[i] ? wanted.emplace_back(with_own_entry(x)) : x);
+    if (is_wanted[i]) wanted.push_back(inputs[i]);
   }
-  const Tensors outputs = run(program, own);
   Tensors live_outputs;
   Tensors live_seeds;
   for (size_t k = 0; k < outputs.size(); ++k) {
@@ -194,6 +195,18 @@ Tensors run_backward(const Program& program, const Tensors& inputs, const std::v
     if (is_wanted[i]) gradients[i] = found[next++];
   }
   return gradients;
+}
+
+Tensors run_backward(const Program& program, const Tensors& inputs, const std::vector<bool>& is_wanted,
+                     const Tensors& seeds) {
+  const bool creates_graph = GradMode::is_enabled();
+  const AutoGradMode recording(true);
+  Tensors own;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor x = creates_graph || !is_wanted[i] ? inputs[i] : inputs[i].detach();
+    own.push_back(is_wanted[i] ? with_own_entry(x) : x);
+  }
+  return pull_back_wanted(run(program, own), seeds, own, is_wanted, creates_graph);
 }
 
 }  // namespace spool::detail

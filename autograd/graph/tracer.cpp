@@ -4,6 +4,7 @@
 #include <spool/ops/copy.h>
 
 #include <atomic>
+#include <cstring>
 
 namespace spool::detail {
 namespace {
@@ -16,19 +17,14 @@ constexpr Op kDetach{
     .forward = [](const Call& call) { return call.input(0).detach(); },
 };
 
-std::tuple<const Entry*, uint64_t, uint32_t> key_of(const Edge& edge) {
-  return {edge.entry.get(), edge.entry->number(), edge.output};
+std::array<uint64_t, 3> key_of_edge(const Edge& edge) {
+  return {reinterpret_cast<uintptr_t>(edge.entry.get()), edge.entry->number(), edge.output};
 }
 
-std::string key_of(uint64_t serial, const View& view) {
-  std::string key;
-  const auto add = [&](const auto& part) { key.append(reinterpret_cast<const char*>(&part), sizeof part); };
-  add(serial);
-  add(view.data);
-  add(view.dtype);
-  std::ranges::for_each(view.sizes, add);
-  std::ranges::for_each(view.strides, add);
-  return key;
+template <class Words>
+uint64_t hashed(uint64_t hash, const Words& words) {
+  for (const auto word : words) hash = std::rotl((hash ^ word) * 0x9E3779B97F4A7C15ULL, 29);
+  return hash;
 }
 
 /// Whether it is a leaf that only the tracer still holds, as are those that `value_and_grad` makes for itself.
@@ -41,17 +37,38 @@ Tracer::Tracer(const char* caller, Reuse reuse)
       reuse_(reuse),
       state_(tracing, {true, true, reuse == Reuse::kSameValues ? tracing.general : ++last_graph}) {}
 
+size_t Tracer::Hash::operator()(const Key& key) const { return hashed(0, key); }
+
+size_t Tracer::Hash::operator()(const Form& form) const {
+  return hashed(hashed(reinterpret_cast<uintptr_t>(form.op), form.shape),
+                form.attributes.as<std::array<uint64_t, 7>>());
+}
+
+size_t Tracer::Hash::operator()(const View& layout) const { return hashed(hashed(0, layout.sizes), layout.strides); }
+
+bool Tracer::Hash::operator()(const View& a, const View& b) const { return have_one_layout(a, b); }
+
 Tensor Tracer::argument(const Tensor& example, bool is_on_tape) {
-  Tensor copy;
-  {
-    const ScopedValue unrecorded(has_given_up_, true);
-    copy = clone(example.detach());
-  }
+  const ScopedValue unrecorded(has_given_up_, true);
+  return add_argument(clone(example.detach()), is_on_tape);
+}
+
+Tensor Tracer::argument_as_it_lies(const Tensor& example, bool is_on_tape) {
+  const ScopedValue unrecorded(has_given_up_, true);
+  View view = *view_of(example);
+  const int64_t length = extent_of(view).second / element_size(view.dtype);
+  const Tensor all =
+      clone(make_tensor({view.data, length, view.dtype, view.device, true, {length}, {1}}, example.impl().storage));
+  view.data = view_of(all)->data;
+  return add_argument(make_tensor(view, all.impl().storage), is_on_tape);
+}
+
+Tensor Tracer::add_argument(Tensor copy, bool is_on_tape) {
   if (is_on_tape && !is_integral(copy.dtype())) copy.requires_grad_();
   recording_.program.inputs.push_back(add_value(copy));
   memory_of(copy).source = Source::kArguments;
   memory_of(copy).why_unwritable = "an argument";
-  return arguments_.emplace_back(copy);
+  return arguments_.emplace_back(std::move(copy));
 }
 
 Recording Tracer::finish(Tensors outputs) {
@@ -65,6 +82,7 @@ Recording Tracer::finish(Tensors outputs) {
   stop_observing();
   if (has_given_up_) return {};
   for (Value& value : program.values) value.is_written = program.values[value.memory].is_written;
+  by_elements_ = by_edge_ = {};
   recording_.prune();
   check_closed_over();
   return std::move(recording_);
@@ -106,40 +124,60 @@ void Tracer::on_op(const Call& call, const Tensors& outputs, const Proceed& proc
   if (has_given_up_ || !is_valid) return run();
 
   const Decision decision = decide(call);
-  Node node = node_of(call);
+  Form form = form_of(call);
+  SmallVector<ValueId, 4> inputs(call.inputs.size());
   const bool has_gradient = call.op.gradient != nullptr || call.op.adjoint != nullptr;
   Source source = Source::kNumbers;
   for (size_t i = 0; i < call.inputs.size() && decision.is_recorded; ++i) {
     const Tensor& x = call.input(i);
-    node.inputs.push_back(has_gradient        ? value_of(x, GradMode::is_enabled())
-                          : x.requires_grad() ? value_of_edge(x)
-                                              : value_of_elements(x));
+    inputs[i] = has_gradient        ? value_of(x, GradMode::is_enabled())
+                : x.requires_grad() ? value_of_edge(x)
+                                    : value_of_elements(x);
     source = std::max(source, memory_of(x).source);
     if (call.op.freezes_inputs) memory_of(x).why_unwritable = "a tensor that it has indexed by a 0-d tensor";
   }
   if (decision.is_run) run();
-  node.draws = decision.is_run && has_drawn_;
+  form.draws = decision.is_run && has_drawn_;
 
-  if (node.draws && reuse_ == Reuse::kSameValues) {
+  if (form.draws && reuse_ == Reuse::kSameValues) {
     // The key counts as closed over, so that the same numbers come again. But a user's op takes its own keys.
     if (call.op.kind == Kind::kKeys) memory_of(outputs[0]) = {next_serial_++, false, Source::kClosedOver};
     has_given_up_ = has_given_up_ || call.op.kind != Kind::kKeys;
     return;
   }
   if (!decision.is_recorded || has_given_up_) return;
+  SmallVector<ValueId, 4> made(outputs.size());
   for (const Tensor& output : outputs) {
-    node.outputs.push_back(output.defined() ? add_value(output) : kNoValue);
+    made[&output - outputs.data()] = output.defined() ? add_value(output) : kNoValue;
     if (!output.defined() || !memory_of(output).is_inside) continue;
     // A user's op may read anything.
-    const Source least = node.draws ? Source::kArguments : call.op.kind == Kind::kOpaque ? Source::kClosedOver : source;
+    const Source least = form.draws ? Source::kArguments : call.op.kind == Kind::kOpaque ? Source::kClosedOver : source;
     memory_of(output).source = std::max({memory_of(output).source, source, least});
   }
   if (call.op.kind == Kind::kWrite) {
     std::vector<Value>& values = recording_.program.values;
-    values[values[node.inputs[0]].memory].is_written = true;
+    values[values[inputs[0]].memory].is_written = true;
   }
+  add_node(form, inputs, made);
+}
+
+void Tracer::add_node(const Form& form, std::span<const ValueId> inputs, std::span<const ValueId> outputs) {
   if (recording_.program.nodes.size() >= 1 << 28) fail(caller_, "the graph is past the limit of 2^28 ops");
-  recording_.program.nodes.push_back(std::move(node));
+  std::shared_ptr<const Form>& shared = forms_[form];
+  if (shared == nullptr) shared = std::make_shared<const Form>(form);
+  recording_.program.nodes.push_back({shared, ValueIds(inputs), ValueIds(outputs)});
+}
+
+/// The values that are laid out alike share one type.
+const std::shared_ptr<const OutputType>& Tracer::layout_of(const Tensor& x) {
+  std::shared_ptr<const OutputType>& shared = layouts_[*view_of(x)];
+  if (shared == nullptr) shared = std::make_shared<const OutputType>(type_of(x));
+  return shared;
+}
+
+Tracer::Key Tracer::key_of(const Tensor& x) {
+  return {memory_of(x).serial, reinterpret_cast<uintptr_t>(view_of(x)->data),
+          reinterpret_cast<uintptr_t>(layout_of(x).get())};
 }
 
 Tracer::Decision Tracer::decide(const Call& call) {
@@ -237,17 +275,22 @@ ValueId Tracer::value_of(const Tensor& x, bool passes_gradient) {
 }
 
 ValueId Tracer::value_of_elements(const Tensor& x) {
-  if (x.impl().is_number) return add_constant(x);
+  if (x.impl().is_number) {
+    Key key{static_cast<uint64_t>(x.dtype())};
+    std::memcpy(&key[1], view_of(x)->data, x.element_size());
+    const auto found = numbers_.find(key);
+    return found != numbers_.end() ? found->second : numbers_[key] = add_constant(x);
+  }
   if (is_hosts(x)) return add_constant(clone(x.detach()));
   const Memory& memory = memory_of(x);
-  const auto found = by_elements_.find(key_of(memory.serial, *view_of(x)));
+  const auto found = by_elements_.find(key_of(x));
   if (found != by_elements_.end()) return found->second;
   if (memory.is_inside) refuse(caller_, "uses a view from another thread", "run all its ops on the calling one");
   return add_closed_over(x);
 }
 
 ValueId Tracer::value_of_edge(const Tensor& x) {
-  const auto key = key_of(x.impl().edge);
+  const auto key = key_of_edge(x.impl().edge);
   if (const auto found = by_edge_.find(key); found != by_edge_.end()) return found->second;
   if (!memory_of(x).is_inside) return add_closed_over(x);
   if (!x.is_leaf()) refuse(caller_, "uses a result from another thread", "run all its ops on the calling one");
@@ -257,15 +300,13 @@ ValueId Tracer::value_of_edge(const Tensor& x) {
 }
 
 ValueId Tracer::detached(ValueId id) {
-  const auto found = on_tape_.find(id);
-  if (found == on_tape_.end()) return id;
-  if (found->second == kNoValue) {
-    Program& program = recording_.program;
-    found->second = static_cast<ValueId>(program.values.size());
-    program.values.push_back(program.values[id]);
-    program.nodes.push_back({.op = &kDetach, .owner = nullptr, .inputs = {id}, .outputs = {found->second}});
+  if (detached_[id] == kNoValue) {
+    std::vector<Value>& values = recording_.program.values;
+    detached_[id] = detached_.emplace_back(values.size());
+    values.push_back(values[id]);
+    add_node({&kDetach, nullptr}, {&id, 1}, {&detached_[id], 1});
   }
-  return found->second;
+  return detached_[id];
 }
 
 ValueId Tracer::add_value(const Tensor& x) {
@@ -273,19 +314,17 @@ ValueId Tracer::add_value(const Tensor& x) {
   Memory& memory = memory_of(x);
   if (memory.first_value == kNoValue) memory.first_value = id;
   recording_.program.values.push_back(
-      {.type = type_of(x), .memory = memory.first_value, .is_outside = !memory.is_inside});
-  by_elements_.insert_or_assign(key_of(memory.serial, *view_of(x)), id);
-  if (x.requires_grad()) {
-    by_edge_.insert_or_assign(key_of(x.impl().edge), id);
-    on_tape_.emplace(id, kNoValue);
-  }
+      {.type = layout_of(x), .memory = memory.first_value, .is_outside = !memory.is_inside});
+  by_elements_.insert_or_assign(key_of(x), id);
+  if (x.requires_grad()) by_edge_.insert_or_assign(key_of_edge(x.impl().edge), id);
+  detached_.push_back(x.requires_grad() ? kNoValue : id);
   return id;
 }
 
 ValueId Tracer::add_constant(const Tensor& x) {
   const auto id = static_cast<ValueId>(recording_.program.values.size());
-  recording_.program.values.push_back({.type = type_of(x), .memory = id, .constant = x});
-  return id;
+  recording_.program.values.push_back({.type = layout_of(x), .memory = id, .constant = x});
+  return detached_.emplace_back(id);
 }
 
 ValueId Tracer::add_closed_over(const Tensor& x) {

@@ -8,7 +8,6 @@
 #include <spool/autograd/graph/program.h>
 #include <spool/core/observer.h>
 
-#include <map>
 #include <unordered_map>
 
 namespace spool::detail {
@@ -33,6 +32,8 @@ class Tracer : Observer {
 
   /// A dense copy of `example`, to give to the function.
   Tensor argument(const Tensor& example, bool is_on_tape);
+  /// The same, with the strides of `example`.
+  Tensor argument_as_it_lies(const Tensor& example, bool is_on_tape);
   Recording finish(Tensors outputs);
 
   /// With Reuse::kSameValues nothing is refused: the recording is just no good.
@@ -41,6 +42,14 @@ class Tracer : Observer {
  private:
   /// What some elements were computed from. A draw counts as an argument.
   enum class Source : uint8_t { kNumbers, kClosedOver, kArguments };
+
+  using Key = std::array<uint64_t, 3>;
+  struct Hash {
+    size_t operator()(const Key& key) const;
+    size_t operator()(const Form& form) const;
+    size_t operator()(const View& layout) const;
+    bool operator()(const View& a, const View& b) const;  // whether their layouts are equal
+  };
 
   struct Memory {
     uint64_t serial;  // an address may be used again, but not this
@@ -66,6 +75,10 @@ class Tracer : Observer {
   void note_hidden_use(const Tensor& x);
   void refuse(const char* op, const std::string& what, const char* advice);
 
+  Tensor add_argument(Tensor copy, bool is_on_tape);
+  const std::shared_ptr<const OutputType>& layout_of(const Tensor& x);
+  Key key_of(const Tensor& x);
+  void add_node(const Form& form, std::span<const ValueId> inputs, std::span<const ValueId> outputs);
   Memory& memory_of(const Tensor& x);
   bool is_hosts(const Tensor& x);
   ValueId value_of(const Tensor& x, bool passes_gradient);
@@ -86,9 +99,10 @@ class Tracer : Observer {
 
   std::unordered_map<const Storage*, Memory> memories_;
   uint64_t next_serial_ = 0;
-  std::unordered_map<std::string, ValueId> by_elements_;
-  std::map<std::tuple<const Entry*, uint64_t, uint32_t>, ValueId> by_edge_;
-  std::unordered_map<ValueId, ValueId> on_tape_;  // each value that is, with its detached form once that is needed
+  std::unordered_map<Key, ValueId, Hash> by_elements_, by_edge_, numbers_;
+  std::vector<ValueId> detached_;  // of each value: itself unless it is on the tape, and then none until it is needed
+  std::unordered_map<Form, std::shared_ptr<const Form>, Hash> forms_;
+  std::unordered_map<View, std::shared_ptr<const OutputType>, Hash, Hash> layouts_;
   Tensors new_leaves_;
 
   // Of the outermost op that is under way.

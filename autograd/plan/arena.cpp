@@ -137,7 +137,8 @@ void place_temporaries(Plan& plan) {
       const Buffer& buffer = plan.buffers[life.buffer];
       if (buffer.device != device) return false;
       if (buffer.kind == Buffer::kTemporary) temporaries.push_back(life);
-      if (buffer.kind == Buffer::kResult && buffer.bytes > kSmallBytes)
+      // On a GPU, the address of a result changes more often than a CUDA Graph likes.
+      if (buffer.kind == Buffer::kResult && device.is_cpu() && buffer.bytes > kSmallBytes)
         rooms.push_back({life.buffer, buffer.bytes, life.first});
       return true;
     });

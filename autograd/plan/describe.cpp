@@ -8,14 +8,14 @@ namespace spool::detail::plan {
 namespace {
 
 std::string name_of(const Plan& plan, int buffer) {
-  constexpr std::array kKinds{"t", "result", "constant", "outer", "argument", "gradient"};
+  constexpr std::array kKinds{"t", "result", "constant", "outer"};
   return concat(kKinds[plan.buffers[buffer].kind], buffer);
 }
 
 std::string label_of(const Step& step) {
   const auto outputs = std::span(step.operands).first(step.outputs);
   const auto first = std::find_if(outputs.begin(), outputs.end(), [](const Operand& x) { return x.buffer >= 0; });
-  if (step.function != nullptr || first == outputs.end()) return concat(step.op, " (called by the host)");
+  if (first == outputs.end()) return step.op;
   return concat(step.op, " ", first->view.dtype, " ", first->view.sizes);
 }
 

@@ -1,8 +1,16 @@
-// What a recording becomes: kernels over numbered buffers, in stages.
+// A map of plans, for the newcomer. Read this file, then run.cpp.
+//
+// A *Plan* is a list of kernel calls (*steps*) on numbered *buffers*. The passes below drop and share steps, group
+// them into *stages* that run fused, and give each temporary a place in one *arena*. To run a plan is to point its
+// other buffers at memory, and call the kernels.
+//
+// Plans come from two places. `capture` holds back the large kernels of a call (held.h). A graph is *lowered*
+// (lowering.h): there the small kernels become instructions (assembler.h), and a run of those is one step.
 #pragma once
 
-#include <spool/core/recorder.h>
-#include <spool/core/tape.h>
+#include <spool/core/op.h>
+
+#include <optional>
 
 namespace spool::detail::plan {
 
@@ -10,22 +18,16 @@ namespace spool::detail::plan {
 struct Buffer {
   enum Kind : uint8_t {
     kTemporary,
-    kResult,  // made by the call, and outlives it
+    kResult,  // outlives the run, and what it held before does not matter
     kConstant,
-    // These were there before the call.
-    kClosedOver,
-    kArgument,
-    kGradient
+    kOuter,  // was there before the run
   };
 
   Kind kind;
   Device device;
-  int64_t bytes = 0;           // of the first three kinds
-  int index = -1;              // of the argument, or of the gradient's slot
-  Storage* storage = nullptr;  // none for a temporary. With `data`, each replay sets it for what each call has anew
-  std::byte* data = nullptr;
-  bool is_written = false;
-  int64_t low = 0, high = 0;  // the bytes that are touched of one that is closed over
+  int64_t bytes = 0;          // of the first three kinds
+  std::byte* data = nullptr;  // of a result or an outer one, it is set before each run
+  bool is_restless = false;   // its address or its number keeps changing, which a CUDA Graph could not follow
 
   // Where a temporary lies: in the arena, in a result that is not yet written, or in the tiles of its stage.
   static constexpr int kInArena = -1;
@@ -33,14 +35,13 @@ struct Buffer {
   int home = kNowhere;
   int64_t place = 0;
   bool is_private = false;  // to one fused group
-
-  bool was_there() const { return kind >= kClosedOver; }
 };
 
 struct Operand {
   View view;
   int buffer = -1;  // none for an output that is not wanted
   int64_t offset = 0;
+  uint32_t address = 0;  // where in the frame instructions find it
 };
 
 struct Step {
@@ -48,15 +49,18 @@ struct Step {
   KernelId id = KernelId::kNone;
   Dtype dtype = kFloat32;
   Kernel kernel = nullptr;
-  HostFunction function = nullptr;  // in place of a kernel
+  std::function<void(const KernelCall&)> function = nullptr;  // in place of a kernel
   Attributes attributes{};
   std::vector<Operand> operands{};  // outputs, then inputs
   size_t outputs = 0;
-  bool draws = false;  // the last operand is no input of the kernel: it holds the seed and the counter
+  int draw = -1;                        // which of the run's draws has its attributes
+  std::span<const Instruction> code{};  // in place of a kernel too. It reaches the operands through the frame
   RowSplit split{};
 
   /// Whether it matters that this runs, and when, whatever it writes. A pick throws at a bad index.
-  bool has_effect() const { return function != nullptr || id == KernelId::kGather || id == KernelId::kScatterAdd; }
+  bool has_effect() const {
+    return function != nullptr || !code.empty() || id == KernelId::kGather || id == KernelId::kScatterAdd;
+  }
   Device device() const;
 
   /// A call on its own operands, or on copies of them. `pointers` is room for the call to refer to.
@@ -85,62 +89,23 @@ struct Stage {
   bool is_fused() const { return steps.size() > 1; }
 };
 
-/// Stages in a row that a GPU can take as one graph. A graph holds addresses, so there is one for each set of those.
+/// Stages in a row that a GPU can take as one graph. A graph holds addresses and numbers, so there is one for each set
+/// of those.
 struct Segment {
   struct Instance {
-    std::vector<const void*> addresses;
-    std::unique_ptr<DeviceGraph> graph;  // made when they come a second time
+    std::vector<uint64_t> key;
+    std::shared_ptr<DeviceGraph> graph;  // made when they come a second time
   };
 
   size_t first, end;
   Device device;
-  std::vector<int> buffers{};
   std::vector<Instance> instances{};
+  int misses = 0;  // in a row
   bool has_failed = false;
 };
 
-/// A tensor that the call leaves behind.
-struct Outcome {
-  Operand operand;  // with no buffer, it is undefined or is `handle`
-  TensorImpl* handle = nullptr;
-  bool requires_grad = false, is_leaf = false;
-};
-
-/// A leaf whose gradient the call uses.
-struct Slot {
-  enum Entry : uint8_t { kDropped, kUndefined, kOwned };
-
-  std::weak_ptr<Leaf> leaf;
-  Entry entry;
-  View layout{};  // of one that is owned
-  int64_t offset = 0;
-  Outcome exit{};
-};
-
-struct Guard {
-  Lifeline::Watch alive;
-  std::function<bool()> holds;
-  const char* change;
-  bool is_final;  // once it fails, it will never be right again
-};
-
-/// What an argument must be like. A leaf must be that very tensor.
-struct Parameter {
-  bool is_defined = false;
-  View layout{};
-  size_t first_alike = 0;  // the first argument that is the same handle
-  const TensorImpl* leaf = nullptr;
-  int buffer = -1;
-};
-
+/// One thread runs it at a time.
 struct Plan {
-  bool has_grad_mode = false;
-  std::vector<Parameter> parameters;
-  std::vector<Guard> guards;
-  std::vector<Slot> slots;
-  std::vector<Outcome> results;
-  std::vector<TensorImpl*> leaves;  // that are closed over, and need a gradient
-
   std::vector<Buffer> buffers;
   std::vector<Ref<Storage>> constants;
   std::vector<Step> steps;  // until they are scheduled
@@ -148,8 +113,11 @@ struct Plan {
   std::vector<Stage> stages;
   std::vector<Segment> segments;
   std::vector<std::pair<Device, int64_t>> arena_bytes;
-  std::vector<int> outer_buffers, result_buffers, placed_buffers;
-  std::vector<size_t> slots_by_address;
+  std::vector<int> placed_buffers;
+  int threads = 0;  // that it was made for
+
+  std::shared_ptr<const std::vector<Instruction>> code;
+  std::vector<std::byte> frame;  // what the instructions work on: constants, and then registers
 
   int add(const Buffer& buffer) {
     buffers.push_back(buffer);
@@ -159,22 +127,30 @@ struct Plan {
   int add_constant(int64_t bytes);
 };
 
-/// The first byte that a view touches and the one after its last, counted from its first element.
-std::pair<int64_t, int64_t> extent_of(const View& view);
-bool have_one_layout(const View& a, const View& b);
-Step copy_step(const char* op, const Operand& to, const Operand& from);
-/// All of a buffer, as bytes.
-Operand bytes_of(const Plan& plan, int buffer);
-
-// The passes, in their order.
+/// Runs all the passes, in this order.
+void finish(Plan& plan);
 /// Drops dead steps, shares repeated steps and slopes, and computes small constants once.
 void simplify(Plan& plan);
-/// Gives a GPU's graphs addresses that do not move, for the arguments and the small results.
-void stage_for_graphs(Plan& plan);
 void schedule(Plan& plan);
 void find_segments(Plan& plan);
 void place_temporaries(Plan& plan);
-void prepare_replay(Plan& plan);
+
+/// The arena, for any number of runs in a row.
+class Runner {
+ public:
+  explicit Runner(Plan& plan);
+  void run(std::span<const Attributes> draws = {});
+
+ private:
+  void run_stages(size_t first, size_t end);
+  void run_tiles(Stage& stage, int64_t worker, int64_t owner) const;
+  bool run_segment(Segment& segment);
+
+  Plan& plan_;
+  std::vector<Ref<Storage>> arenas_;
+  std::vector<const View*> pointers_;
+  std::span<const Attributes> draws_;
+};
 
 /// Whether a GPU can run these steps as one kernel; `uses` counts the operands of the plan that lie in each buffer.
 std::optional<Step> chained(const Plan& plan, std::span<const Step* const> steps, const std::vector<int>& uses);

@@ -45,27 +45,27 @@ void flatten_if_dense(Step& step) {
   }
 }
 
-/// The stretch of a buffer that an operand goes through evenly as the rows go by. Two operands with the same stretch
+/// The band of a buffer that an operand goes through evenly as the rows go by. Two operands with the same band
 /// meet the same bytes in the same tile. It is empty if the operand is not like that.
-struct Stretch {
+struct Band {
   int64_t first = 0, bytes = 0;
-  bool operator==(const Stretch&) const = default;
+  bool operator==(const Band&) const = default;
 };
 
-Stretch stretch_of(const Step& step, size_t k) {
+Band band_of(const Step& step, size_t k) {
   if (!is_split(step, k)) return {};
   const Operand& operand = step.operands[k];
   const int64_t pitch = operand.view.strides[0] * element_size(operand.view.dtype);
   View row = operand.view;
   row.sizes[0] = 1;
   const auto [low, high] = extent_of(row);
-  if (pitch <= 0 || low < 0 || operand.offset % pitch + high > pitch) return {};
+  if (pitch <= 0 || low < 0 || operand.offset < 0 || operand.offset % pitch + high > pitch) return {};
   return {operand.offset - operand.offset % pitch, pitch * step.split.rows};
 }
 
 struct Group {
   struct Access {
-    Stretch stretch;
+    Band band;
     bool is_written = false;
     int uses = 0;
   };
@@ -109,12 +109,12 @@ class Scheduler {
       const int buffer = step.operands[k].buffer;
       if (buffer < 0) continue;
       visit(last_[buffer], k < step.outputs);
-      if (k < step.outputs && plan_.buffers[buffer].was_there()) visit(last_.back(), false);
+      if (k < step.outputs && plan_.buffers[buffer].kind == Buffer::kOuter) visit(last_.back(), false);
     }
   }
 
   void place(Step& step) {
-    if (step.device().is_cpu() && !step.has_effect() && !step.draws) {
+    if (step.device().is_cpu() && !step.has_effect() && step.draw < 0) {
       if (broadcasts(step.id)) flatten_if_dense(step);
       step.split = backend(kCPU).split_rows(step.id, step.call(pointers_));
     }
@@ -169,14 +169,13 @@ class Scheduler {
     for (size_t k = 0; k < step.operands.size(); ++k) {
       const int buffer = step.operands[k].buffer;
       if (buffer < 0) continue;
-      const Stretch stretch = stretch_of(step, k);
+      const Band band = band_of(step, k);
       const auto before = group.accesses.find(buffer);
       Group::Access& access =
-          changed.try_emplace(buffer, before != group.accesses.end() ? before->second : Group::Access{stretch})
+          changed.try_emplace(buffer, before != group.accesses.end() ? before->second : Group::Access{band})
               .first->second;
-      access = {access.stretch == stretch ? stretch : Stretch(), access.is_written || k < step.outputs,
-                access.uses + 1};
-      if (access.is_written && access.stretch.bytes == 0) return false;
+      access = {access.band == band ? band : Band(), access.is_written || k < step.outputs, access.uses + 1};
+      if (access.is_written && access.band.bytes == 0) return false;
     }
     for (const auto& [buffer, access] : changed) group.accesses[buffer] = access;
     std::tie(group.rows, group.granule) = std::pair(rows, granule);
@@ -199,8 +198,8 @@ class Scheduler {
     stage.tile_rows = round_up(wanted, group.granule);
     for (const auto& [index, access] : group.accesses) {
       Buffer& buffer = plan_.buffers[index];
-      buffer.is_private = buffer.kind == Buffer::kTemporary && access.uses == uses_[index] &&
-                          access.stretch == Stretch{0, buffer.bytes};
+      buffer.is_private =
+          buffer.kind == Buffer::kTemporary && access.uses == uses_[index] && access.band == Band{0, buffer.bytes};
     }
   }
 

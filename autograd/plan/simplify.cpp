@@ -29,7 +29,7 @@ Operand one(Plan& plan, Dtype dtype) {
   const int constant = plan.add_constant(element_size(dtype));
   visit_dtype(dtype, [&]<class T>(T) {
     const T value = convert<T>(1.0);
-    std::memcpy(plan.buffers[constant].storage->data(), &value, sizeof value);
+    std::memcpy(plan.buffers[constant].data, &value, sizeof value);
   });
   return {{.numel = 1, .dtype = dtype, .device = kCPU}, constant};
 }
@@ -128,7 +128,7 @@ class Sharing {
   };
 
   bool defines_a_temporary(const Step& step) const {
-    if (step.outputs != 1 || step.function != nullptr || step.draws || reads_outputs(step.id)) return false;
+    if (step.outputs != 1 || step.kernel == nullptr || step.draw >= 0 || reads_outputs(step.id)) return false;
     const Operand& output = step.operands[0];
     const Buffer& buffer = plan_.buffers[output.buffer];
     return buffer.kind == Buffer::kTemporary && facts_[output.buffer].writes == 1 && output.view.contiguous &&
@@ -146,8 +146,7 @@ class Sharing {
   int canonical(int constant) {
     const Buffer& buffer = plan_.buffers[constant];
     return constants_
-        .try_emplace({reinterpret_cast<const char*>(buffer.storage->data()), static_cast<size_t>(buffer.bytes)},
-                     constant)
+        .try_emplace({reinterpret_cast<const char*>(buffer.data), static_cast<size_t>(buffer.bytes)}, constant)
         .first->second;
   }
 
@@ -169,14 +168,14 @@ class Sharing {
     const auto is_constant = [&](const Operand& input) {
       return input.buffer >= 0 && plan_.buffers[input.buffer].kind == Buffer::kConstant;
     };
-    if (!step.device().is_cpu() || bytes > kNegligibleBytes ||
+    if (!step.device().is_cpu() || step.has_effect() || bytes > kNegligibleBytes ||
         !std::all_of(step.operands.begin() + 1, step.operands.end(), is_constant))
       return false;
     const int constant = plan_.add_constant(bytes);
     facts_.emplace_back();
     for (Operand& operand : step.operands) {
       operand.view.data =
-          plan_.buffers[&operand == step.operands.data() ? constant : operand.buffer].storage->data() + operand.offset;
+          plan_.buffers[&operand == step.operands.data() ? constant : operand.buffer].data + operand.offset;
     }
     std::vector<const View*> pointers;
     step.kernel(step.call(pointers));

@@ -1,7 +1,7 @@
 #include <spool/autograd/grad.h>
 #include <spool/autograd/tape/sweep.h>
 #include <spool/core/grad_mode.h>
-#include <spool/core/recorder.h>
+#include <spool/core/observer.h>
 #include <spool/ops/compare.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
@@ -83,7 +83,6 @@ namespace {
 void add_to_wide_sum(Leaf& leaf, const Tensor& g) {
   const NoGradGuard off_the_tape;
   if (!leaf.wide_sum.defined()) {
-    const Recorder::Pause once;
     leaf.wide_sum = zeros_like(g, kFloat32);
   }
   leaf.wide_sum.copy_(where(to(leaf.wide_sum, g.dtype()) == leaf.grad, leaf.wide_sum, leaf.grad)).add_(g);
@@ -111,10 +110,9 @@ void add_to_grad(Leaf& leaf, Tensor g) {
 }  // namespace
 
 BackwardPass::BackwardPass(const Tensors& outputs) : sweep_("backward", outputs, 0), leaves_(sweep_.want_leaves()) {
-  Observer::tell(&Observer::on_side_effect, "backward", kUseFunctionalGradients);
+  tell_side_effect("backward", kUseFunctionalGradients);
   for (const auto& [leaf, place] : leaves_) {
     const std::lock_guard lock(leaf->mutex);
-    tell_recorder(&Recorder::on_gradient, *leaf, false);
     const Tensor& old = leaf->grad;
     const Tensor& x = leaf->alias;
     if (old.defined() && (old.sizes() != x.sizes() || old.dtype() != x.dtype() || old.device() != x.device())) {
@@ -129,7 +127,6 @@ void BackwardPass::run(const Tensors& seeds, bool retain_graph, const std::funct
     const std::shared_ptr<Leaf> leaf = std::move(wanted.leaf);
     if (leaf == nullptr) return;
     Tensor g = std::move(sweep_.gradient(wanted.place));
-    if (g.defined() && condition_.defined()) g = where(condition_, g, 0);
     std::unique_lock lock(leaf->mutex);
     add_to_grad(*leaf, std::move(g));
     lock.unlock();

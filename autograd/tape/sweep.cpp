@@ -1,7 +1,6 @@
 #include <spool/autograd/tape/sweep.h>
 #include <spool/core/grad_mode.h>
 #include <spool/core/observer.h>
-#include <spool/core/recorder.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/common/chain_rule.h>
 #include <spool/ops/common/rules.h>
@@ -74,7 +73,6 @@ Tensors checked_seeds(const char* caller, const Tensors& outputs, const Tensors&
   for (size_t k = 0; k < outputs.size(); ++k) {
     const Tensor& output = outputs[k];
     const View& view = output.impl(caller).view;
-    tell_recorder(&Recorder::on_used, output);
     if (!output.requires_grad()) {
       fail(caller, "output ", k,
            " is not on the tape: nothing that it depends on has requires_grad, or it was computed under NoGradGuard");

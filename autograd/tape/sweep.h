@@ -95,15 +95,11 @@ class BackwardPass {
 
   std::span<const Sweep::WantedLeaf> leaves() const { return leaves_; }
 
-  /// Where that 0-d bool is false, the pass adds zeros whatever it computes.
-  void keep_only_if(Tensor condition) { condition_ = std::move(condition); }
-
   /// Without `on_complete` the leaves change only at the end, so none has after an error. With it, each gets its
   /// gradient as early as it can.
   void run(const Tensors& seeds, bool retain_graph, const std::function<void(const Leaf&)>& on_complete = nullptr);
 
  private:
-  Tensor condition_;
   Sweep sweep_;
   std::vector<Sweep::WantedLeaf> leaves_;  // by place
 };

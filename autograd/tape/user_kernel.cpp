@@ -1,6 +1,6 @@
 #include <spool/autograd/user_kernel.h>
+#include <spool/core/held.h>
 #include <spool/core/observer.h>
-#include <spool/core/recorder.h>
 #include <spool/core/text.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/in_place.h>
@@ -51,12 +51,11 @@ void UserKernel::launch(const Tensors& outputs, const Tensors& inputs) const {
 
   const Attributes none;
   const KernelCall call{name_, Views(views).first(outputs.size()), Views(views).subspan(outputs.size()), none};
-  const auto run = [device, kernel = function->second](const KernelCall& each) {
-    const auto on_stream = [&](CUstream_st* stream) { kernel({each, stream}); };
-    device.is_cpu() ? on_stream(nullptr) : backend(device).run_foreign(each, on_stream);
-  };
+  const auto on_stream = [&](CUstream_st* stream) { function->second({call, stream}); };
+  for (size_t k = 0; k < views.size(); ++k) settle(*views[k], k < outputs.size());
   for (const Tensor& output : outputs) output.impl().storage->mark_written();
-  Observer::run_kernel(call, [&] { run_on_host(call, run); });
+  Observer::run_kernel(call,
+                       [&] { device.is_cpu() ? on_stream(nullptr) : backend(device).run_foreign(call, on_stream); });
 }
 
 }  // namespace spool

@@ -21,6 +21,7 @@ struct Checkpoint : RuntimeOp {
     kind = Kind::kOwnRule;
     is_steep = program.is_steep();
     is_repeatable = false;
+    needs_host = true;
     forward_many = [](const Call& call) {
       const auto& self = static_cast<const Checkpoint&>(call.op);
       Outputs outputs{self.first_results.empty() ? run(self.program, tensors_of(call.inputs))

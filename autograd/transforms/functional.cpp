@@ -119,7 +119,7 @@ int64_t rows_at_once(const Program& program) {
   for (const Node& node : program.nodes) {
     for (const ValueId id : node.outputs) {
       if (id == kNoValue || program.values[id].memory != id) continue;
-      const OutputType& type = program.values[id].type;
+      const OutputType& type = *program.values[id].type;
       const int64_t bytes = checked_numel("jacobian", type.shape) * element_size(type.dtype);
       largest = std::max(largest, bytes);
       total += bytes;
@@ -140,7 +140,7 @@ Tensors images_of_units(const char* op, const ManyToManyFunction& map, const Ten
   std::optional<Recording> pass;
   try {
     constexpr int64_t kFewRows = 4;  // which cost less than recording does
-    const auto has_room = [](const Value& value) { return value.type.shape.rank() + 1 < kMaxRank; };
+    const auto has_room = [](const Value& value) { return value.type->shape.rank() + 1 < kMaxRank; };
     if (count > kFewRows)
       pass = trace(op, Reuse::kAtOnce, map, {view(units(0, 1), like.sizes())}, [](size_t) { return false; });
     if (pass && !std::ranges::all_of(pass->program.values, has_room)) pass.reset();

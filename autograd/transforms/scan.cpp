@@ -1,9 +1,11 @@
 // A scan is one op, whose body is a program of (carries, a slice of each sequence, what it closed over). Its gradient
 // is a scan from the other end, which runs each step again from the carry that went into it.
 #include <spool/autograd/graph/tracer.h>
+#include <spool/autograd/plan/planned.h>
 #include <spool/autograd/transforms.h>
 #include <spool/autograd/transforms/batched.h>
 #include <spool/core/grad_mode.h>
+#include <spool/core/held.h>
 #include <spool/ops/common/batching.h>
 #include <spool/ops/common/chain_rule.h>
 #include <spool/ops/ops.h>
@@ -14,6 +16,8 @@ namespace spool {
 using namespace detail;
 
 namespace {
+
+constexpr int64_t kStepsWorthPlanning = 8;
 
 struct Loop {
   int64_t length;
@@ -38,11 +42,15 @@ Tensor no_gradient(const OutputType& type, Dtype dtype) {
 class Scan : public RuntimeOp {
  public:
   Scan(Program body, size_t carries, size_t sequences, Loop loop)
-      : body_(std::move(body)), carries_(carries), shared_from_(carries + sequences), loop_(loop) {
+      : planned_(std::make_shared<const Program>(std::move(body))),
+        carries_(carries),
+        shared_from_(carries + sequences),
+        loop_(loop) {
     name = "scan";
     kind = Kind::kOwnRule;
     is_steep = body_.is_steep();
     is_repeatable = false;
+    needs_host = true;
     forward_many = [](const Call& call) {
       return static_cast<const Scan&>(call.op).run_steps(tensors_of(call.inputs));
     };
@@ -51,31 +59,88 @@ class Scan : public RuntimeOp {
   }
 
  private:
-  const OutputType& input_type(size_t i) const { return body_.values[body_.inputs[i]].type; }
+  const OutputType& input_type(size_t i) const { return *body_.values[body_.inputs[i]].type; }
 
   Outputs run_steps(const Tensors& inputs) const {
     const size_t results = body_.outputs.size();
     Outputs outputs{Tensors(results + (loop_.keeps_carries ? carries_ : 0))};
     for (size_t k = carries_; k < outputs.tensors.size(); ++k) {
-      OutputType type = k < results ? body_.values[body_.outputs[k]].type : input_type(k - results);
+      OutputType type = k < results ? *body_.values[body_.outputs[k]].type : input_type(k - results);
       check_rank("scan", type.shape.size() + 1);
       type.shape.insert(0, loop_.length);
       outputs.tensors[k] = allocate_tensor("scan", type.shape, type.dtype, type.device);
     }
+    const std::span stacked = std::span(outputs.tensors).subspan(carries_);
     Tensors now = inputs;
-    for (int64_t step = 0; step < loop_.length; ++step) {
-      const int64_t at = loop_.reverse ? loop_.length - 1 - step : step;
-      for (size_t i = 0; i < shared_from_; ++i) now[i] = contiguous(i < carries_ ? now[i] : select(inputs[i], 0, at));
-      Tensors next = run(body_, now);
-      for (size_t k = carries_; k < outputs.tensors.size(); ++k)
-        copy_elements("scan", *view_of(select(outputs.tensors[k], 0, at)),
-                      *view_of(k < results ? next[k] : now[k - results]));
-      std::move(next.begin(), next.begin() + carries_, now.begin());
+    for (size_t i = 0; i < carries_; ++i) now[i] = contiguous(now[i]);
+    // Planning takes as long as some steps do.
+    const bool pays = (steps_asked_ += loop_.length) >= kStepsWorthPlanning && loop_.length > 0;
+    const bool is_watched = Observer::any() && !tracing.is_active;
+    if (!pays || is_watched || !planned_.is_one_stretch() || !run_in_place(now, stacked)) {
+      for (int64_t step = 0; step < loop_.length; ++step) {
+        for (size_t i = carries_; i < shared_from_; ++i) now[i] = contiguous(select(inputs[i], 0, position(step)));
+        Tensors next = with_kept(pays ? planned_(std::vector<Input>(now.begin(), now.end())) : run(body_, now), now);
+        for (size_t k = 0; k < stacked.size(); ++k)
+          copy_elements("scan", *view_of(select(stacked[k], 0, position(step))), *view_of(next[carries_ + k]));
+        for (size_t k = 0; k < carries_; ++k) now[k] = contiguous(next[k]);
+      }
     }
     for (size_t k = 0; k < carries_; ++k) outputs.tensors[k] = clone(now[k]);
     for (size_t i = carries_; i < inputs.size(); ++i) outputs.chosen.push_back(i);
     for (size_t k = results; k < outputs.tensors.size(); ++k) outputs.chosen.push_back(inputs.size() + k);
     return outputs;
+  }
+
+  int64_t position(int64_t step) const { return loop_.reverse ? loop_.length - 1 - step : step; }
+
+  /// The outputs of a step, and then the carries that went into it, if those are kept.
+  Tensors with_kept(Tensors outputs, const Tensors& inputs) const {
+    return loop_.keeps_carries ? joined(std::move(outputs), part_of(inputs, 0, carries_)) : outputs;
+  }
+
+  /// All the steps through one plan, which reads each slice and writes each result where it lies. The carries in `all`
+  /// become the last ones. False if there is no plan, or a check was in doubt.
+  bool run_in_place(Tensors& all, std::span<const Tensor> stacked) const {
+    const auto unseen = Observer::mute();
+    Tensors sequences;
+    Tensors first = all;
+    for (size_t i = carries_; i < shared_from_; ++i)
+      first[i] = select(sequences.emplace_back(contiguous(all[i])), 0, 0);
+    const std::vector<Input> inputs(first.begin(), first.end());
+    const auto step = [&](const Tensors& in) { return with_kept(run(body_, in), in); };
+    const plan::Executable* executable =
+        executables_.find_or_make([&](const plan::Executable& known) { return known.fits(inputs); },
+                                  [&] { return std::make_shared<plan::Executable>(step, inputs, true); });
+    if (executable == nullptr || executable->outputs() == nullptr) return false;
+    const std::vector<plan::Operand>& outputs = *executable->outputs();
+
+    struct Moving {
+      int buffer;
+      std::byte* first;
+      int64_t pitch;
+    };
+    std::vector<Moving> slices;
+    const auto add_slices = [&](int buffer, const Tensor& whole) {
+      slices.push_back({buffer, view_of(whole)->data, whole.numel() / loop_.length * whole.element_size()});
+    };
+    for (size_t i = carries_; i < shared_from_; ++i) add_slices(static_cast<int>(i), sequences[i - carries_]);
+    for (size_t k = 0; k < stacked.size(); ++k) add_slices(outputs[carries_ + k].buffer, stacked[k]);
+    std::array<Tensors, 2> carries;  // the steps write to these by turns
+    for (size_t k = 0; k < 2 * carries_; ++k) carries[k % 2].push_back(empty_like(all[k / 2]));
+
+    plan::Executable::Lease lease(*executable);
+    for (size_t i = 0; i < first.size(); ++i) {
+      settle(*view_of(first[i]), false);
+      lease.point(static_cast<int>(i), view_of(first[i])->data);
+    }
+    for (int64_t at = 0; at < loop_.length; ++at) {
+      for (const auto& [buffer, start, pitch] : slices) lease.point(buffer, start + position(at) * pitch);
+      for (size_t k = 0; k < carries_; ++k) lease.point(outputs[k].buffer, view_of(carries[at % 2][k])->data);
+      if (!lease.run()) return false;
+      for (size_t k = 0; k < carries_; ++k) lease.point(static_cast<int>(k), view_of(carries[at % 2][k])->data);
+    }
+    std::ranges::copy(carries[(loop_.length - 1) % 2], all.begin());
+    return true;
   }
 
   /// Its carries are the gradients of the carries, and the sums so far of those of the shared inputs.
@@ -160,7 +225,10 @@ class Scan : public RuntimeOp {
     return outputs;
   }
 
-  Program body_;
+  plan::Planned planned_;
+  const Program& body_ = planned_.program();
+  plan::Variants<plan::Executable> executables_;
+  mutable std::atomic<int64_t> steps_asked_ = 0;
   size_t carries_;
   size_t shared_from_;  // the first input that every step gets whole
   Loop loop_;
@@ -171,14 +239,14 @@ Tensors take_out_keys(Recording& recording, int64_t length) {
   Program& body = recording.program;
   Tensors keys;
   for (const Node& node : body.nodes) {
-    if (!node.draws) continue;
-    if (node.op->kind != Kind::kKeys)
-      fail("scan", node.op->name,
+    if (!node.form->draws) continue;
+    if (node.op().kind != Kind::kKeys)
+      fail("scan", node.op().name,
            " draws random numbers, which the backward pass could not repeat; draw them in the step, and pass them in");
-    keys.push_back(keys_for_steps(node.attributes, node.shape, length));
+    keys.push_back(keys_for_steps(node.form->attributes, node.form->shape, length));
     body.inputs.insert(body.inputs.begin() + recording.argument_count(), node.outputs[0]);
   }
-  std::erase_if(body.nodes, [](const Node& node) { return node.draws; });
+  std::erase_if(body.nodes, [](const Node& node) { return node.form->draws; });
   recording.prune();
   return keys;
 }

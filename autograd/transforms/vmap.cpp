@@ -32,8 +32,8 @@ Tensor move_axis(const Tensor& x, int64_t from, int64_t to) {
 Tensor fitted(const Node& node, Tensor result, const OutputType& type, int64_t size) {
   const Shape shape = with_batch(size, type.shape);
   if (!result.defined() && size == 0) return empty(shape, TensorOptions(type.dtype).device(type.device));
-  if (node.op->kind == Kind::kOpaque && (!result.defined() || result.sizes() != shape))
-    fail(node.op->name, "its outputs differ in shape between the examples of a batch");
+  if (node.op().kind == Kind::kOpaque && (!result.defined() || result.sizes() != shape))
+    fail(node.op().name, "its outputs differ in shape between the examples of a batch");
   if (result.sizes() != shape) result = reshape(result, shape);
   return to(result, type.dtype);
 }
@@ -91,18 +91,18 @@ Tensors detail::run_on_batch(const Program& program, const Tensors& inputs, cons
     std::vector<bool> flags;
     for (const ValueId id : node.inputs) flags.push_back(has_examples[id]);
     const std::vector<Input> borrowed(operands.begin(), operands.end());
-    const Call call{*node.op, borrowed, node.attributes, &node.shape};
-    const bool is_mapped = node.draws || std::ranges::count(flags, true) > 0;
+    const Call call = node.form->call(borrowed);
+    const bool is_mapped = node.form->draws || std::ranges::count(flags, true) > 0;
     Tensors results = is_mapped ? run_batched({call, flags, size}) : call_many(call);
     results.resize(node.outputs.size());
     for (size_t k = 0; k < results.size(); ++k) {
       const ValueId id = node.outputs[k];
       if (id == kNoValue) continue;
       const Value& value = program.values[id];
-      if (is_mapped) results[k] = fitted(node, std::move(results[k]), value.type, size);
+      if (is_mapped) results[k] = fitted(node, std::move(results[k]), *value.type, size);
       // Each example will write to memory of its own.
       const bool needs_memory = value.is_written && value.memory == id;
-      if (needs_memory) results[k] = clone(expand(results[k], with_batch(size, value.type.shape)));
+      if (needs_memory) results[k] = clone(expand(results[k], with_batch(size, value.type->shape)));
       has_examples[id] = is_mapped || needs_memory;
     }
     return results;

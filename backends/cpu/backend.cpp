@@ -67,6 +67,7 @@ Backend make_backend() {
   chosen_set().add_kernels(backend.kernels);
   add_sort_kernels(backend.kernels);
   add_solver_kernels(backend.kernels);
+  add_small_matrix_kernels(backend.kernels);
   write_log(LogLevel::kInfo, "using the ", chosen_set().name, " kernels");
   return backend;
 }

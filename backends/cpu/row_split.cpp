@@ -1,5 +1,5 @@
 // Which kernels give the same bits for some rows alone as for all of them. Each bound here keeps a kernel on the path
-// that it takes for the whole; the random programs in tests/autograd/capture_random_test.cpp hold them to that.
+// that it takes for the whole; the random programs in tests/autograd/random_programs_test.cpp hold them to that.
 #include <spool/backends/cpu/backend.h>
 #include <spool/backends/walk.h>
 

@@ -2,6 +2,7 @@
 #include <spool/backends/cuda/runtime.h>
 #include <spool/core/cuda.h>
 #include <spool/core/error.h>
+#include <spool/core/held.h>
 #include <spool/core/log.h>
 
 #include <algorithm>
@@ -214,6 +215,7 @@ int current_device() { return resolve(kCUDA).index(); }
 void set_device(int index) { check(cudaSetDevice(resolve({kCUDA, index}).index()), "changing the GPU"); }
 
 void synchronize(int index) {
+  detail::run_all_held(true);
   const Device device = resolve({kCUDA, index});
   check(wait_for_streams(device), "earlier work on the GPU");
   for (Queue* queue : queues_of(device)) queue->report_fault();
@@ -226,10 +228,14 @@ Stream::Stream(Device device, CUstream_st* handle) : device_(resolve(device)), h
 }
 
 void Stream::wait(const Stream& other) const {
+  detail::run_all_held(true);
   Queue::of(device_, handle_).wait(Queue::of(other.device_, other.handle_));
 }
 
-void Stream::synchronize() const { Queue::of(device_, handle_).synchronize(); }
+void Stream::synchronize() const {
+  detail::run_all_held(true);
+  Queue::of(device_, handle_).synchronize();
+}
 
 Stream current_stream(Device device) {
   const Queue& queue = Queue::current(device);
@@ -237,6 +243,7 @@ Stream current_stream(Device device) {
 }
 
 void set_current_stream(const Stream& stream) {
+  detail::run_all_held(false);
   current_queues[stream.device().index()] = &Queue::of(stream.device(), stream.handle());
 }
 

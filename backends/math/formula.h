@@ -66,6 +66,9 @@ void add_formula(KernelTable& table) {
   if constexpr ((Formula::kDomain & kDoubles) != 0) {
     table.add(Formula::kId, kFloat64, Kernels::template run<Formula, double>);
   }
+  if constexpr (requires { Kernels::template add_encoders<Formula>(table); }) {
+    Kernels::template add_encoders<Formula>(table);
+  }
   if constexpr ((Formula::kDomain & kComplexes) != 0) {
     table.add(Formula::kId, kComplex128, Kernels::template run<Formula, Complex>);
   }

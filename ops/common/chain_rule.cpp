@@ -1,6 +1,5 @@
 #include <spool/core/grad_mode.h>
 #include <spool/core/observer.h>
-#include <spool/core/recorder.h>
 #include <spool/ops/common/chain_rule.h>
 #include <spool/ops/common/registry.h>
 #include <spool/ops/common/rules.h>
@@ -151,7 +150,7 @@ Tensor nan_where_absorbed(const Tensor& result, const Tensor& infinite_terms) {
 }
 
 bool may_not_be_finite(const Tensor& g) {
-  if (!g.is_cpu() || g.is_complex() || Observer::any() || Recorder::current() != nullptr) return true;
+  if (!g.is_cpu() || g.is_complex() || Observer::any()) return true;
   return !std::isfinite(sum(g.detach(), kFloat64).item<double>());
 }
 

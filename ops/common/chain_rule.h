@@ -33,7 +33,11 @@ struct ZeroRule {
     bool steep_slope = false;  // the record of a steep op's gradient
     bool even = false;         // the record of a `chain_even`
     bool any_even = false;     // such a record, whose own op this tape does not know
+
+    bool operator==(const Passed&) const = default;
   } passed;
+
+  bool operator==(const ZeroRule&) const = default;
 
   /// Whether `g` is a tangent, as it is in a higher derivative, and may be infinite.
   bool may_have_infinite_tangents() const { return passed.steep_slope || (is_forward_mode && passed.steep); }

@@ -1,4 +1,4 @@
-#include <spool/core/recorder.h>
+#include <spool/core/check.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/common/chain_rule.h>
 #include <spool/ops/common/registry.h>
@@ -186,9 +186,7 @@ Tensor divide_whole(const Op& op, const TensorOrScalar& dividend, const TensorOr
   const Dtype dtype = result_dtype(std::array<Input, 2>{a, b});
   if (dtype == kBool) fail(op.name, "dtype bool is not supported");
   if (is_integral(dtype)) {
-    check_on_host(op.name, {b}, [](const Tensors& in) {
-      if (sum(in[0] == 0).item<int64_t>() > 0) fail("floor_divide", "an integer is divided by 0");
-    });
+    check_values(op.name, b != 0, {}, [](const Tensors&) { fail("floor_divide", "an integer is divided by 0"); });
   }
   return call_op(op, {a, b});
 }

@@ -1,6 +1,5 @@
 #include <spool/core/grad_mode.h>
 #include <spool/core/observer.h>
-#include <spool/core/recorder.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/common/rules.h>
 #include <spool/ops/copy.h>
@@ -61,8 +60,7 @@ constexpr Op kWrite{
           const auto [kernel, operands] = call.as<Writing>();
           const View& to = call.view(0);
           const bool is_copy = kernel == KernelId::kCopy;
-          // In a replay they may be other elements, so a recording needs the copy.
-          const bool is_same = same_elements(to, call.view(1)) && !(is_copy && Recorder::current() != nullptr);
+          const bool is_same = same_elements(to, call.view(1));
           // The write must not change the source before that is read.
           const Tensor source = may_overlap(to, call.view(1)) && !is_same ? clone(call.input(1)) : call.input(1);
           if (!is_copy) {
@@ -130,8 +128,6 @@ void check_writable(const char* op, const Tensor& target, const Tensor& source, 
   }
   Observer::tell(&Observer::on_touch, target);
   Observer::tell(&Observer::on_touch, source);
-  tell_recorder(&Recorder::on_used, target);
-  tell_recorder(&Recorder::on_used, source);
   if (overlaps_itself(view)) {
     fail(op, "a target of shape ", view.sizes, " with strides ", view.strides, " overlaps itself; write to a clone()");
   }

@@ -1,4 +1,4 @@
-#include <spool/core/recorder.h>
+#include <spool/core/check.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/common/batching.h>
 #include <spool/ops/common/chain_rule.h>
@@ -189,12 +189,12 @@ Tensor one_hot(const Tensor& labels, int64_t num_classes) {
   if (labels.numel() == 0 && num_classes == -1) fail("one_hot", "cannot tell the number of classes from no labels");
   if (num_classes == -1) num_classes = std::clamp<int64_t>(max(labels).item<int64_t>(), 0, INT64_MAX - 1) + 1;
   if (labels.numel() > 0 && (labels.is_cpu() || num_classes <= 0)) {  // a GPU checks as it scatters, with no wait
-    check_on_host("one_hot", {labels}, [num_classes](const Tensors& in) {
-      const auto least = min(in[0]).item<int64_t>();
-      const auto most = max(in[0]).item<int64_t>();
-      if (least < 0 || most >= num_classes)
-        fail("one_hot", "label ", least < 0 ? least : most, " is out of range for ", num_classes, " classes");
-    });
+    check_values(
+        "one_hot", (labels >= 0) & (to(labels, kInt64) < num_classes), {labels}, [num_classes](const Tensors& in) {
+          const auto least = min(in[0]).item<int64_t>();
+          const auto most = max(in[0]).item<int64_t>();
+          fail("one_hot", "label ", least < 0 ? least : most, " is out of range for ", num_classes, " classes");
+        });
   }
   Shape shape = labels.sizes();
   shape.push_back(num_classes);

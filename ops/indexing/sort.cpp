@@ -1,4 +1,4 @@
-#include <spool/core/recorder.h>
+#include <spool/core/check.h>
 #include <spool/ops/common/rules.h>
 #include <spool/ops/ops.h>
 
@@ -85,11 +85,11 @@ Tensor multinomial(const Tensor& weights, int64_t num_samples, bool replacement)
     fail(kName, num_samples, " samples cannot be drawn from ", weights.dtype(), " ", weights.sizes());
   }
   const Tensor rates = to(weights.detach(), kFloat64);
-  check_on_host(kName, {rates}, [needed = replacement ? 1 : num_samples](const Tensors& in) {
-    const Tensor bad = masked_select(in[0], ~(isfinite(in[0]) & (in[0] >= 0)));
-    if (bad.numel() > 0) fail(kName, "a weight is ", bad[0].item<double>());
-    if (any(sum(in[0] > 0, -1) < needed).item<bool>()) fail(kName, "a row has fewer than ", needed, " weights above 0");
-  });
+  check_values(kName, isfinite(rates) & (rates >= 0), {rates},
+               [](const Tensors& in) { fail(kName, "a weight is ", flatten(in[0])[argmin(in[1])].item<double>()); });
+  const int64_t needed = replacement ? 1 : num_samples;
+  check_values(kName, sum(rates > 0, -1) >= needed, {},
+               [needed](const Tensors&) { fail(kName, "a row has fewer than ", needed, " weights above 0"); });
   const auto speeds = [&](const Tensor& logs) { return logs - log(-log(clamp(rand_like(logs), 0x1p-60))); };
   if (!replacement) return std::get<1>(topk(speeds(log(rates)), num_samples));
   Shape shape = rates.sizes();

@@ -1,5 +1,6 @@
 #include <spool/core/grad_mode.h>
-#include <spool/core/recorder.h>
+#include <spool/core/held.h>
+#include <spool/core/observer.h>
 #include <spool/ops/common/registry.h>
 #include <spool/ops/common/rules.h>
 #include <spool/ops/copy.h>
@@ -33,6 +34,7 @@ constexpr Op kTransfer{
           return result;
         },
     .gradient = pass_through,
+    .needs_host = true,
 };
 
 extern const Op kFlip;
@@ -71,9 +73,10 @@ void copy_across(const char* op, const View& to, const View& from) {
     copy_across(op, *view_of(arrived), from);
     copy_elements(op, to, *view_of(arrived));
   } else if (to.numel > 0) {
-    const auto transfer = backend(to.device.is_cpu() ? from.device : to.device).transfer;
-    run_on_host({op, std::array{&to}, std::array{&from}, {}},
-                [transfer](const KernelCall& call) { transfer(call.output(), *call.inputs[0]); });
+    tell_side_effect(op);
+    settle(to, true);
+    settle(from, false);
+    backend(to.device.is_cpu() ? from.device : to.device).transfer(to, from);
   }
 }
 
@@ -101,14 +104,12 @@ void detail::move_leaves(const Tensors& leaves, const std::vector<TensorOptions>
   for (size_t k = 0; k < leaves.size(); ++k) {
     const auto& [values, gradient] = moved[k];
     if (values.is_same(leaves[k])) continue;
-    Observer::tell(&Observer::on_side_effect, "to", kDoItOutside);
-    tell_recorder(&Recorder::refuse, "it moves a model");
+    tell_side_effect("to");
     const bool wanted = leaves[k].requires_grad();
     TensorImpl& impl = leaves[k].impl();
     impl.view = values.impl().view;
     impl.storage = values.impl().storage;
     impl.edge = {};
-    impl.lifeline.cut();
     const std::shared_ptr<Leaf> before = std::exchange(impl.leaf, nullptr);
     if (before == nullptr) continue;
     Leaf& leaf = leaf_of(leaves[k].requires_grad_(wanted));

@@ -1,6 +1,5 @@
 #include <spool/core/observer.h>
 #include <spool/core/op.h>
-#include <spool/core/recorder.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/common/rules.h>
 #include <spool/ops/compare.h>
@@ -74,7 +73,6 @@ Tensor from_values(const Tensor& values, const TensorOptions& options) {
   const OpScope scope("tensor");
   const TensorOptions target = options.or_else(values.dtype()).or_else(Device(kCPU)).requires_grad(false);
   if (is_integral(target.dtype()) && target.dtype() != values.dtype() && values.numel() > 0) {
-    const Recorder::Pause pause;  // the values are the host's
     const auto unseen = Observer::mute();
     for (const Tensor& end : {min(real(values)), max(real(values))}) check_fits("tensor", end.item(), target.dtype());
   }
@@ -109,11 +107,7 @@ Literal::Literal(std::initializer_list<Literal> rows) {
 }
 
 Tensor tensor_from_array(const void* data, size_t count, Dtype stored, const TensorOptions& options) {
-  const auto length = static_cast<int64_t>(count);
-  if (Recorder::current() == nullptr) return from_values(from_blob(const_cast<void*>(data), length, stored), options);
-  const Tensor copy = allocate_tensor("tensor", {length}, stored, kCPU);  // which the recording keeps
-  std::copy_n(static_cast<const std::byte*>(data), length * element_size(stored), data_to_fill(copy));
-  return from_values(copy, options);
+  return from_values(from_blob(const_cast<void*>(data), static_cast<int64_t>(count), stored), options);
 }
 
 Tensor finish(Tensor tensor, const TensorOptions& options) {
@@ -237,7 +231,7 @@ Tensor tensor(const Literal& values, const TensorOptions& options) {
   for (const Scalar& value : values.values) widest = std::max(widest, value.dtype());
   const Tensor exact = allocate_tensor("tensor", values.shape, widest, kCPU);
   visit_dtype(widest, [&]<class T>(T) {
-    std::transform(values.values.begin(), values.values.end(), reinterpret_cast<T*>(data_to_fill(exact)),
+    std::transform(values.values.begin(), values.values.end(), reinterpret_cast<T*>(view_of(exact)->data),
                    [](const Scalar& value) { return value.to<T>(); });
   });
   return from_values(exact, options.or_else(default_of_kind(widest)));

@@ -75,15 +75,22 @@ Tensors gradients_or_zeros(const Context& e) {
   return all;
 }
 
-/// Of A, its factor, and where that failed.
+/// The factor from LAPACK's routine, and how much of each diagonal element was left for it: none where that failed.
+std::pair<Tensor, Tensor> factorise(const Tensor& a) {
+  const Tensor columns = to_columns(symmetric_part(a));
+  const Tensor info = info_for(columns);
+  run_solver(KernelId::kCholesky, {view_of(columns), view_of(info)});
+  const Tensor lower = tril(from_columns(columns, a));
+  const Tensor has_failed = view(info, batch_and(a, {1})) == arange(1, a.size(-1) + 1, a.device());
+  return {lower, where(has_failed, 0, square(diagonal(lower, 0, -2, -1)) / diagonal(a, 0, -2, -1))};
+}
+
+/// For the first tensor, which has a suspect pivot.
 void refuse_indefinite(const Tensors& in) {
-  const Tensor& a = in[0];
-  const Tensor has_failed = view(in[2], batch_and(a, {1})) == arange(1, a.size(-1) + 1, a.device());
-  const Tensor kept = square(diagonal(in[1], 0, -2, -1)) / diagonal(a, 0, -2, -1);
-  if (all((kept > kSuspectPivot) & ~has_failed).item<bool>()) return;
-  refuse_flagged(~(kept > 0x1p-51) | has_failed, "is not positive definite, at its leading minor of order ");
+  const std::pair<Tensor, Tensor> found = factorise(in[0]);
+  refuse_flagged(~(found.second > kLostPivot / 2), "is not positive definite, at its leading minor of order ");
   refuse_singular_to_rounding(
-      a, [&](const Tensor& b) { return cholesky_solve(b, in[1]); },
+      in[0], [&](const Tensor& b) { return cholesky_solve(b, found.first); },
       "is not positive definite: it is singular, to rounding");
 }
 
@@ -93,11 +100,9 @@ constexpr Op kCholesky{
     .forward =
         [](const Call& call) {
           const Tensor& a = call.input(0);
-          const Tensor columns = to_columns(symmetric_part(a));
-          const Tensor info = info_for(columns);
-          run_solver(KernelId::kCholesky, {view_of(columns), view_of(info)});
-          Tensor lower = tril(from_columns(columns, a));
-          check_on_host("linalg", {a, lower, info}, refuse_indefinite);
+          if (are_small(a)) return run_small(KernelId::kSmallCholesky, call, a.sizes(), refuse_indefinite);
+          const auto [lower, kept] = factorise(a);
+          check_values("linalg", kept > kSuspectPivot, {a}, refuse_indefinite);
           return lower;
         },
     .saves = Saves::kOutput,

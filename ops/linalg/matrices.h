@@ -1,7 +1,7 @@
 // What the linear algebra shares. Its ops take float64 alone.
 #pragma once
 
-#include <spool/core/recorder.h>
+#include <spool/core/check.h>
 #include <spool/core/tensor.h>
 #include <spool/ops/common/rules.h>
 #include <spool/ops/ops.h>
@@ -41,16 +41,27 @@ inline void run_solver(KernelId kernel, std::initializer_list<const View*> outpu
 /// Refuses the first matrix of a batch that has a flag set among its `flags`, whose last axis is the matrix's own.
 /// The message ends in that flag's position, counted from 1.
 inline void refuse_flagged(const Tensor& flags, const char* complaint, bool with_position = true) {
-  check_on_host("linalg", {flags}, [=, rank = flags.dim()](const Tensors& in) {
-    if (!any(in[0]).item<bool>()) return;
-    const auto [matrix, position] = std::div(argmax(in[0]).item<int64_t>(), in[0].size(-1));
+  check_values("linalg", ~flags, {}, [=, rank = flags.dim()](const Tensors& in) {
+    const auto [matrix, position] = std::div(argmin(in[0]).item<int64_t>(), in[0].size(-1));
     fail_domain("linalg", rank > 1 ? concat("matrix ", matrix, " of the batch ") : "the matrix ", complaint,
                 with_position ? concat(position + 1) : "");
   });
 }
 
-/// Where a pivot is less than this part of the terms that it came from, the matrix is looked at more closely.
-inline constexpr double kSuspectPivot = 0x1p-16;
+/// Whether the kernels for small matrices take these.
+inline bool are_small(const Tensor& a) { return a.is_cpu() && a.numel() > 0 && a.size(-1) <= kSmallOrder; }
+
+/// The result of one of those, of `shape`. Where it doubts a matrix, `look_closer` gets the inputs.
+inline Tensor run_small(KernelId kernel, const Call& call, const Shape& shape, const Complaint& look_closer) {
+  Tensor result = allocate_tensor("linalg", shape, kFloat64, kCPU);
+  const Tensor is_sound = allocate_tensor("linalg", batch_and(call.input(0)), kBool, kCPU);
+  const std::array inputs{&call.view(0), view_of(*call.inputs.back())};
+  launch(kernel, kFloat64,
+         {call.op.name, std::array{view_of(result), view_of(is_sound)}, Views(inputs).first(call.inputs.size()),
+          call.attributes});
+  check_values("linalg", is_sound, {call.input(0)}, look_closer);
+  return result;
+}
 
 /// Refuses a matrix whose solutions would change wholly if its elements were rounded another way. That tries a few
 /// scattered changes, each relative to its element, so the scale of a row or a column plays no part.

@@ -1,4 +1,5 @@
 #include <spool/core/grad_mode.h>
+#include <spool/core/observer.h>
 #include <spool/ops/common/batching.h>
 #include <spool/ops/common/chain_rule.h>
 #include <spool/ops/common/registry.h>
@@ -26,7 +27,7 @@ struct Lu {
   Tensor diagonal() const { return spool::diagonal(factors, 0, 1, 2); }
 
   /// Which pivots are no larger than the rounding of the products that were taken from them. Scale plays no part.
-  Tensor lost_pivots(double rounding = 0x1p-50) const {
+  Tensor lost_pivots(double rounding = kLostPivot) const {
     const Tensor taken = sum(abs(tril(mT(factors), -1) * factors), -1);
     return abs(diagonal()) <= where(isfinite(taken), taken * rounding, 0);
   }
@@ -38,14 +39,16 @@ struct Lu {
   }
 };
 
-/// Of A, and its factors and pivots.
+/// For the first tensor, which has a suspect pivot.
 void refuse_singular(const Tensors& in) {
-  Lu lu(in[1]);
-  lu.pivots = in[2];
-  if (!any(lu.lost_pivots(kSuspectPivot)).item<bool>()) return;
+  const Lu lu = Lu::of(in[0]);
   refuse_flagged(view(lu.lost_pivots(), batch_and(in[0], {in[0].size(-1)})), "is singular: nothing is left of pivot ");
   refuse_singular_to_rounding(
       in[0], [&](const Tensor& b) { return lu.solve(b); }, "is singular, to rounding");
+}
+
+void refuse_zero_diagonal(const Tensors& in) {
+  refuse_flagged(diagonal(in[0], 0, -2, -1) == 0, "is singular: there is a zero on its diagonal, in row ");
 }
 
 Tensor solve_with(const Op& op, const Tensor& a, const Tensor& b, const Attributes& attributes = {});
@@ -62,8 +65,9 @@ constexpr Op kSolve{
     .forward =
         [](const Call& call) {
           const Tensor& a = call.input(0);
+          if (are_small(a)) return run_small(KernelId::kSmallSolve, call, call.view(1).sizes, refuse_singular);
           const Lu lu = Lu::of(a);
-          check_on_host("linalg", {a, lu.factors, lu.pivots}, refuse_singular);
+          check_values("linalg", ~lu.lost_pivots(kSuspectPivot), {a}, refuse_singular);
           return lu.solve(call.input(1));
         },
     .saves = Saves::kInputsAndOutput,
@@ -75,10 +79,6 @@ constexpr Op kSolve{
     .batch = batch_of_systems,
 };
 
-struct Triangle {
-  Word<bool> is_upper;
-};
-
 /// The same for one triangle of A. An upper one is its own LU factor, and a lower one is an upper one backwards.
 extern const Op kSolveTriangular;
 constexpr Op kSolveTriangular{
@@ -87,7 +87,9 @@ constexpr Op kSolveTriangular{
     .forward =
         [](const Call& call) {
           const Tensor& a = call.input(0);
-          refuse_flagged(diagonal(a, 0, -2, -1) == 0, "is singular: there is a zero on its diagonal, in row ");
+          if (are_small(a))
+            return run_small(KernelId::kSmallTriangularSolve, call, call.view(1).sizes, refuse_zero_diagonal);
+          refuse_zero_diagonal({a});
           const bool is_upper = call.as<Triangle>().is_upper;
           const Lu lu(to_columns(triu(is_upper ? a : flip(a, {-2, -1}))));
           lu.pivots.copy_(lu.unswapped());
@@ -113,6 +115,15 @@ constexpr Op kSlogdet{
     .kind = Kind::kStacked,
     .forward_many =
         [](const Call& call) {
+          if (are_small(call.input(0))) {
+            Tensors parts;
+            for (const Dtype dtype : {kFloat64, kFloat64, kBool})
+              parts.push_back(allocate_tensor("linalg", batch_and(call.input(0)), dtype, kCPU));
+            launch(call.op.name, KernelId::kSmallSlogdet, kFloat64,
+                   {view_of(parts[0]), view_of(parts[1]), view_of(parts[2])}, {&call.view(0)});
+            call.as<Suspicion>().is_wanted ? void(parts[2] = ~parts[2]) : parts.pop_back();
+            return Outputs{parts};
+          }
           const Lu lu = Lu::of(call.input(0));
           const Tensor pivots = where(lu.lost_pivots(), 0, lu.diagonal());
           const Tensor signs = sign(where(lu.pivots == lu.unswapped(), pivots, -pivots));
@@ -232,7 +243,7 @@ Tensor linalg_det(const Tensor& a) {
   const bool is_on_tape = GradMode::is_enabled() && a.requires_grad() && a.numel() > 0;
   const Determinants found("det", a, is_on_tape);
   const Tensor& is_suspect = found.is_suspect;
-  const bool may_branch = Recorder::current() == nullptr && tracing.general == 0;
+  const bool may_branch = tracing.general == 0;
   if (!is_on_tape || (may_branch && !any(is_suspect).item<bool>())) return to(found.value(), a.dtype());
 
   // The derivatives through the logarithm need an inverse. Each form gets the identity in place of the other's

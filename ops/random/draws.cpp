@@ -1,4 +1,4 @@
-#include <spool/core/recorder.h>
+#include <spool/core/held.h>
 #include <spool/ops/common/batching.h>
 #include <spool/ops/common/rules.h>
 #include <spool/ops/ops.h>
@@ -27,7 +27,7 @@ constexpr Op kKeys{
           Tensor keys = allocate_tensor(call.op.name, *call.shape, kInt64, kCPU);
           const int64_t each = call.as<Reserving>().count;
           const RandomKey first = reserve_draws(checked_numel(call.op.name, {keys.numel() / 2, each}));
-          auto* filled = reinterpret_cast<RandomKey*>(data_to_fill(keys));
+          auto* filled = reinterpret_cast<RandomKey*>(view_of(keys)->data);
           for (int64_t k = 0; k < keys.numel() / 2; ++k) filled[k] = {first.seed, first.counter + k * each};
           return keys;
         },
@@ -57,6 +57,7 @@ constexpr Op kDraw{
           const auto settings = call.as<Draw>();
           Tensor result = allocate_tensor(call.op.name, *call.shape, settings.dtype, settings.device);
           const Tensor dense = contiguous(call.input(0));
+          settle(*view_of(dense), false);
           const std::span keys(reinterpret_cast<const RandomKey*>(view_of(dense)->data), dense.numel() / 2);
           const int64_t each = keys.empty() ? 0 : result.numel() / std::ssize(keys);
           const auto has_gap = [&](RandomKey a, RandomKey b) {
@@ -82,6 +83,7 @@ constexpr Op kDraw{
           }
           return result;
         },
+    .needs_host = true,
 };
 
 struct Precision {
@@ -111,9 +113,7 @@ Tensor draw_each(const char* op, KernelId kernel, const Tensors& parameters) {
 }  // namespace
 
 RandomKey reserve_draws(int64_t count) {
-  const RandomKey key{current_seed.load() + stream_key.load(), next_counter.fetch_add(count)};
-  tell_recorder(&Recorder::on_draw, key.seed, key.counter, count);
-  return key;
+  return {current_seed.load() + stream_key.load(), next_counter.fetch_add(count)};
 }
 
 RandomKey generator_state() { return {current_seed, next_counter}; }

@@ -1,5 +1,5 @@
+#include <spool/core/observer.h>
 #include <spool/core/op.h>
-#include <spool/core/recorder.h>
 #include <spool/ops/arithmetic.h>
 #include <spool/ops/complex.h>
 #include <spool/ops/copy.h>
@@ -49,12 +49,12 @@ Tensor finish_integers(const char* op, const Tensor& values, int64_t low, int64_
 }  // namespace
 
 void manual_seed(uint64_t seed) {
-  change_on_host("manual_seed", [seed] { set_generator_state({seed, 0}); });
+  tell_side_effect("manual_seed");
+  set_generator_state({seed, 0});
 }
 
 Tensor get_rng_state() {
-  tell_recorder(&Recorder::refuse, "it reads the state of the generator");
-  Observer::tell(&Observer::on_side_effect, "get_rng_state", kDoItOutside);
+  tell_side_effect("get_rng_state");
   const auto [seed, counter] = generator_state();
   return tensor({static_cast<int64_t>(seed), static_cast<int64_t>(counter)});
 }
@@ -64,7 +64,7 @@ void set_rng_state(const Tensor& state) {
   if (state.dtype() != kInt64 || state.sizes() != Shape{2}) {
     fail("set_rng_state", "the state is ", state.dtype(), " ", state.sizes(), ", not int64 [2]");
   }
-  Observer::tell(&Observer::on_side_effect, "set_rng_state", kDoItOutside);
+  tell_side_effect("set_rng_state");
   set_generator_state(
       {static_cast<uint64_t>(state[0].item<int64_t>()), static_cast<uint64_t>(state[1].item<int64_t>())});
 }

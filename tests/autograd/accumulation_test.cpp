@@ -18,6 +18,7 @@ TEST(Accumulation, Of16BitGradientsWithinAPassIsInFloat32) {
 }
 
 TEST(Accumulation, Of16BitGradientsAcrossPassesIsInFloat32) {
+  const HoldFrom all(0);
   const Tensor w = leaf(ones({1}, kBFloat16));
   const CapturedFunction pass = capture([&](const Tensors& /*in*/) {
     sum(w * 1).backward();

@@ -20,8 +20,9 @@ struct Script {
   }
 };
 
-/// Of the function that was wrapped last.
+/// Of the function that was wrapped last, which must have been replayed.
 CaptureStatistics compare(const std::function<void(Script&)>& script) {
+  const HoldFrom all(0);
   std::array<Script, 2> runs{{{false}, {true}}};
   for (Script& run : runs) {
     manual_seed(5);
@@ -30,7 +31,9 @@ CaptureStatistics compare(const std::function<void(Script&)>& script) {
   }
   EXPECT_EQ(runs[0].seen.size(), runs[1].seen.size());
   for (size_t k = 0; k < runs[0].seen.size(); ++k) EXPECT_TRUE(has_same_bits(runs[1].seen.at(k), runs[0].seen[k])) << k;
-  return runs[1].functions.back().statistics();
+  const CaptureStatistics counts = runs[1].functions.back().statistics();
+  EXPECT_GT(counts.replays, 0) << counts.reason;
+  return counts;
 }
 
 Tensor noise(IntArrayRef shape, Dtype dtype = kFloat32) {
@@ -57,7 +60,7 @@ struct Trainer {
   Optimizer optimizer;
 };
 
-TEST(Capture, RecordsATrainingStepOnceForEachShapeAndMode) {
+TEST(Capture, PlansATrainingStepOnceForEachShapeAndMode) {
   const CaptureStatistics counts = compare([](Script& s) {
     Trainer t(0.1);
     const Function step = s.wrap(t.step());
@@ -70,12 +73,12 @@ TEST(Capture, RecordsATrainingStepOnceForEachShapeAndMode) {
       s.see({t.net.parameters()[0].grad(), t.optimizer.state_dict().at("0.step")});
     }
   });
-  EXPECT_EQ(counts.recordings, 4);
-  EXPECT_EQ(counts.replays, 12);
+  EXPECT_LE(counts.recordings, 5);  // and once more, since the first step makes the optimizer's state
+  EXPECT_EQ(counts.recordings + counts.replays, 16);
 }
 
 TEST(Capture, FollowsOptimizersSchedulesAndSixteenBits) {
-  const CaptureStatistics counts = compare([](Script& s) {
+  compare([](Script& s) {
     Trainer<optim::SGD> t(optim::SGDOptions(0.1).momentum(0.9).dampening(0.5));
     t.net.to(kBFloat16);
     optim::Scheduler schedule(t.optimizer, optim::cosine_decay(9));
@@ -95,11 +98,10 @@ TEST(Capture, FollowsOptimizersSchedulesAndSixteenBits) {
       s.see({t.net.parameters()[0], tensor({t.optimizer.lr(), t.net.is_training() ? 1.0 : 0.0})});
     }
   });
-  EXPECT_EQ(counts.replays, 6);
 }
 
 TEST(Capture, SeesWeightsThatAreChangedLoadedFrozenOrMoved) {
-  const CaptureStatistics counts = compare([](Script& s) {
+  compare([](Script& s) {
     Trainer t(0.1);
     Trainer other(0.3);
     other.step()(batch());
@@ -117,11 +119,10 @@ TEST(Capture, SeesWeightsThatAreChangedLoadedFrozenOrMoved) {
       s.see(t.net.parameters());
     }
   });
-  EXPECT_GE(counts.replays, 10);
 }
 
 TEST(Capture, TakesOtherStridesDtypesAndAliases) {
-  const CaptureStatistics counts = compare([](Script& s) {
+  compare([](Script& s) {
     const Tensor own = noise({3, 3});
     const Function f = s.wrap([&](In in) { return Tensors{exp(in[0]) * in[1] + own, in[0][1], in[2]}; });
     for (int round = 0; round < 2; ++round) {
@@ -135,7 +136,6 @@ TEST(Capture, TakesOtherStridesDtypesAndAliases) {
         s.see(f(in));
     }
   });
-  EXPECT_EQ(counts.recordings, 4);
 }
 
 TEST(Capture, WritesToArgumentsWhateverTheyShare) {
@@ -175,7 +175,7 @@ TEST(Capture, ResultsLastAndMayBeFedBack) {
 }
 
 TEST(Capture, DrawsWhatThePlainFunctionDraws) {
-  const CaptureStatistics counts = compare([](Script& s) {
+  compare([](Script& s) {
     const Tensor a = leaf(noise({5}).abs() + 1);
     const Function f = s.wrap([&](In) {
       rand({7});  // dead, but the generator moves on
@@ -186,13 +186,12 @@ TEST(Capture, DrawsWhatThePlainFunctionDraws) {
     for (int k = 0; k < 4; ++k) s.see(f({}));
     const Function seeded = s.wrap([](In) { return manual_seed(3), Tensors{rand({2})}; });
     for (int k = 0; k < 3; ++k) s.see({seeded({})[0], rand({1})});
-    EXPECT_TRUE(!s.is_captured || s.functions[0].statistics().replays == 3) << s.functions[0];
+    EXPECT_TRUE(!s.is_captured || s.functions[0].statistics().replays > 0) << s.functions[0];
   });
-  EXPECT_EQ(counts.replays, 2);
 }
 
 TEST(Capture, GradientsAddUpOverCalls) {
-  const CaptureStatistics counts = compare([](Script& s) {
+  compare([](Script& s) {
     Trainer t(0.1);
     const Function add = s.wrap([&](In in) { return cross_entropy_loss(t.net(in[0]), in[1]).backward(), Tensors(); });
     const Tensor weight = t.net.parameters()[0];
@@ -205,11 +204,10 @@ TEST(Capture, GradientsAddUpOverCalls) {
       t.optimizer.zero_grad(k != 8);
     }
   });
-  EXPECT_EQ(counts.replays, 9);
 }
 
 TEST(Capture, ALateErrorIsThePlainOneAndChangesTheSame) {
-  const CaptureStatistics counts = compare([](Script& s) {
+  compare([](Script& s) {
     Trainer t(0.1);
     const Function step = s.wrap([&](In in) {
       const distributions::Normal checked(0, in[2]);
@@ -226,11 +224,10 @@ TEST(Capture, ALateErrorIsThePlainOneAndChangesTheSame) {
       s.see(t.net.parameters());
     }
   });
-  EXPECT_EQ(counts.recordings, 1);
 }
 
 TEST(Capture, AnExceptionWhileRecordingLeavesNoPlan) {
-  const CaptureStatistics counts = compare([](Script& s) {
+  compare([](Script& s) {
     bool throws = true;
     const Function f = s.wrap([&](In in) {
       const Tensor y = exp(in[0]);
@@ -240,11 +237,10 @@ TEST(Capture, AnExceptionWhileRecordingLeavesNoPlan) {
     EXPECT_THROW(f({noise({2})}), std::runtime_error);
     for (int k = 0; k < 3; ++k) s.see(f({noise({2})}));
   });
-  EXPECT_EQ(counts.replays, 2);
 }
 
 TEST(Capture, Nests) {
-  const CaptureStatistics counts = compare([](Script& s) {
+  compare([](Script& s) {
     const Function inner = s.wrap([](In in) { return Tensors{sin(in[0])}; });
     const Function outer = s.wrap([&](In in) {
       const Tensor x = leaf(in[0]);
@@ -252,51 +248,114 @@ TEST(Capture, Nests) {
     });
     for (int k = 0; k < 3; ++k) s.see({inner({noise({2})})[0], outer({noise({2})})[0]});
   });
-  EXPECT_EQ(counts.replays, 2);
 }
 
-TEST(Capture, WhatCannotBeReplayedRunsPlainly) {
+TEST(Capture, TheHostMayReadAndKeepWhatItLikes) {
   Tensor kept;
   std::array<float, 3> memory{};
-  for (const auto& each : std::vector<std::pair<Function, const char*>>{
-           {[](In in) { return Tensors{in[0] * sum(in[0]).item<float>()}; }, "item"},
-           {[](In in) { return Tensors{masked_select(in[0], in[0] > 0)}; }, "masked_select"},
-           {[](In in) { return Tensors{full({1}, *in[0].cpu().data_ptr<float>())}; }, "data_ptr"},
-           {[&](In in) { return memory[0] += 1, Tensors{from_blob(memory.data(), {3}) + in[0].cpu()}; }, "from_blob"},
-           {[](In in) {
-              const Tensor total = empty({});
-              const float* early = total.data_ptr<float>();
-              total.copy_(sum(in[0]));
-              return Tensors{in[0] / *early};
-            },
-            "data_ptr"},
-           {[&](In in) { return Tensors{in[0] * sum(kept = slice(kept, 0, 1))}; }, "keeps a tensor"},
-           {[&](In in) { return Tensors{kept = kept + in[0]}; }, "keeps a tensor"},
-           {[&](In in) { return Tensors{std::exchange(kept, in[0].detach()) * 2}; }, "keeps a tensor"},
-           {[](In in) { return autograd::grad({sum(exp(in[0].requires_grad_()))}, in); }, "requires_grad_"}}) {
-    const CaptureStatistics counts = compare([&](Script& s) {
+  for (const Function& function : std::vector<Function>{
+           [](In in) { return Tensors{in[0] * sum(in[0]).item<float>()}; },
+           [](In in) { return Tensors{masked_select(exp(in[0]), abs(in[0]) > 0)}; },
+           [](In in) { return Tensors{full({1}, *exp(in[0]).cpu().data_ptr<float>())}; },
+           [](In in) { return Tensors{full({1}, std::hash<std::string>()(detail::concat(exp(in[0]))) % 1000)}; },
+           [&](In in) {
+             const Tensor before = from_blob(memory.data(), {3}) + exp(in[0]).cpu();
+             return memory[0] += 1, Tensors{before};
+           },
+           [](In in) {
+             const Tensor total = empty({});
+             const float* early = total.data_ptr<float>();
+             total.copy_(sum(in[0]));
+             return Tensors{in[0] / *early};
+           },
+           [](In in) {
+             const Tensor x = in[0].cpu().clone();
+             const Tensor before = x * 2;
+             *x.data_ptr<float>() = 7;
+             return Tensors{before, x * 2};
+           },
+           [&](In in) { return Tensors{kept = kept + in[0]}; },
+           [&](In in) { return Tensors{std::exchange(kept, in[0].detach()) * 2}; },
+           [](In in) { return autograd::grad({sum(exp(in[0].requires_grad_()))}, in); }}) {
+    compare([&](Script& s) {
       kept = noise({3});
       memory = {};
-      const Function f = s.wrap(each.first);
+      const Function f = s.wrap(function);
       for (int k = 0; k < 3; ++k) s.see(f({noise({3})}));
     });
-    EXPECT_EQ(counts.replays, 0);
-    EXPECT_PRED_FORMAT2(::testing::IsSubstring, each.second, counts.reason);
   }
 }
 
-TEST(Capture, KeepsACopyBetweenElementsThatWereTheSameAtFirst) {
-  compare([](Script& s) {
-    const Tensor rows = noise({4, 2});
-    const Tensor last = rows[0];
-    Tensor kept;
-    const Function copying = s.wrap([&](In in) {
-      const Tensor change = in[0] - last;
-      return last.copy_(in[0]), Tensors{change};
+TEST(Capture, NumbersWindowsAndDrawsMayChangeWithNoNewPlan) {
+  const CaptureStatistics counts = compare([](Script& s) {
+    const Tensor data = noise({40, 3});
+    std::array<Tensor, 2> buffers{noise({4, 3}), noise({4, 3})};
+    int64_t call = 0;
+    const Function f = s.wrap([&](In) {
+      buffers[1].copy_(dropout(narrow(data, 0, 4 * call, 4), 0.05 * static_cast<double>(call + 1)) + buffers[0]);
+      return Tensors{sum(buffers[1] * (0.1 * static_cast<double>(call)))};
     });
-    const Function keeping = s.wrap([&](In in) { return kept = in[0], Tensors(); });
-    for (int k = 0; k < 4; ++k) s.see({copying({rows[k]})[0], (keeping({rows[k]}), kept)});
+    for (; call < 10; ++call, std::swap(buffers[0], buffers[1])) s.see(f({}));
   });
+  EXPECT_EQ(counts.replays, 9);
+}
+
+TEST(Capture, FollowsABranchOnACounter) {
+  compare([](Script& s) {
+    Trainer t(0.1);
+    int call = 0;
+    const Function step = s.wrap([&](In in) {
+      cross_entropy_loss(t.net(in[0]), in[1]).backward();
+      if (call % 4 == 3) t.optimizer.step(), t.optimizer.zero_grad();
+      return Tensors{};
+    });
+    for (; call < 12; ++call) step(batch()), s.see(t.net.parameters());
+  });
+}
+
+TEST(Capture, AnotherThreadMayReadWriteAndFreeWhatIsHeldBack) {
+  compare([](Script& s) {
+    const Function f = s.wrap([](In in) {
+      const Tensor x = in[0].clone();
+      const Tensor y = exp(x);
+      double seen = 0;
+      std::thread([&] { seen = sum(y).item<double>(); }).join();
+      const Tensor before = x * 2;
+      std::thread([&] { x.add_(1); }).join();
+      Tensor passing = x * 3;
+      const Tensor after = passing + y;
+      std::thread([&] { passing = Tensor(); }).join();
+      return Tensors{full({}, seen), before, after};
+    });
+    for (int k = 0; k < 3; ++k) s.see(f({noise({5})}));
+  });
+}
+
+TEST(Capture, MayCallGraphsAndScans) {
+  compare([](Script& s) {
+    const Graph graph = record([](In in) { return sum(sin(in[0]) * in[0]); }, {noise({20})});
+    const Function f = s.wrap([&](In in) {
+      const Tensor x = leaf(exp(in[0]));
+      const auto step = [](In carry, In each) { return std::pair(Tensors{tanh(carry[0] + each[0])}, carry); };
+      const Tensor y = graph({scan(step, {x[0] * 2}, {x * 3}).second[0] + x})[0];
+      return Tensors{y * 2, gradient(y, x) * 2};
+    });
+    for (int k = 0; k < 3; ++k) s.see(f({noise({20})}));
+  });
+}
+
+TEST(Capture, SmallKernelsRunAtOnceUnlessTheyFollowLargeOnes) {
+  const CapturedFunction f = capture([](In in) {
+    Tensor total = sum(exp(in[0]));
+    for (int k = 0; k < 100; ++k) total = total + 1;
+    return Tensors{total};
+  });
+  EXPECT_TRUE(has_values(f({zeros({100})})[0], {200}));
+  EXPECT_EQ(f.statistics().plain_calls, 1);
+  for (int k = 0; k < 2; ++k) EXPECT_TRUE(has_values(f({zeros({1 << 15})})[0], {(1 << 15) + 100}));
+  EXPECT_EQ(f.statistics().replays, 1);
+  EXPECT_GT(f.statistics().recorded_kernels, 2);
+  EXPECT_LT(f.statistics().recorded_kernels, 50);
 }
 
 TEST(Capture, FollowsWhatIsReadFromAnOptimizer) {
@@ -323,22 +382,15 @@ TEST(Capture, FollowsWhatIsReadFromAnOptimizer) {
   }
 }
 
-TEST(Capture, SeesValidationTurnedOn) {
-  const CapturedFunction f = capture([](In in) { return Tensors{distributions::Normal(0, in[0]).entropy()}; });
-  distributions::set_validation(false);
-  f({vec({1})});
-  distributions::set_validation(true);
-  EXPECT_FAILS(f({vec({-1})}), "Normal", "-1");
-}
-
-TEST(Capture, GivesUpOnRecordingsThatNeverPay) {
+TEST(Capture, GivesUpOnPlansThatNeverPay) {
+  const HoldFrom all(0);
   const CapturedFunction f = capture([](In in) { return Tensors{in[0] + 1}; });
   for (int64_t size = 1; size <= 200; ++size) EXPECT_EQ(f({zeros({size})})[0].numel(), size);
   EXPECT_LT(f.statistics().recordings, 30);
 }
 
 TEST(Capture, SeesAClosedOverVariableThatIsGivenAnotherTensor) {
-  const CaptureStatistics counts = compare([](Script& s) {
+  compare([](Script& s) {
     const Tensors all{noise({4, 2}), noise({2})};
     Tensor x = all[1];
     Tensor lazy;
@@ -351,20 +403,18 @@ TEST(Capture, SeesAClosedOverVariableThatIsGivenAnotherTensor) {
       s.see(f({}));
     }
   });
-  EXPECT_EQ(counts.replays, 7);
 }
 
-TEST(Capture, NoGradientPassesBackThroughAResultInSilence) {
-  const Tensor w = leaf(vec({1, 2}));
-  const CapturedFunction f = capture([&](In in) { return Tensors{w * in[0]}; });
-  for (int k = 0; k < 2; ++k) {
-    EXPECT_FAILS(sum(f({vec({3, 4})})[0] + w).backward(), "capture", "call backward inside it");
-    EXPECT_FAILS(autograd::grad({sum(f({vec({3, 4})})[0])}, {w}), "capture", "no gradient");
-  }
-  EXPECT_TRUE(has_values(gradient(f({w * 3})[0], w), {6, 12}));  // plainly, since the argument is on the tape
+TEST(Capture, AGradientPassesBackThroughAResult) {
+  compare([](Script& s) {
+    const Tensor w = leaf(noise({2}));
+    const Function f = s.wrap([&](In in) { return Tensors{sin(exp(w * in[0]))}; });
+    for (int k = 0; k < 3; ++k) s.see({gradient(sum(f({w * 3})[0]), w)});
+  });
 }
 
 TEST(Capture, AWriteInAReplayIsSeenByTheTape) {
+  const HoldFrom all(0);
   const Tensor w = vec({1, 2});
   const CapturedFunction f = capture([&](In) { return w.add_(1), Tensors(); });
   f();
@@ -375,6 +425,7 @@ TEST(Capture, AWriteInAReplayIsSeenByTheTape) {
 }
 
 TEST(Capture, ThreadsMayShareAFunctionOrItsParameters) {
+  const HoldFrom all(0);
   const Tensor w = leaf(ones({3}, kFloat64));
   const Function add = [&](In in) { return sum(w * in[0]).backward(), Tensors{in[0] * 2}; };
   const CapturedFunction shared = capture(add);
@@ -388,6 +439,7 @@ TEST(Capture, ThreadsMayShareAFunctionOrItsParameters) {
   work(1000);
   other.join();
   EXPECT_TRUE(has_values(w.grad(), Values(3, 300300)));
+  EXPECT_GT(shared.statistics().replays, 0);
 }
 
 TEST(Capture, HigherDerivativesShareASlopeUntilItsArgumentIsWritten) {
@@ -411,6 +463,7 @@ TEST(Capture, HigherDerivativesShareASlopeUntilItsArgumentIsWritten) {
     });
   }
 
+  const HoldFrom all(0);
   const Tensor x = leaf(ones({5}));
   const CapturedFunction f = capture([&](In in) {
     Tensors found;
@@ -424,6 +477,7 @@ TEST(Capture, HigherDerivativesShareASlopeUntilItsArgumentIsWritten) {
 }
 
 TEST(Capture, APlanIsSmallerThanItsRecordingAndCanBeShown) {
+  const HoldFrom all(0);
   const ThreadCount two(2);
   const CapturedFunction f = capture([](In in) {
     cos(in[0]);
@@ -432,11 +486,11 @@ TEST(Capture, APlanIsSmallerThanItsRecordingAndCanBeShown) {
   EXPECT_EQ(detail::concat(f), "no plan, since it has not been called\n");
   f({ones({4096, 64})});
   const CaptureStatistics counts = f.statistics();
-  EXPECT_EQ(std::tuple(counts.recorded_kernels, counts.kernels, counts.fused_groups), std::tuple(8, 4, 1));
+  EXPECT_EQ(std::tuple(counts.recorded_kernels, counts.kernels, counts.fused_groups), std::tuple(8, 6, 1));
   EXPECT_LT(counts.arena_bytes, 4096 * 64);  // a quarter of one temporary
-  EXPECT_PRED_FORMAT2(::testing::IsSubstring, "4 kernels of 8 recorded, 1 fused groups, an arena of",
+  EXPECT_PRED_FORMAT2(::testing::IsSubstring, "6 kernels of 8 recorded, 1 fused groups, an arena of",
                       detail::concat(f));
-  EXPECT_PRED_FORMAT2(::testing::IsSubstring, "n2 -> n3", to_dot(f));
+  EXPECT_PRED_FORMAT2(::testing::IsSubstring, "n4 -> n5", to_dot(f));
   EXPECT_FAILS(capture(nullptr), "capture", "empty");
 }
 

@@ -98,6 +98,7 @@ TEST_P(Parallel, FollowsFreezingHooksCheckpointsAndReuse) {
 }
 
 TEST_P(Parallel, TrainsTheSameWhenCaptured) {
+  const HoldFrom all(0);
   optim::Adam adam(net.parameters(), 0.01);
   optim::Adam alone(whole.parameters(), 0.01);
   const CapturedFunction step = capture([&](const Tensors& in) {

@@ -81,6 +81,7 @@ TEST_F(Collectives, AverageWeighsBySamplesAndIgnoresARankWithNone) {
 }
 
 TEST_F(Collectives, AreReplayed) {
+  const HoldFrom all(0);
   const auto f = [&](const Tensors& in) {
     world.barrier();
     return Tensors{world.all_reduce(in[0] * 2), world.all_gather(in[0]), world.broadcast(in[0] + 1),

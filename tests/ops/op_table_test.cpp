@@ -32,11 +32,12 @@ Tensor evaluate(T (*formula)(const std::vector<Array<T>>&, const Index&), const 
 }
 
 TEST_P(OpTable, ReplaysToTheSameBits) {
+  const HoldFrom all(0);
   for (const Dtype dtype : {kInt64, kBFloat16, kFloat32, kComplex128}) {
     if (!result_dtype(dtype)) continue;
     const auto function = [&](const Tensors& in) {
       return has_gradient(dtype) && !is_integral(dtype) ? differentiate({in.begin(), in.end() - 1}, in.back())
-                                                        : Tensors{op().call({in.begin(), in.end() - 1})};
+                                                        : Tensors{clone(op().call({in.begin(), in.end() - 1}))};
     };
     const CapturedFunction captured = capture(function);
     for (int round = 0; round < 2; ++round) {  // on other values the second time

@@ -1,4 +1,6 @@
 // Every op under `record` and `vmap`, against plain calls and a loop.
+#include <spool/autograd/plan/lowering.h>
+#include <spool/core/observer.h>
 #include <spool/ops/common/registry.h>
 
 #include "ops/op_table.h"
@@ -40,6 +42,15 @@ class OpTransforms : public OpTable {
     return all;
   }
 
+  /// Without `create_graph`, so that a graph's gradient is a plan.
+  static Tensors first_derivatives(const ManyToManyFunction& f, const Tensors& inputs) {
+    Tensors variables;
+    const Tensor y = f(transformed(
+        inputs, [&](const Tensor& x) { return is_integral(x.dtype()) ? x : variables.emplace_back(leaf(x)); }))[0];
+    return detail::pull_back({y}, {reshape(cos(arange(y.numel(), y.device())), y.sizes()).to(y.dtype())}, variables,
+                             false);
+  }
+
   static void expect_near(const Tensors& found, const Tensors& expected, double slack) {
     ASSERT_EQ(found.size(), expected.size());
     for (size_t k = 0; k < found.size(); ++k) {
@@ -58,7 +69,17 @@ TEST_P(OpTransforms, IsTheSameUnderRecord) {
       EXPECT_TRUE(has_same_bits(graph(inputs)[0], expected[0]));
       expect_near(with_derivatives(graph, inputs), expected, 64);
       const Graph whole = record([](const Tensors& in) { return with_derivatives(call, in); }, examples);
-      expect_near(whole(inputs), expected, 64);
+      const Tensors planned = whole(inputs);
+      expect_near(planned, expected, 64);
+      const Tensors op_by_op = [&] {
+        const detail::Observer watching;
+        return whole(inputs);
+      }();
+      for (size_t k = 0; k < planned.size(); ++k) EXPECT_TRUE(has_same_bits(planned[k], op_by_op[k])) << k;
+      std::vector<detail::View> layouts;
+      for (const Tensor& x : inputs) layouts.push_back(*detail::view_of(contiguous(x)));
+      EXPECT_TRUE(detail::plan::lower(whole, layouts, false).has_value());
+      expect_near(first_derivatives(graph, inputs), first_derivatives(call, inputs), 64);
     });
   }
 }

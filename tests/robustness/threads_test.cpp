@@ -35,6 +35,7 @@ Tensor trained_weights(bool is_captured) {
 }
 
 TEST(Threads, WholeStepsGiveTheSameBitsOnAnyNumber) {
+  const HoldFrom most(4096);
   const auto on = [](int count, bool is_captured) { return ThreadCount(count), trained_weights(is_captured); };
   const Tensor alone = on(1, false);
   for (const int count : {2, 3}) {

@@ -1,6 +1,7 @@
 // What all the tests share.
 #pragma once
 
+#include <spool/autograd/plan/held.h>
 #include <spool/spool.h>
 
 #include <gtest/gtest.h>
@@ -65,6 +66,18 @@ class ThreadCount {
 
  private:
   int before_ = get_num_threads();
+};
+
+/// For a scope, `capture` holds back kernels on the CPU from that many elements up, so that tests can stay small.
+class HoldFrom {
+ public:
+  explicit HoldFrom(int64_t elements) : before_(detail::least_held_elements.exchange(elements)) {}
+  ~HoldFrom() { detail::least_held_elements = before_; }
+  HoldFrom(const HoldFrom&) = delete;
+  HoldFrom& operator=(const HoldFrom&) = delete;
+
+ private:
+  int64_t before_;
 };
 
 }  // namespace spool::test

@@ -344,7 +344,37 @@ void run_in_bands(const Loop& loop, const ElementwiseOperands& operands, const W
                [&](int64_t begin, int64_t end) { Tiler(loop, operands, walk, bases).run(begin, end); });
 }
 
+template <class T>
+void run_on_lanes_of(const Loop& loop, int inputs, const Instruction& instruction, std::byte* frame) {
+  using L = LaneOf<T>;
+  const int64_t count = instruction.sizes[0];
+  const int64_t padded = round_up(count, kWidth<L>);
+  alignas(kVectorBytes) T buffers[4][kSmallElements];
+  Arrays arrays;
+  arrays.data[0] = count == padded ? frame + instruction.out : reinterpret_cast<std::byte*>(buffers[0]);
+  for (int k = 1; k <= inputs; ++k) {
+    const T* values = instruction.input<T>(k - 1, frame);
+    const int64_t step = instruction.steps[k - 1];
+    const bool is_in_place = step == 1 && count == padded;
+    arrays.masks[k] = step == 0 ? 0 : -1;
+    arrays.data[k] = is_in_place ? frame + instruction.in[k - 1] : reinterpret_cast<std::byte*>(buffers[k]);
+    if (is_in_place) continue;
+    store(buffers[k] + (step == 0 ? 0 : padded - kWidth<L>), math::splat<L>(values[0]));
+    for (int64_t i = 0; i < count && step != 0; ++i) buffers[k][i] = values[i * step];
+  }
+  loop.run(loop.function, arrays, padded);
+  if (count == 1) {
+    *instruction.output<T>(frame) = buffers[0][0];
+  } else if (count != padded) {
+    std::copy_n(buffers[0], count, instruction.output<T>(frame));
+  }
+}
+
 }  // namespace
+
+void run_on_lanes(const Loop& loop, int inputs, const Instruction& instruction, std::byte* frame) {
+  (loop.dtype == kFloat32 ? run_on_lanes_of<float> : run_on_lanes_of<double>)(loop, inputs, instruction, frame);
+}
 
 void run_elementwise(const KernelCall& call, const Loop& loop) {
   const ElementwiseOperands operands(call);

@@ -49,16 +49,79 @@ SPOOL_INLINE void run_lanes(const Function& function, const Arrays& arrays, int6
   }
 }
 
+/// An instruction of a formula, through its loop.
+void run_on_lanes(const Loop& loop, int inputs, const Instruction& instruction, std::byte* frame);
+
+/// The kernels and instructions of one formula for one type.
+template <class Formula, class T>
+struct Compiled {
+  using Function = decltype(Formula::template prepare<Formula, T>({}));
+  static constexpr bool kHasAttributes = !std::is_empty_v<Function>;
+
+  [[gnu::noinline]] static void run_loop(const void* erased, const Arrays& arrays, int64_t count) {
+    const auto local = *static_cast<const Function*>(erased);  // a copy, which the stores cannot alias
+    run_lanes<T, Formula::kOutputs>(local, arrays, count, std::make_index_sequence<Formula::kInputs>());
+  }
+
+  static Loop loop_of(const Function& function) {
+    constexpr int kWidthOfT = kWidth<LaneOf<T>>;
+    return {run_loop, &function, dtype_of<T>(), kWidthOfT, Formula::kCost * (kWidthOfT == 1 ? 4 : 1)};
+  }
+
+  static void on_lanes(const Instruction& self, std::byte* frame) {
+    const auto function =
+        Formula::template prepare<Formula, T>(kHasAttributes ? *self.input<Attributes>(2, frame) : Attributes());
+    run_on_lanes(loop_of(function), Formula::kInputs, self, frame);
+  }
+
+  /// A cheap formula is quicker element by element: a lane that is loaded from separate stores must wait for them.
+  /// A Count of 0 stands for any.
+  template <int Count, bool Adds>
+  static void one_by_one(const Instruction& self, std::byte* frame) {
+    const Instruction own = self;
+    [&]<size_t... Input>(std::index_sequence<Input...>) {
+      for (int64_t i = 0; i < (Count > 0 ? Count : own.sizes[0]); ++i) {
+        const T value = Function{}(own.input<T>(Input, frame)[i * own.steps[Input]]...);
+        own.output<T>(frame)[i] = Adds ? value + own.input<T>(2, frame)[i] : value;
+      }
+    }
+    (std::make_index_sequence<Formula::kInputs>());
+  }
+
+  template <bool Adds>
+  static Instruction::Run by_count(int count) {
+    if (count > 2) return one_by_one<0, Adds>;
+    return count == 1 ? one_by_one<1, Adds> : one_by_one<2, Adds>;
+  }
+
+  static Instruction::Run encode(const Instruction& instruction, bool adds) {
+    const int count = instruction.sizes[0];
+    if constexpr (Formula::kCost == math::kCheap) {
+      if (count <= 16 && !adds) return by_count<false>(count);
+      if constexpr (Formula::kInputs <= 2) {
+        if (count <= 16) return by_count<true>(count);
+      }
+    }
+    return adds ? nullptr : on_lanes;
+  }
+};
+
 struct Elementwise {
   template <class Formula, class T>
   static void run(const KernelCall& call) {
     const auto function = Formula::template prepare<Formula, T>(call.attributes);
-    const auto loop = [](const void* erased, const Arrays& arrays, int64_t count) {
-      const auto local = *static_cast<decltype(&function)>(erased);  // a copy, which the stores cannot alias
-      run_lanes<T, Formula::kOutputs>(local, arrays, count, std::make_index_sequence<Formula::kInputs>());
-    };
-    constexpr int kWidthOfT = kWidth<LaneOf<T>>;
-    run_elementwise(call, {loop, &function, dtype_of<T>(), kWidthOfT, Formula::kCost * (kWidthOfT == 1 ? 4 : 1)});
+    run_elementwise(call, Compiled<Formula, T>::loop_of(function));
+  }
+
+  template <class Formula>
+  static void add_encoders(KernelTable& table) {
+    constexpr bool kIsReal = (Formula::kDomain & math::kReals) == math::kReals;
+    if constexpr (kIsReal && Formula::kOutputs == 1) {
+      if constexpr (Formula::kInputs + (Compiled<Formula, float>::kHasAttributes ? 1 : 0) <= 3) {
+        table.add_encoder(Formula::kId, kFloat32, Compiled<Formula, float>::encode);
+        table.add_encoder(Formula::kId, kFloat64, Compiled<Formula, double>::encode);
+      }
+    }
   }
 };
 

@@ -2,6 +2,7 @@
 #include <spool/backends/cpu/kernels/gemm.h>
 #include <spool/backends/cpu/kernels/grid.h>
 #include <spool/backends/cpu/kernels/kernels.h>
+#include <spool/backends/cpu/kernels/tiny_product.h>
 #include <spool/backends/cpu/thread_pool.h>
 #include <spool/core/device.h>
 #include <spool/core/memory.h>
@@ -29,8 +30,6 @@ struct Sizes {
   int64_t m, n, k;
 
   bool has_vector() const { return m == 1 || n == 1; }
-  /// Too little work to pay for packing.
-  bool is_tiny() const { return m <= 16 && n <= 16 && k <= 16 && m * n * k <= 256; }
 };
 
 /// A matrix with one dense axis: in place, or converted into scratch memory.
@@ -155,7 +154,7 @@ class Product {
 
   void run() const {
     const Sizes& tile = tiling_.tile;
-    if (whole_.is_tiny() && views_[kProduct]->dtype == dtype_of<T>()) return run_tiny();
+    if (is_tiny_product(whole_.m, whole_.n, whole_.k) && views_[kProduct]->dtype == dtype_of<T>()) return run_tiny();
     if (tile.k < whole_.k) return run_in_slices();
     const int64_t down = divide_up(whole_.m, tile.m);
     const int64_t across = divide_up(whole_.n, tile.n);
@@ -275,6 +274,8 @@ void matmul(const KernelCall& call) {
 }  // namespace
 
 void add_matmul_kernels(KernelTable& table) {
+  table.add_encoder(KernelId::kMatmul, kFloat32, encode_product<float>);
+  table.add_encoder(KernelId::kMatmul, kFloat64, encode_product<double>);
   table.add(KernelId::kMatmul, kFloat32, matmul<float>);
   table.add(KernelId::kMatmul, kFloat64, matmul<double>);
   table.add(KernelId::kMatmul, kInt64, matmul<int64_t>);

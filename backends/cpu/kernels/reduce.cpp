@@ -205,15 +205,64 @@ void reduce(const KernelCall& call) {
   }
 }
 
+/// A few terms, in their order. The kernel and the instruction share it, so that they give the same bits.
+template <class T>
+SPOOL_INLINE T short_sum(const T* terms, int64_t count, int64_t step, double divisor) {
+  double total = terms[0];
+  for (int64_t i = 1; i < count; ++i) total += terms[i * step];
+  if (math::is_finite(total)) [[likely]]
+    return static_cast<T>(divisor == 1 ? total : total / divisor);
+  total = 0;
+  for (int64_t i = 0; i < count; ++i) total += terms[i * step] * 0x1p-64;  // as in ShrunkSumReducer
+  return static_cast<T>(total / divisor * 0x1p64);
+}
+
+template <class T>
+void sum_small(const KernelCall& call) {
+  const View& in = *call.inputs[0];
+  const auto settings = call.attributes.as<Reducing>();
+  const int64_t count = in.numel / call.output().numel;
+  std::array<int64_t, kSmallElements> offsets;
+  list_offsets(with_axes_last(in, settings.axes), offsets.data());
+  std::array<T, kSmallElements> terms;
+  for (int64_t i = 0; i < in.numel; ++i) terms[i] = reinterpret_cast<const T*>(in.data)[offsets[i]];
+  for (int64_t k = 0; k < call.output().numel; ++k)
+    reinterpret_cast<T*>(call.output().data)[k] = short_sum(&terms[k * count], count, 1, settings.divisor);
+}
+
+template <class T, int Terms>
+void sum_instruction(const Instruction& self, std::byte* frame) {
+  for (int64_t k = 0; k < self.sizes[0]; ++k) {
+    self.output<T>(frame)[k] = short_sum(self.input<T>(0, frame) + k * self.steps[0], Terms > 0 ? Terms : self.sizes[1],
+                                         self.steps[1], *self.input<double>(1, frame));
+  }
+}
+
+template <class T>
+Instruction::Run encode_sum(const Instruction& instruction, bool adds) {
+  if (adds) return nullptr;
+  if (instruction.sizes[1] == 2) return sum_instruction<T, 2>;
+  return instruction.sizes[1] == 4 ? sum_instruction<T, 4> : sum_instruction<T, 0>;
+}
+
 struct Reduce {
   template <class Reducer, class T>
   static void run(const KernelCall& call) {
+    if constexpr (std::same_as<Reducer, math::SumReducer> && std::floating_point<T>) {
+      const View& in = *call.inputs[0];
+      if (in.numel > 0 && in.numel <= kSmallElements && in.dtype == dtype_of<T>() && call.output().dtype == in.dtype)
+        return sum_small<T>(call);
+    }
     reduce<Reducer, T>(call);
   }
 };
 
 }  // namespace
 
-void add_reduce_kernels(KernelTable& table) { math::add_reducers<Reduce>(table); }
+void add_reduce_kernels(KernelTable& table) {
+  math::add_reducers<Reduce>(table);
+  table.add_encoder(KernelId::kSum, kFloat32, encode_sum<float>);
+  table.add_encoder(KernelId::kSum, kFloat64, encode_sum<double>);
+}
 
 }  // namespace spool::detail::cpu

@@ -1,4 +1,6 @@
-// Seeded random programs over the op table, plain against captured.
+// Seeded random programs over the op table, plain against captured and recorded.
+#include <spool/core/observer.h>
+
 #include "ops/op_record.h"
 #include "support/check.h"
 
@@ -70,8 +72,9 @@ Tensors run_program(unsigned seed, const std::vector<OpRecord>& records, In inpu
   const Tensor loss = mean(values.back() * other + values[1]);
   Tensors results = autograd::grad({loss}, leaves, {}, true, seed % 3 == 0);
   if (seed % 3 == 0)
-    results = autograd::grad({sum(results[0] * leaves[0]) + sum(results[1])}, leaves, {}, {}, false, true);
+    results = detail::pull_back({sum(results[0] * leaves[0]) + sum(results[1])}, {ones_like(loss)}, leaves, false);
   results.insert(results.end(), {loss, pick(values)});
+  for (Tensor& result : results) result = result.detach();
   state.copy_(tanh(other.detach()));
   return results;
 }
@@ -84,21 +87,36 @@ void try_programs(unsigned count, const std::vector<Sizes>& shapes, const std::v
     const Sizes& shape = shapes[seed / 2 % shapes.size()];
     const Tensors states{zeros(shape, options), zeros(shape, options)};
     const CapturedFunction captured = capture([&](In in) { return run_program(seed, records, in, states[1]); });
+    const HoldFrom threshold(seed % 4 == 3 ? shape[0] * shape[1] : 0);  // the row statistics are then small
+    const Tensor graph_state = zeros(shape, options);
+    std::optional<Graph> graph;
     for (int call = 0; call < (options.device().is_cpu() ? 2 : 5); ++call) {
       const Tensors inputs{randn(shape, options), randn(seed % 5 == 0 ? shape : Sizes{shape[1]}, options)};
+      if (!graph) graph = record([&](In in) { return run_program(seed, records, in, graph_state); }, inputs);
       const Tensor random = get_rng_state();
       const Tensors expected = run_program(seed, records, inputs, states[0]);
       set_rng_state(random);
       const Tensors results = captured(inputs);
+      if (seed == 0) std::cerr << captured;  // DBG
+      set_rng_state(random);
+      const Tensor state = graph_state.clone();
+      const Tensors op_by_op = [&] {
+        const detail::Observer watching;
+        return (*graph)(inputs);
+      }();
+      set_rng_state(random);
+      graph_state.copy_(state);
+      const Tensors planned = (*graph)(inputs);
       for (size_t k = 0; k < expected.size(); ++k) {
-        ASSERT_EQ(results[k].defined(), expected[k].defined());
-        ASSERT_TRUE(!expected[k].defined() || has_same_bits(results[k], expected[k]))
-            << "seed " << seed << ", result " << k << '\n'
-            << captured;
+        ASSERT_TRUE(has_same_bits(planned[k], op_by_op[k])) << "seed " << seed << ", result " << k;
+        ASSERT_TRUE(has_same_bits(results[k], expected[k])) << "seed " << seed << ", result " << k << '\n' << captured;
       }
       ASSERT_TRUE(has_same_bits(states[1], states[0])) << "seed " << seed;
+      ASSERT_TRUE(has_same_bits(graph_state, states[0])) << "seed " << seed;
+      ASSERT_TRUE(has_same_bits(planned[2], expected[2])) << "seed " << seed;
     }
     ASSERT_EQ(captured.statistics().recordings, 1) << "seed " << seed << ": " << captured.statistics().reason;
+    ASSERT_GT(captured.statistics().replays, 0) << "seed " << seed;
     fused_groups += captured.statistics().fused_groups;
   }
   EXPECT_TRUE(fused_groups >= count || (devices().back().is_cpu() && shapes[0][0] < 100));
@@ -111,13 +129,13 @@ std::vector<OpRecord> records_of(std::vector<OpRecord> all) {
   return all;
 }
 
-TEST(CaptureRandom, SmallProgramsGiveTheSameBits) {
+TEST(RandomPrograms, SmallProgramsGiveTheSameBits) {
   std::vector<OpRecord> all = elementwise_records();
   for (OpRecord& record : special_records()) all.push_back(std::move(record));
-  try_programs(devices().back().is_cpu() ? 300 : 12, {{8, 3}, {10, 9}}, records_of(all));
+  try_programs(devices().back().is_cpu() ? 300 : 12, {{8, 3}, {10, 9}, {8, 8}, {8, 2}}, records_of(all));
 }
 
-TEST(CaptureRandom, ProgramsThatAreTiledGiveTheSameBits) {
+TEST(RandomPrograms, ProgramsThatAreTiledGiveTheSameBits) {
   try_programs(150, {{1030, 9}, {418, 50}, {5002, 2}, {130, 100}, {2048, 16}}, records_of(elementwise_records()));
 }
 

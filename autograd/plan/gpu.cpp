@@ -2,66 +2,24 @@
 #include <spool/autograd/plan/plan.h>
 
 #include <map>
-#include <set>
 
 namespace spool::detail::plan {
 namespace {
-
-constexpr int64_t kSmallResultBytes = 1 << 16;
 
 bool are_the_same(const Operand& a, const Operand& b) {
   return a.buffer == b.buffer && a.offset == b.offset && have_one_layout(a.view, b.view);
 }
 
-void redirect(Plan& plan, int from, int to) {
-  for (Step& step : plan.steps) {
-    for (Operand& operand : step.operands) operand.buffer = operand.buffer == from ? to : operand.buffer;
-  }
-}
-
-/// As a function, it stays out of chains and graphs.
-Step loose_copy(const char* op, const Operand& to, const Operand& from) {
-  Step step = copy_step(op, to, from);
-  step.function = step.kernel;
-  return step;
-}
-
-/// A graph would freeze a seed, or a number from the host. cuSOLVER may wait for the GPU.
+/// A graph would freeze a seed. cuSOLVER may wait for the GPU.
 bool fits_a_graph(const Plan& plan, const Step& step) {
-  const auto is_fixed = [&](const Operand& operand) {
-    return operand.buffer < 0 || operand.view.device == step.device() ||
-           plan.buffers[operand.buffer].kind == Buffer::kConstant;
+  const auto is_restless = [&](const Operand& operand) {
+    return operand.buffer >= 0 && plan.buffers[operand.buffer].is_restless;
   };
-  return !step.device().is_cpu() && step.function == nullptr && !is_solver(step.id) &&
-         std::all_of(step.operands.begin(), step.operands.end(), is_fixed);
+  return !step.device().is_cpu() && step.kernel != nullptr && step.draw < 0 && !is_solver(step.id) &&
+         std::ranges::none_of(step.operands, is_restless);
 }
 
 }  // namespace
-
-void stage_for_graphs(Plan& plan) {
-  for (const Parameter& parameter : plan.parameters) {
-    const View& layout = parameter.layout;
-    if (parameter.buffer < 0 || layout.device.is_cpu() || !layout.contiguous || layout.numel == 0 ||
-        plan.buffers[parameter.buffer].is_written)
-      continue;
-    const int copy = plan.add({Buffer::kTemporary, layout.device, layout.numel * element_size(layout.dtype)});
-    redirect(plan, parameter.buffer, copy);
-    plan.steps.insert(plan.steps.begin(), loose_copy("argument", {layout, copy}, {layout, parameter.buffer}));
-  }
-  std::set<int> small;
-  for (const Outcome& result : plan.results) {
-    if (result.operand.buffer < 0) continue;
-    const Buffer& buffer = plan.buffers[result.operand.buffer];
-    if (buffer.kind == Buffer::kResult && !buffer.device.is_cpu() && buffer.bytes > 0 &&
-        buffer.bytes <= kSmallResultBytes)
-      small.insert(result.operand.buffer);
-  }
-  for (const int result : small) {
-    const int draft = plan.add({Buffer::kTemporary, plan.buffers[result].device, plan.buffers[result].bytes});
-    redirect(plan, result, draft);
-    plan.steps.push_back(loose_copy("result", bytes_of(plan, result), bytes_of(plan, draft)));
-  }
-}
 
 std::optional<Step> chained(const Plan& plan, std::span<const Step* const> steps, const std::vector<int>& uses) {
   struct Value {
@@ -76,7 +34,9 @@ std::optional<Step> chained(const Plan& plan, std::span<const Step* const> steps
   std::map<int, Value> written;
   std::vector<std::vector<int>> sources;
   for (const Step* step : steps) {
-    if (step->function != nullptr || !device.can_chain(step->id, step->dtype) || step->dtype != first.dtype) return {};
+    if (step->kernel == nullptr || step->draw >= 0 || !device.can_chain(step->id, step->dtype) ||
+        step->dtype != first.dtype)
+      return {};
     const Operand& output = step->operands[0];
     if (output.view.dtype != first.dtype || output.view.sizes != first.operands[0].view.sizes) return {};
     std::vector<int>& places = sources.emplace_back();
@@ -122,19 +82,11 @@ std::optional<Step> chained(const Plan& plan, std::span<const Step* const> steps
 }
 
 void find_segments(Plan& plan) {
+  plan.segments.clear();
   for (size_t at = 0; at < plan.stages.size();) {
     Segment segment{at, at, plan.stages[at].steps[0].device()};
-    std::set<int> buffers;
     const auto fits = [&](const Step& step) { return step.device() == segment.device && fits_a_graph(plan, step); };
-    for (; segment.end < plan.stages.size(); ++segment.end) {
-      const std::vector<Step>& steps = plan.stages[segment.end].steps;
-      if (!std::all_of(steps.begin(), steps.end(), fits)) break;
-      for (const Step& step : steps) {
-        for (const Operand& operand : step.operands) buffers.insert(operand.buffer);
-      }
-    }
-    buffers.erase(-1);
-    segment.buffers.assign(buffers.begin(), buffers.end());
+    while (segment.end < plan.stages.size() && std::ranges::all_of(plan.stages[segment.end].steps, fits)) ++segment.end;
     at = std::max(segment.end, at + 1);
     if (segment.end - segment.first > 1) plan.segments.push_back(std::move(segment));
   }
