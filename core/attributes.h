@@ -74,6 +74,11 @@ struct Scanning : AlongAxis {
   Word<bool> exclusive, reverse;
 };
 
+/// The zero rule, for the gradient of a scan. Its direction is that of the gradient.
+struct ScanZeros : Scanning {
+  Word<bool> sets_marks, shows_absorbed;
+};
+
 struct Scattering : AlongAxis {
   Word<bool> overwrites;  // else it adds
 };

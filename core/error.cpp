@@ -5,8 +5,10 @@ namespace {
 constinit thread_local const char* outermost_op = nullptr;
 }  // namespace
 
-OpScope::OpScope(const char* name) : outer_(outermost_op) {
-  if (outer_ == nullptr) outermost_op = name;
+OpScope::OpScope(const char* name) : OpScope(name, false) {}
+
+OpScope::OpScope(const char* name, bool always_wins) : outer_(outermost_op) {
+  if (outer_ == nullptr || always_wins) outermost_op = name;
 }
 
 OpScope::~OpScope() { outermost_op = outer_; }

@@ -26,11 +26,15 @@ namespace detail {
 class OpScope {
  public:
   explicit OpScope(const char* name);
+  /// For a call that is made again: that name wins, as it did at first.
+  static OpScope restored(const char* name) { return {name, true}; }
   ~OpScope();
   OpScope(const OpScope&) = delete;
   OpScope& operator=(const OpScope&) = delete;
 
  private:
+  OpScope(const char* name, bool always_wins);
+
   const char* outer_;
 };
 

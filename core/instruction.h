@@ -35,8 +35,8 @@ struct Instruction {
   }
 };
 
-/// Gives the code for those sizes and steps, or null if there is none. With `adds`, it also adds the dense in[2] to
-/// its result, which saves the most common pair of instructions a trip through memory.
+/// Gives the code for those sizes and steps, or null if there is none. With `adds`, it also adds in[2], which moves
+/// by steps[4], to its result, which saves the most common pair of instructions a trip through memory.
 using Encoder = Instruction::Run (*)(const Instruction& instruction, bool adds);
 
 }  // namespace spool::detail

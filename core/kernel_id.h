@@ -151,6 +151,7 @@ enum class KernelId : uint8_t {
   kConvWeightGrad,  // of (x, g)
   kRowSoftmax,      // of dense operands of one dtype, as are the next three. OverAxes, with one axis
   kRowSoftmaxGrad,  // of (y, g)
+  kRowScanZeros,    // of (a scan's gradient, g). ScanZeros
   kLayerNorm,       // of (x, weight, bias), along the last axis. Normalising
   kLayerNormGrad,   // of (x, weight, g), by all three
   kAttention,       // of (query, key, value, mask or not), whose rows are dense. Attending
@@ -175,6 +176,7 @@ enum class KernelId : uint8_t {
   kSmallTriangularSolve,  // likewise. Triangle
   kSmallSlogdet,          // the logarithm and the sign
   kSmallCholesky,
+  kSmallMirror,  // the symmetric matrix of a lower triangle. It has no such output
 
   // LAPACK's routines, in place, on dense stacks of column-major float64 matrices. See backends/cpu/factorisations.h.
   kCholesky,
@@ -194,7 +196,13 @@ enum class KernelId : uint8_t {
   kCount,
 };
 
+/// A sum of at most so many evenly spaced reals is taken in their order, whatever the strides.
+inline constexpr int kShortSum = 16;
+
 constexpr bool broadcasts(KernelId id) { return id < KernelId::kSum || id == KernelId::kCopy; }
+
+/// Whether its results are 0 or 1.
+constexpr bool is_predicate(KernelId id) { return id >= KernelId::kIsFinalZero && id <= KernelId::kIsFinite; }
 
 /// Whether, on a GPU, an input may be one number on the CPU.
 constexpr bool takes_host_numbers(KernelId id) {

@@ -27,42 +27,22 @@ constexpr bool kCaching = false;
 constexpr bool kCaching = true;
 #endif
 
-constexpr size_t kLine = 64;
+constexpr size_t kLine = kBlockUnit;
 
-/// A stack of free blocks, linked through their first bytes.
-struct FreeList {
-  void* top = nullptr;
-
-  void push(void* block) {
-    *static_cast<void**>(block) = top;
-    top = block;
-  }
-  void* pop() {
-    void* block = top;
-    if (block != nullptr) top = *static_cast<void**>(block);
-    return block;
-  }
-};
-
-/// One thread's small blocks, by size in cache lines. It has no destructor, so tensors that outlive their
-/// thread can still use it: once it is closed it has no room, and blocks go straight back to the system.
+/// The rest of what a thread keeps. Like `small_blocks` it has no destructor, so tensors that outlive their thread can
+/// still use it: once it is closed it has no room, and blocks go straight back to the system.
 struct ThreadCache {
   static constexpr size_t kBytesPerSize = size_t{512} << 10;
-  struct Size {
-    FreeList blocks;
-    size_t room = 0;
-  };
-  std::array<Size, kSmallBlockBytes / kLine + 1> sizes{};
   bool opened = false, wants_stack = true;
 
   static constexpr size_t kStackBytes = size_t{1} << 20;
   std::byte* stack = nullptr;  // for scratch
   size_t stack_top = 0, stack_blocks = 0;
 
-  void reset(size_t bytes_per_size) {
-    for (size_t lines = 1; lines < sizes.size(); ++lines) {
-      while (void* block = sizes[lines].blocks.pop()) std::free(block);
-      sizes[lines].room = bytes_per_size / (lines * kLine);
+  static void reset(size_t bytes_per_size) {
+    for (size_t lines = 1; lines < small_blocks.size(); ++lines) {
+      while (void* block = small_blocks[lines].blocks.pop()) std::free(block);
+      small_blocks[lines].room = bytes_per_size / (lines * kLine);
     }
   }
 };
@@ -71,17 +51,15 @@ constinit thread_local ThreadCache thread_cache;
 [[gnu::noinline]] void open_thread_cache() {
   struct Closer {
     ~Closer() {
-      thread_cache.reset(0);
+      ThreadCache::reset(0);
       thread_cache.wants_stack = false;
       std::free(std::exchange(thread_cache.stack, nullptr));
     }
   };
   const thread_local Closer closer;
   thread_cache.opened = true;
-  thread_cache.reset(ThreadCache::kBytesPerSize);
+  ThreadCache::reset(kCaching ? ThreadCache::kBytesPerSize : 0);
 }
-
-size_t lines_for(size_t bytes) { return std::max<size_t>((bytes + kLine - 1) / kLine, 1); }
 
 /// A size at which a block is aligned to a cache line.
 size_t aligned_size(size_t bytes) { return kCaching ? std::max(bytes, kSmallBlockBytes + 1) : bytes; }
@@ -194,29 +172,21 @@ void* try_allocate_block(size_t bytes) {
     return posix_memalign(&block, kLine, std::max<size_t>(bytes, 1)) == 0 ? block : nullptr;
   }
   if (bytes > kSmallBlockBytes) return SharedCache::instance().allocate(bytes);
-  ThreadCache::Size& size = thread_cache.sizes[lines_for(bytes)];
-  void* block = size.blocks.pop();
-  if (block == nullptr) return std::malloc(lines_for(bytes) * kLine);
-  ++size.room;
-  return block;
+  void* block = small_blocks[lines_for(bytes)].take();
+  return block != nullptr ? block : std::malloc(lines_for(bytes) * kLine);
 }
 
-void* allocate_block(size_t bytes) {
+void* allocate_uncached(size_t bytes) {
   void* block = try_allocate_block(bytes);
   if (block == nullptr) fail("allocate", "out of memory for ", bytes, " bytes");
   return block;
 }
 
-void free_block(void* block, size_t bytes) noexcept {
+void free_uncached(void* block, size_t bytes) noexcept {
   if (!kCaching) return std::free(block);
   if (bytes > kSmallBlockBytes) return SharedCache::instance().free(block, bytes);
-  ThreadCache::Size& size = thread_cache.sizes[lines_for(bytes)];
-  if (size.room == 0) {
-    if (!thread_cache.opened) open_thread_cache();
-    return std::free(block);
-  }
-  --size.room;
-  size.blocks.push(block);
+  if (!thread_cache.opened) open_thread_cache();
+  std::free(block);
 }
 
 void* allocate_scratch(size_t bytes) {

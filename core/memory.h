@@ -1,6 +1,8 @@
 // Host memory, cached: a training step asks for the same sizes again and again.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -14,12 +16,55 @@ namespace detail {
 /// Blocks up to this size are cached by each thread. Larger ones share one cache, and are 64-byte aligned.
 inline constexpr size_t kSmallBlockBytes = 1024;
 
+inline constexpr size_t kBlockUnit = 64;
+constexpr size_t lines_for(size_t bytes) { return std::max<size_t>((bytes + kBlockUnit - 1) / kBlockUnit, 1); }
+
+/// A stack of free blocks, linked through their first bytes.
+struct FreeList {
+  void* top = nullptr;
+
+  void push(void* block) {
+    *static_cast<void**>(block) = top;
+    top = block;
+  }
+  void* pop() {
+    void* block = top;
+    if (block != nullptr) top = *static_cast<void**>(block);
+    return block;
+  }
+};
+
+/// A thread's free blocks of one size.
+struct SmallBlocks {
+  FreeList blocks;
+  size_t room = 0;
+
+  void* take() {
+    room += blocks.top != nullptr ? 1 : 0;
+    return blocks.pop();
+  }
+};
+/// By their size in cache lines. They are here so that the usual case is inlined: an op takes and frees several.
+inline constinit thread_local std::array<SmallBlocks, kSmallBlockBytes / kBlockUnit + 1> small_blocks{};
+
+void* allocate_uncached(size_t bytes);
+void free_uncached(void* block, size_t bytes) noexcept;
+
 /// Null if the system has no memory left even after the cache was emptied.
 void* try_allocate_block(size_t bytes);
+
 /// Throws instead.
-void* allocate_block(size_t bytes);
+inline void* allocate_block(size_t bytes) {
+  void* block = bytes <= kSmallBlockBytes ? small_blocks[lines_for(bytes)].take() : nullptr;
+  return block != nullptr ? block : allocate_uncached(bytes);
+}
+
 /// Takes the size that was asked for. Any thread may free any block.
-void free_block(void* block, size_t bytes) noexcept;
+inline void free_block(void* block, size_t bytes) noexcept {
+  if (bytes > kSmallBlockBytes || small_blocks[lines_for(bytes)].room == 0) return free_uncached(block, bytes);
+  --small_blocks[lines_for(bytes)].room;
+  small_blocks[lines_for(bytes)].blocks.push(block);
+}
 
 /// The bytes that wait in the shared cache.
 size_t cached_bytes();

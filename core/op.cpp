@@ -19,14 +19,23 @@ void check_device(const char* op, Device device, const View& view, bool takes_ho
   fail(op, "tensors are on ", device, " and on ", view.device, "; move one with to()");
 }
 
+/// Null unless it is there, and nothing watches, logs or holds back kernels. Then `launch` has no more to do than call
+/// it.
+Kernel plain_kernel(KernelId id, Dtype dtype) {
+  static const KernelTable* const table = log_enabled(LogLevel::kDebug) ? nullptr : &backend(kCPU).kernels;
+  return table == nullptr || Observer::any() || may_be_holding() ? nullptr : table->find(id, dtype);
+}
+
 Tensor run_kernel(const Call& call) {
   const Result result = call.op.result(call);
-  Tensor output = allocate_tensor(call.op.name, result.shape, result.dtype, call.device());
+  const Device device = call.device();
+  Tensor output = allocate_tensor(call.op.name, result.shape, result.dtype, device);
   std::array<const View*, 4> inputs{};
   for (size_t i = 0; i < call.inputs.size(); ++i) inputs.at(i) = &call.view(i);
   const View* target = view_of(output);
-  launch(call.op.kernel, result.operands,
-         {call.op.name, {&target, 1}, {inputs.data(), call.inputs.size()}, call.attributes});
+  const KernelCall work{call.op.name, {&target, 1}, {inputs.data(), call.inputs.size()}, call.attributes};
+  const Kernel kernel = device.is_cpu() && target->numel > 0 ? plain_kernel(call.op.kernel, result.operands) : nullptr;
+  kernel != nullptr ? kernel(work) : launch(call.op.kernel, result.operands, work);
   return output;
 }
 
@@ -83,7 +92,7 @@ bool check_inputs(const Call& call) {
 }
 
 void launch(KernelId id, Dtype dtype, const KernelCall& call) {
-  const View* output = &call.output();
+  const View* output = call.outputs[0] != nullptr ? call.outputs[0] : &call.output();
   for (const View* input : call.inputs) check_device(call.op, output->device, *input, takes_host_numbers(id));
   const Kernel kernel = backend(output->device).kernels.find(id, dtype);
   if (kernel == nullptr) fail(call.op, "dtype ", dtype, " is not supported");

@@ -14,6 +14,9 @@ namespace detail {
 TensorImpl::TensorImpl(const View& layout, Ref<Storage> memory) : view(layout), storage(std::move(memory)) {
   view.storage = storage.get();
 }
+TensorImpl::TensorImpl(const Shape& shape, int64_t numel, Dtype dtype, Ref<Storage> memory)
+    : view{memory->data(), numel, dtype, memory->device(), true, shape, dense_strides(shape), memory.get()},
+      storage(std::move(memory)) {}
 TensorImpl::~TensorImpl() = default;
 
 void destroy(TensorImpl* impl) noexcept {
@@ -26,13 +29,12 @@ Tensor make_tensor(const View& view, Ref<Storage> storage) {
 }
 
 Tensor allocate_tensor(const char* op, const Shape& shape, Dtype dtype, Device device) {
-  const int64_t numel = checked_numel(op, shape);
+  const int64_t numel = shape.empty() ? 1 : checked_numel(op, shape);
   const int64_t bytes = numel * element_size(dtype);
   if (device.is_cuda() && !device.has_index()) device = resolved(device);
   Ref<Storage> storage = Storage::allocate(device, bytes);
   if (!storage) fail(op, "out of memory on ", device, " for ", bytes, " bytes (", dtype, " ", shape, ")");
-  const View view{storage->data(), numel, dtype, device, true, shape, dense_strides(shape)};
-  return make_tensor(view, std::move(storage));
+  return Tensor(Ref(new (allocate_block(sizeof(TensorImpl))) TensorImpl(shape, numel, dtype, std::move(storage))));
 }
 
 namespace {

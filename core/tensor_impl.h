@@ -22,6 +22,8 @@ struct Edge {
 /// What the handles of one tensor share.
 struct TensorImpl : Counted {
   TensorImpl(const View& layout, Ref<Storage> memory);
+  /// Dense, over all of `memory`.
+  TensorImpl(const Shape& shape, int64_t numel, Dtype dtype, Ref<Storage> memory);
   ~TensorImpl();
 
   bool is_number = false;  // stands for a C++ scalar, which has the least say in type promotion

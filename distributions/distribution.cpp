@@ -12,6 +12,8 @@ using namespace detail;
 
 namespace {
 
+constexpr double kLargest = std::numeric_limits<double>::max();
+
 std::atomic<bool> validates = true;
 
 /// 1, with the gradient of `logarithm`.
@@ -52,8 +54,34 @@ Tensor working_value(const Given& given, const Tensor& value) {
   return to(value, given.family.support == Support::kClasses ? kFloat64 : given[0].dtype());
 }
 
+/// True only where the host can see at once that all of `x` lies from `low` to `high`. That saves a small model the
+/// ops of a check, which would cost more than its formulas.
+bool is_surely_within(const Tensor& x, double low, double high) {
+  const View& view = *view_of(x);
+  const bool is_at_hand = view.device.is_cpu() && view.contiguous && view.storage->holders() == 0 && !Observer::any();
+  if (!is_at_hand || view.numel > 1024 || (view.dtype != kFloat32 && view.dtype != kFloat64)) return false;
+  const auto all_within = [&]<class T>(const T* values) {
+    return std::all_of(values, values + view.numel, [&](double value) { return value >= low && value <= high; });
+  };
+  return view.dtype == kFloat32 ? all_within(reinterpret_cast<const float*>(view.data))
+                                : all_within(reinterpret_cast<const double*>(view.data));
+}
+
+bool is_surely_in(const Tensor& x, Domain domain) {
+  if (domain == Domain::kFinite) return is_surely_within(x, -kLargest, kLargest);
+  if (domain == Domain::kProbability) return is_surely_within(x, 0, 1);
+  return (domain == Domain::kPositive || domain == Domain::kNotNegative) &&
+         is_surely_within(x, std::numeric_limits<double>::min(), kLargest);
+}
+
+bool is_surely_in(const Tensor& x, Support support) {
+  if (support > Support::kUnit) return false;
+  return is_surely_within(x, support == Support::kReals ? -kLargest : 0, support == Support::kUnit ? 1 : kLargest);
+}
+
 /// `stored` is the dtype that the value came in.
 Tensor is_outside(const Given& given, const Tensor& x, Dtype stored) {
+  if (given.family.support == Support::kReals) return isinf(x);
   const auto [low, high] = given.ends();
   const Tensor beyond = (x < low) | (x > high) | isinf(x);
   if (given.family.support == Support::kVectors) return any(beyond, -1);
@@ -135,6 +163,7 @@ void Distribution::validate() const {
     const Tensor& x = parameters_[k];
     const auto [given_name, domain, event_axes] = family_->rules[k];
     const bool are_logits = has_logits_ && domain >= Domain::kProbability;
+    if (is_surely_in(x, are_logits && domain == Domain::kProbability ? Domain::kFinite : domain)) continue;
     const auto check = [&, label = are_logits ? "logits" : given_name](const Tensor& holds, const char* requirement) {
       require(name(), label, x, holds, requirement);
     };
@@ -185,6 +214,7 @@ Tensor Distribution::log_prob(const Tensor& value) const {
     fail(name(), "a value of shape ", value.sizes(), " does not end in the event's shape ", event_shape());
   }
   const Tensor x = working_value(given, value);
+  if (is_surely_in(x, family_->support)) return to(family_->log_prob(given, x), given.dtype);
   return to(where(is_outside(given, x.detach(), value.dtype()), -kEndless, family_->log_prob(given, x)), given.dtype);
 }
 

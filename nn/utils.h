@@ -13,7 +13,7 @@ template <std::same_as<Tensor> One>
 double clip_grad_norm_(const One& parameter, double max_norm, double norm_type = 2, bool error_if_nonfinite = false) {
   return clip_grad_norm_(Tensors{parameter}, max_norm, norm_type, error_if_nonfinite);
 }
-/// The same, with the norm as a float64 tensor. So the host does not wait, and a captured step can replay it.
+/// The same, with the norm as a float64 tensor. So the host does not wait.
 Tensor clip_gradients_(const Tensors& parameters, double max_norm, double norm_type = 2);
 void clip_grad_value_(const Tensors& parameters, double clip_value);
 

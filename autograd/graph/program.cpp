@@ -21,8 +21,8 @@ void check_outputs(const Program& program, const Node& node, const Tensors& outp
   }
 }
 
-/// The nodes that an output or an effect needs, last first. `is_needed` gets the values that they read.
-std::vector<Node> needed_nodes(Program& program, std::vector<bool>& is_needed) {
+/// Keeps the nodes that an output or an effect needs. `is_needed` gets the values that they read.
+void drop_dead_nodes(Program& program, std::vector<bool>& is_needed) {
   std::vector<bool> is_memory_needed(program.values.size());
   const auto need = [&](ValueId id) { is_needed[id] = is_memory_needed[program.values[id].memory] = true; };
   const auto is_live = [&](const Node& node) {
@@ -35,14 +35,9 @@ std::vector<Node> needed_nodes(Program& program, std::vector<bool>& is_needed) {
     return std::ranges::any_of(node.outputs, [&](ValueId id) { return id != kNoValue && is_needed[id]; });
   };
   std::ranges::for_each(program.outputs, need);
-  std::vector<Node> nodes;
-  nodes.reserve(program.nodes.size());
-  for (; !program.nodes.empty(); program.nodes.pop_back()) {
-    if (!is_live(program.nodes.back())) continue;
-    std::ranges::for_each(program.nodes.back().inputs, need);
-    nodes.push_back(std::move(program.nodes.back()));
-  }
-  return nodes;
+  for (auto node = program.nodes.rbegin(); node != program.nodes.rend(); ++node)
+    is_live(*node) ? void(std::ranges::for_each(node->inputs, need)) : node->form.reset();
+  std::erase_if(program.nodes, [](const Node& node) { return node.form == nullptr; });
 }
 
 }  // namespace
@@ -68,8 +63,8 @@ void Recording::prune() {
   std::vector<bool> is_needed(program.values.size());
   Program kept;
   kept.values.reserve(program.values.size());
-  kept.nodes = needed_nodes(program, is_needed);
-  std::ranges::reverse(kept.nodes);
+  drop_dead_nodes(program, is_needed);
+  kept.nodes = std::move(program.nodes);
 
   // The values are numbered again, in the order of their first appearance.
   std::vector<ValueId> new_ids(program.values.size(), kNoValue);
@@ -98,9 +93,8 @@ void Recording::prune() {
     for (ValueId& id : kept.nodes[at].outputs) renumber(id, at);
   }
   for (const ValueId id : program.outputs) renumber(kept.outputs.emplace_back(id), kept.nodes.size());
-  kept.nodes.shrink_to_fit();
-  kept.values.shrink_to_fit();
   program = std::move(kept);
+  program.nodes.shrink_to_fit();
   closed_over = std::move(still_closed);
 }
 
@@ -159,6 +153,7 @@ Tensors run(const Program& program, const Tensors& inputs, const Apply& apply) {
     for (const ValueId id : node.inputs) operands.push_back(tensor_of(id));
     std::ranges::for_each(node.inputs, free_after_last_use);  // first, so that the op may take their memory
     borrowed.assign(operands.begin(), operands.end());
+    const OpScope scope = OpScope::restored(node.form->blamed);
     if (apply || node.op().forward_many != nullptr) {
       results = apply ? apply(node, operands) : run_node(program, node, operands);
     } else {

@@ -1,4 +1,4 @@
-// A map of graphs, for the newcomer. Read this file, then tracer.h, then graph.cpp.
+// A map of graphs, for the newcomer. Read this file, then tracer.h.
 //
 // A *Program* is a list of op calls (*nodes*) that read and make numbered *values*. It holds no tensors but its
 // constants. To run it is to call each op again, so the tape, another recording and every tool see ordinary ops.
@@ -74,14 +74,16 @@ struct Form {
   std::shared_ptr<const RuntimeOp> owner;
   Attributes attributes{};
   Shape shape{};
-  bool draws = false;  // whether it gives other results at each call
+  const char* blamed = op->name;  // in its errors
+  bool draws = false;             // whether it gives other results at each call
 
   bool operator==(const Form&) const = default;
   Call call(Inputs inputs) const { return {*op, inputs, attributes, &shape}; }
 };
 
 inline Form form_of(const Call& call) {
-  return {&call.op, owner_of(call.op), call.attributes, call.shape != nullptr ? *call.shape : Shape()};
+  return {&call.op, owner_of(call.op), call.attributes, call.shape != nullptr ? *call.shape : Shape(),
+          blamed_op(call.op.name)};
 }
 
 struct Node {

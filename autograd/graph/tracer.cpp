@@ -82,7 +82,7 @@ Recording Tracer::finish(Tensors outputs) {
   stop_observing();
   if (has_given_up_) return {};
   for (Value& value : program.values) value.is_written = program.values[value.memory].is_written;
-  by_elements_ = by_edge_ = {};
+  later_ = {};
   recording_.prune();
   check_closed_over();
   return std::move(recording_);
@@ -175,9 +175,16 @@ const std::shared_ptr<const OutputType>& Tracer::layout_of(const Tensor& x) {
   return shared;
 }
 
-Tracer::Key Tracer::key_of(const Tensor& x) {
-  return {memory_of(x).serial, reinterpret_cast<uintptr_t>(view_of(x)->data),
-          reinterpret_cast<uintptr_t>(layout_of(x).get())};
+/// Where the value of `x` is noted; none so far, if it is new. Most memory has one tensor, whose note is kept with it
+/// and goes when the address is used again.
+ValueId& Tracer::slot(const Tensor& x, By by) {
+  Memory& memory = memory_of(x);
+  const Key key = by == By::kEdge ? key_of_edge(x.impl().edge)
+                                  : Key{memory.serial, reinterpret_cast<uintptr_t>(view_of(x)->data),
+                                        reinterpret_cast<uintptr_t>(layout_of(x).get())};
+  auto& [first_key, first_value] = memory.first[static_cast<size_t>(by)];
+  if (first_key == Key()) first_key = key;
+  return first_key == key ? first_value : later_[static_cast<size_t>(by)].try_emplace(key, kNoValue).first->second;
 }
 
 Tracer::Decision Tracer::decide(const Call& call) {
@@ -259,8 +266,11 @@ void Tracer::on_side_effect(const char* op, const char* advice) {
 }
 
 Tracer::Memory& Tracer::memory_of(const Tensor& x) {
-  return memories_.try_emplace(x.impl().storage.get(), Memory{next_serial_++, false, Source::kClosedOver})
-      .first->second;
+  const Storage* storage = x.impl().storage.get();
+  const auto found = memories_.find(storage);
+  return found != memories_.end()
+             ? found->second
+             : memories_.emplace(storage, Memory{next_serial_++, false, Source::kClosedOver}).first->second;
 }
 
 /// Whether the host fills it, not an op: a literal, or memory that the function has a pointer to.
@@ -282,21 +292,18 @@ ValueId Tracer::value_of_elements(const Tensor& x) {
     return found != numbers_.end() ? found->second : numbers_[key] = add_constant(x);
   }
   if (is_hosts(x)) return add_constant(clone(x.detach()));
-  const Memory& memory = memory_of(x);
-  const auto found = by_elements_.find(key_of(x));
-  if (found != by_elements_.end()) return found->second;
-  if (memory.is_inside) refuse(caller_, "uses a view from another thread", "run all its ops on the calling one");
+  if (const ValueId known = slot(x, By::kElements); known != kNoValue) return known;
+  if (memory_of(x).is_inside) refuse(caller_, "uses a view from another thread", "run all its ops on the calling one");
   return add_closed_over(x);
 }
 
 ValueId Tracer::value_of_edge(const Tensor& x) {
-  const auto key = key_of_edge(x.impl().edge);
-  if (const auto found = by_edge_.find(key); found != by_edge_.end()) return found->second;
+  if (const ValueId known = slot(x, By::kEdge); known != kNoValue) return known;
   if (!memory_of(x).is_inside) return add_closed_over(x);
   if (!x.is_leaf()) refuse(caller_, "uses a result from another thread", "run all its ops on the calling one");
   // A leaf of the function's own is for a gradient that it takes itself. To the program it is just the elements.
   new_leaves_.push_back(x);
-  return by_edge_[key] = detached(value_of_elements(x.detach()));
+  return slot(x, By::kEdge) = detached(value_of_elements(x.detach()));
 }
 
 ValueId Tracer::detached(ValueId id) {
@@ -315,8 +322,8 @@ ValueId Tracer::add_value(const Tensor& x) {
   if (memory.first_value == kNoValue) memory.first_value = id;
   recording_.program.values.push_back(
       {.type = layout_of(x), .memory = memory.first_value, .is_outside = !memory.is_inside});
-  by_elements_.insert_or_assign(key_of(x), id);
-  if (x.requires_grad()) by_edge_.insert_or_assign(key_of_edge(x.impl().edge), id);
+  slot(x, By::kElements) = id;
+  if (x.requires_grad()) slot(x, By::kEdge) = id;
   detached_.push_back(x.requires_grad() ? kNoValue : id);
   return id;
 }

@@ -58,6 +58,7 @@ class Tracer : Observer {
     ValueId first_value = kNoValue;
     const char* why_unwritable = nullptr;
     bool was_changed = false;  // by a write that the program lacks
+    std::array<std::pair<Key, ValueId>, 2> first{{{{}, kNoValue}, {{}, kNoValue}}};  // see `slot`
   };
 
   void on_op(const Call& call, const Tensors& outputs, const Proceed& proceed) override;
@@ -77,7 +78,8 @@ class Tracer : Observer {
 
   Tensor add_argument(Tensor copy, bool is_on_tape);
   const std::shared_ptr<const OutputType>& layout_of(const Tensor& x);
-  Key key_of(const Tensor& x);
+  enum class By : uint8_t { kElements, kEdge };
+  ValueId& slot(const Tensor& x, By by);
   void add_node(const Form& form, std::span<const ValueId> inputs, std::span<const ValueId> outputs);
   Memory& memory_of(const Tensor& x);
   bool is_hosts(const Tensor& x);
@@ -99,7 +101,8 @@ class Tracer : Observer {
 
   std::unordered_map<const Storage*, Memory> memories_;
   uint64_t next_serial_ = 0;
-  std::unordered_map<Key, ValueId, Hash> by_elements_, by_edge_, numbers_;
+  std::unordered_map<Key, ValueId, Hash> numbers_;
+  std::array<std::unordered_map<Key, ValueId, Hash>, 2> later_;  // see `slot`
   std::vector<ValueId> detached_;  // of each value: itself unless it is on the tape, and then none until it is needed
   std::unordered_map<Form, std::shared_ptr<const Form>, Hash> forms_;
   std::unordered_map<View, std::shared_ptr<const OutputType>, Hash, Hash> layouts_;

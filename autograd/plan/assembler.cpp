@@ -4,7 +4,7 @@
 namespace spool::detail::plan {
 namespace {
 
-constexpr size_t kMostKnown = 1 << 16;
+constexpr size_t kMostKnown = 1 << 12;  // repeats are near each other as a rule, and a small table is quick
 
 template <class... Parts>
 void append(std::string& key, const Parts&... parts) {
@@ -192,8 +192,24 @@ Place Assembler::as_matrix(const Places& places, int64_t columns, int64_t size, 
   return is_even ? places[0] : dense(places, size);
 }
 
+/// The dtype in which these bools were all computed, or kBool if there is no such one.
+Dtype Assembler::truth_dtype(const Places& places) const {
+  const auto dtype_at = [&](Place place) {
+    const auto found = truths_.find(place.reg);
+    return found != truths_.end() ? found->second.second : kBool;
+  };
+  const Dtype dtype = dtype_at(places[0]);
+  return std::ranges::all_of(places, [&](Place place) { return dtype_at(place) == dtype; }) ? dtype : kBool;
+}
+
 Places Assembler::converted(const Places& places, Dtype from, Dtype to) {
   if (from == to) return places;
+  if (from == kBool && truth_dtype(places) == to) {
+    Places reals;
+    for (const Place place : places)
+      reals.push_back({truths_[place.reg].first, static_cast<int32_t>(place.offset * element_size(to))});
+    return reals;
+  }
   Draft draft{{.run = conversion(from, to), .sizes = {static_cast<uint8_t>(places.size())}}};
   draft.set_input(0, as_matrix(places, 1, element_size(from), draft.instruction.steps.data()));
   return in_a_row(emit(draft, std::ssize(places) * element_size(to)), std::ssize(places), element_size(to));
@@ -204,17 +220,18 @@ std::optional<Places> Assembler::formula(const KernelCall& call, const std::vect
   const auto fits = [&](const View* view) { return has_conversions(view->dtype) && view->numel <= out.numel; };
   if (call.id == KernelId::kCopy && (call.inputs[0]->dtype == out.dtype || (fits(call.inputs[0]) && fits(&out))))
     return broadcast(converted(inputs[0], call.inputs[0]->dtype, out.dtype), *call.inputs[0], out);
-  Draft draft{.encoder = backend(kCPU).kernels.encoder(call.id, call.dtype), .is_add = call.id == KernelId::kAdd};
+  const Dtype dtype = call.dtype == kBool ? kFloat64 : call.dtype;  // 0 and 1 behave alike in any type
+  Draft draft{.encoder = backend(kCPU).kernels.encoder(call.id, dtype), .is_add = call.id == KernelId::kAdd};
   if (draft.encoder == nullptr || !fits(&out) || !std::ranges::all_of(call.inputs, fits)) return {};
 
-  const int64_t size = element_size(call.dtype);
+  const int64_t size = element_size(dtype);
   std::array<Places, 3> operands;
   for (size_t k = 0; k < inputs.size(); ++k)
-    operands[k] = broadcast(converted(inputs[k], call.inputs[k]->dtype, call.dtype), *call.inputs[k], out);
+    operands[k] = broadcast(converted(inputs[k], call.inputs[k]->dtype, dtype), *call.inputs[k], out);
 
   // x + -0 and x * 1 are x. The gradient of a view adds its part to such zeros.
   if (draft.is_add || call.id == KernelId::kMul) {
-    const Place neutral = visit_dtype(call.dtype, [&]<class T>(T) {
+    const Place neutral = visit_dtype(dtype, [&]<class T>(T) {
       const T value = convert<T>(draft.is_add ? -0.0 : 1.0);
       return constant(&value, sizeof value);
     });
@@ -224,7 +241,7 @@ std::optional<Places> Assembler::formula(const KernelCall& call, const std::vect
     Places same;
     for (int64_t i = 0; i < out.numel && (is_neutral(operands[0][i]) || is_neutral(operands[1][i])); ++i)
       same.push_back(operands[is_neutral(operands[0][i]) ? 1 : 0][i]);
-    if (std::ssize(same) == out.numel) return converted(same, call.dtype, out.dtype);
+    if (std::ssize(same) == out.numel) return converted(same, dtype, out.dtype);
   }
 
   Instruction& instruction = draft.instruction;
@@ -233,8 +250,12 @@ std::optional<Places> Assembler::formula(const KernelCall& call, const std::vect
   const bool is_one_value = instruction.steps == decltype(instruction.steps){};
   instruction.sizes[0] = is_one_value ? 1 : out.numel;
   instruction.run = draft.encoder(instruction, false);
-  const Places results =
-      converted(in_a_row(emit(draft, instruction.sizes[0] * size), instruction.sizes[0], size), call.dtype, out.dtype);
+  const Place first = emit(draft, instruction.sizes[0] * size);
+  const Places results = converted(in_a_row(first, instruction.sizes[0], size), dtype, out.dtype);
+  const bool gives_ones_and_zeros =
+      call.dtype == kBool && (call.id == KernelId::kMinimum || call.id == KernelId::kMaximum);
+  if (out.dtype == kBool && first.reg != Place::kConstants && (gives_ones_and_zeros || is_predicate(call.id)))
+    truths_[results[0].reg] = {first.reg, dtype};
   return is_one_value ? Places(out.numel, results[0]) : results;
 }
 
@@ -351,8 +372,10 @@ std::vector<Places> Assembler::run(const KernelCall& call, std::vector<Places> i
 void Assembler::check(const Places& holds) {
   const auto is_sure = [&](Place place) { return value_at(place) != nullptr && *value_at(place) != std::byte{0}; };
   if (std::ranges::all_of(holds, is_sure)) return;
-  Draft draft{.instruction = {.run = check_all, .sizes = {static_cast<uint8_t>(holds.size())}}, .has_effect = true};
-  draft.set_input(0, as_matrix(holds, 1, 1, draft.instruction.steps.data()));
+  const Dtype dtype = truth_dtype(holds);
+  Draft draft{.instruction = {.run = check_of(dtype), .sizes = {static_cast<uint8_t>(holds.size())}},
+              .has_effect = true};
+  draft.set_input(0, as_matrix(converted(holds, kBool, dtype), 1, element_size(dtype), draft.instruction.steps.data()));
   drafts_.push_back(draft);
 }
 

@@ -74,6 +74,7 @@ class Assembler {
   Place emit(Draft draft, int64_t bytes);
   Place dense(const Places& places, int64_t size);
   Place as_matrix(const Places& places, int64_t columns, int64_t size, int8_t* steps);
+  Dtype truth_dtype(const Places& places) const;
   Places converted(const Places& places, Dtype from, Dtype to);
   std::optional<Places> formula(const KernelCall& call, const std::vector<Places>& inputs);
   std::optional<Places> sum(const KernelCall& call, const Places& terms);
@@ -89,6 +90,8 @@ class Assembler {
   std::vector<std::pair<size_t, size_t>> ends_;  // each step of instructions, and the draft after its last
   std::unordered_map<std::string, Place> constants_, known_;
   std::unordered_map<int, Place> addresses_;
+  std::unordered_map<int32_t, std::pair<int32_t, Dtype>>
+      truths_;  // for some bools, the real 0s and 1s that they came from
 };
 
 }  // namespace spool::detail::plan

@@ -15,6 +15,7 @@ std::string name_of(const Plan& plan, int buffer) {
 std::string label_of(const Step& step) {
   const auto outputs = std::span(step.operands).first(step.outputs);
   const auto first = std::find_if(outputs.begin(), outputs.end(), [](const Operand& x) { return x.buffer >= 0; });
+  if (!step.code.empty()) return concat(step.code.size(), " instructions");
   if (first == outputs.end()) return step.op;
   return concat(step.op, " ", first->view.dtype, " ", first->view.sizes);
 }

@@ -39,13 +39,15 @@ Instruction::Run move_of(int64_t size, int64_t count) {
 
 constexpr bool has_conversions(Dtype dtype) { return dtype == kBool || dtype == kFloat32 || dtype == kFloat64; }
 
+template <class Choose>
+Instruction::Run by_convertible(Dtype dtype, const Choose& choose) {
+  if (dtype == kBool) return choose(bool{});
+  return dtype == kFloat32 ? choose(float{}) : choose(double{});
+}
+
 inline Instruction::Run conversion(Dtype from, Dtype to) {
-  const auto visit = [](Dtype dtype, const auto& choose) -> Instruction::Run {
-    if (dtype == kBool) return choose(bool{});
-    return dtype == kFloat32 ? choose(float{}) : choose(double{});
-  };
-  return visit(from, [&]<class From>(From) {
-    return visit(to, []<class To>(To) -> Instruction::Run {
+  return by_convertible(from, [&]<class From>(From) {
+    return by_convertible(to, []<class To>(To) -> Instruction::Run {
       return [](const Instruction& self, std::byte* frame) {
         for (int64_t i = 0; i < self.sizes[0]; ++i)
           self.output<To>(frame)[i] = convert<To>(self.input<From>(0, frame)[i * self.steps[0]]);
@@ -54,10 +56,14 @@ inline Instruction::Run conversion(Dtype from, Dtype to) {
   });
 }
 
-inline void check_all(const Instruction& self, std::byte* frame) {
-  for (int64_t i = 0; i < self.sizes[0]; ++i) {
-    if (!self.input<bool>(0, frame)[i * self.steps[0]]) throw Doubt{};
-  }
+inline Instruction::Run check_of(Dtype dtype) {
+  return by_convertible(dtype, []<class T>(T) -> Instruction::Run {
+    return [](const Instruction& self, std::byte* frame) {
+      for (int64_t i = 0; i < self.sizes[0]; ++i) {
+        if (self.input<T>(0, frame)[i * self.steps[0]] == T{}) throw Doubt{};
+      }
+    };
+  });
 }
 
 /// A call of an ordinary kernel. It lies among the constants, and its views follow it.

@@ -47,6 +47,7 @@ class Lowering : Observer {
     assembler_.finish();
     plan.recorded_steps = std::ssize(plan.steps);
     plan::finish(plan);
+    if (log_enabled(LogLevel::kDebug)) write_log(LogLevel::kDebug, "a graph's plan has ", describe(plan));
     return std::move(lowered_);
   }
 
@@ -62,7 +63,11 @@ class Lowering : Observer {
 
   Memory& memory_of(const View& view) { return memories_[view.storage]; }
 
-  void on_allocated(const Storage& storage) override { memories_.erase(&storage); }
+  void on_allocated(const Storage& storage) override {
+    Memory& memory = memories_[&storage];
+    memory.places.clear();
+    memory = {.places = std::move(memory.places)};
+  }
   void on_read(const char* op, const Tensor& /*tensor*/, bool /*may_write*/) override { fail(op, "it reads a value"); }
   void on_side_effect(const char* op, const char* /*advice*/) override { fail(op, "it needs the host"); }
 

@@ -23,7 +23,7 @@ int Plan::add_constant(int64_t bytes) {
 
 void finish(Plan& plan) {
   plan.threads = get_num_threads();
-  for (const auto pass : {simplify, schedule, find_segments, place_temporaries}) pass(plan);
+  for (const auto pass : {simplify, store_by_columns, schedule, find_segments, place_temporaries}) pass(plan);
   for (int index = 0; index < std::ssize(plan.buffers); ++index) {
     const Buffer& buffer = plan.buffers[index];
     if (buffer.home != Buffer::kNowhere && !buffer.is_private) plan.placed_buffers.push_back(index);

@@ -131,6 +131,7 @@ struct Plan {
 void finish(Plan& plan);
 /// Drops dead steps, shares repeated steps and slopes, and computes small constants once.
 void simplify(Plan& plan);
+void store_by_columns(Plan& plan);
 void schedule(Plan& plan);
 void find_segments(Plan& plan);
 void place_temporaries(Plan& plan);

@@ -7,12 +7,12 @@
 namespace spool::detail::plan {
 namespace {
 
-constexpr const char* kStretch = "stretch";
+bool is_stretch(const Op& op) { return op.kind == Kind::kCheck && op.forward_many == nullptr; }
 
 /// It counts as a check, since it may have some, and must run even if nothing reads its outputs.
 struct StretchOp : RuntimeOp {
   explicit StretchOp(Program part) : stretch(std::make_shared<const Program>(std::move(part))) {
-    name = kStretch;
+    name = "Graph";
     kind = Kind::kCheck;
   }
 
@@ -106,7 +106,7 @@ Tensors Planned::operator()(Inputs inputs) const {
   if (Observer::any()) return run(*program_, tensors_of(inputs));
   if (whole_) return (*whole_)(inputs);
   return run(outer_, tensors_of(inputs), [&](const Node& node, const Tensors& operands) {
-    if (node.op().name != kStretch) return run_node(outer_, node, operands);
+    if (!is_stretch(node.op())) return run_node(outer_, node, operands);
     return static_cast<const StretchOp&>(node.op()).stretch(std::vector<Input>(operands.begin(), operands.end()));
   });
 }

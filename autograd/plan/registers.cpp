@@ -30,10 +30,9 @@ void Assembler::fuse_additions(std::vector<int32_t>& uses) {
   for (Draft& draft : drafts_) {
     if (draft.instruction.run == nullptr || draft.encoder == nullptr) continue;
     const Instruction add = draft.instruction;
-    const bool is_dense = add.sizes[0] == 1 || (add.steps[0] == 1 && add.steps[1] == 1);
     const size_t later = draft.in[1] > draft.in[0] ? 1 : 0;
     for (const size_t k : {later, 1 - later}) {
-      Draft* term = draft.is_add && is_dense ? writers[draft.in[k]] : nullptr;
+      Draft* term = draft.is_add && (add.sizes[0] == 1 || add.steps[k] == 1) ? writers[draft.in[k]] : nullptr;
       if (term == nullptr || uses[term->out] != 1 || add.in[k] != 0) continue;
       const auto& sizes = term->instruction.sizes;
       const Instruction::Run both = term->encoder(term->instruction, true);
@@ -41,6 +40,7 @@ void Assembler::fuse_additions(std::vector<int32_t>& uses) {
       Draft fused = *term;
       fused.set_input(2, {draft.in[1 - k], static_cast<int32_t>(add.in[1 - k])});
       std::tie(fused.instruction.run, fused.out, fused.encoder) = std::tuple(both, draft.out, nullptr);
+      fused.instruction.steps[4] = add.steps[1 - k];
       fused.is_add = false;
       term->instruction.run = nullptr;
       draft = fused;

@@ -55,12 +55,15 @@ std::vector<const Step*> first_users_of_slopes(const Plan& plan) {
   return firsts;
 }
 
-/// A higher derivative weighs one slope by many gradients. That slope is computed once, with a gradient of 1.
+/// A higher derivative, or a batch, weighs one slope by many gradients. That slope is computed once, with a gradient
+/// of 1.
 void share_slopes(Plan& plan) {
   const std::vector<const Step*> firsts = first_users_of_slopes(plan);
   std::unordered_map<const Step*, Operand> slopes;
   for (size_t at = 0; at < firsts.size(); ++at) {
-    if (firsts[at] != nullptr && firsts[at] != &plan.steps[at]) slopes[firsts[at]] = {};
+    const std::vector<Operand>& operands = plan.steps[at].operands;
+    if (firsts[at] != nullptr && (firsts[at] != &plan.steps[at] || operands[1].view.numel < operands[0].view.numel))
+      slopes[firsts[at]] = {};
   }
   if (slopes.empty()) return;
 

@@ -307,7 +307,14 @@ void Sweep::pass_back(const Node& node) {
     const Edge& edge = entry.inputs()[i];
     const OutputType& type = edge.entry->outputs()[edge.output];
     if (entry.op().loses_marks && node.has_steep_below) results[i] = mark_zeros(results[i], false);
-    accumulate(gradients_[target], fit_gradient(std::move(results[i]), type, sum_dtype(target, type.dtype)));
+    const View& view = *view_of(results[i]);
+    if (view.dtype != type.dtype || is_half(type.dtype) || view.device != type.device || view.sizes != type.shape)
+      results[i] = fit_gradient(std::move(results[i]), type, sum_dtype(target, type.dtype));
+    if (gradients_[target].defined()) {
+      accumulate(gradients_[target], std::move(results[i]));
+    } else {
+      gradients_[target] = std::move(results[i]);
+    }
   }
 }
 

@@ -142,15 +142,24 @@ void cholesky(const KernelCall& call, int64_t member) {
   element<bool>(call, 1, member) = is_sound;
 }
 
+template <int N>
+void mirror(const KernelCall& call, int64_t member) {
+  const Matrix a(*call.inputs[0], member);
+  const Matrix out(*call.outputs[0], member);
+  for (int i = 0; i < N; ++i) {
+    for (int j = 0; j <= i; ++j) out(i, j) = out(j, i) = a(i, j);
+  }
+}
+
 using Routine = void (*)(const KernelCall& call, int64_t member);
 
 template <Routine... ByOrder>
 void for_each_member(const KernelCall& call) {
   const int64_t n = call.inputs[0]->sizes.back();
   const Routine routine = std::array{ByOrder...}[n - 1];
-  const int64_t members = call.outputs.back()->numel;
+  const int64_t members = call.inputs[0]->numel / (n * n);
   if (members == 1) return routine(call, 0);
-  parallel_for(Partition(members, 4 * n * (n * n + call.outputs[0]->numel / std::max<int64_t>(members, 1)) + 32),
+  parallel_for(Partition(members, 4 * n * (n * n + call.outputs[0]->numel / members) + 32),
                [&](int64_t begin, int64_t end) {
                  for (int64_t member = begin; member < end; ++member) routine(call, member);
                });
@@ -164,6 +173,7 @@ void add_small_matrix_kernels(KernelTable& table) {
     table.add_exactly(KernelId::kSmallTriangularSolve, kFloat64, for_each_member<solve_triangular<N + 1>...>);
     table.add_exactly(KernelId::kSmallSlogdet, kFloat64, for_each_member<slogdet<N + 1>...>);
     table.add_exactly(KernelId::kSmallCholesky, kFloat64, for_each_member<cholesky<N + 1>...>);
+    table.add_exactly(KernelId::kSmallMirror, kFloat64, for_each_member<mirror<N + 1>...>);
   }
   (std::make_integer_sequence<int, kSmallOrder>());
 }

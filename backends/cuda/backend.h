@@ -15,7 +15,7 @@ const Backend& backend();
 
 // Memory comes from one of CUDA's stream-ordered pools. Freed blocks first wait, whole, for another request of their
 // size on their own stream, whose later work cannot overtake the work that used them. That spares a small op two calls
-// to the driver, and gives a replay the addresses that its CUDA Graph has, which the pool does not promise.
+// to the driver, and gives a plan the addresses that its CUDA Graph has, which the pool does not promise.
 
 /// For this thread's current stream. Null if there is no room even after the cache was emptied.
 void* allocate(Device device, size_t bytes);

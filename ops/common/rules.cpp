@@ -11,6 +11,17 @@ std::optional<Dtype> overrule(std::optional<Dtype> strong, std::optional<Dtype> 
   return promote_types(*strong, is_floating(*strong) ? kComplex64 : *weak);
 }
 
+/// The usual case, at a glance: real tensors of one dtype, each with the first one's shape or a single number.
+bool are_alike(const Call& call) {
+  const View& first = call.view(0);
+  if (!is_floating(first.dtype) || call.input(0).impl().is_number) return false;
+  for (size_t i = 1; i < call.inputs.size(); ++i) {
+    const View& other = call.view(i);
+    if (other.dtype != first.dtype || !(other.sizes.empty() || other.sizes == first.sizes)) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Dtype default_of_kind(Dtype dtype) {
@@ -47,9 +58,13 @@ Shape broadcast_shape(const Call& call) {
   return shape;
 }
 
-Result elementwise(const Call& call) { return {broadcast_shape(call), result_dtype(call.inputs)}; }
+Result elementwise(const Call& call) {
+  if (are_alike(call)) return {call.view(0).sizes, call.view(0).dtype};
+  return {broadcast_shape(call), result_dtype(call.inputs)};
+}
 
 Result floating_elementwise(const Call& call) {
+  if (are_alike(call)) return {call.view(0).sizes, call.view(0).dtype};
   const Dtype dtype = result_dtype(call.inputs);
   return {broadcast_shape(call), is_integral(dtype) ? get_default_dtype() : dtype};
 }

@@ -31,7 +31,12 @@ Tensor assumed_symmetric(const Tensor& a) {
     Mirror() {
       name = "assumed_symmetric";
       kind = Kind::kStacked;
-      forward_many = [](const Call& call) { return Outputs{{mirrored_lower(call.input(0))}}; };
+      forward_many = [](const Call& call) {
+        if (!are_small(call.input(0))) return Outputs{{mirrored_lower(call.input(0))}};
+        const Tensor whole = empty_like(call.input(0));
+        launch(call.op.name, KernelId::kSmallMirror, kFloat64, {view_of(whole)}, {&call.view(0)});
+        return Outputs{{whole}};
+      };
       gradient = pass_through;
       is_repeatable = false;
     }

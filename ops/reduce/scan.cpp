@@ -5,6 +5,7 @@
 #include <spool/ops/compare.h>
 #include <spool/ops/complex.h>
 #include <spool/ops/copy.h>
+#include <spool/ops/creation.h>
 #include <spool/ops/scan.h>
 
 namespace spool {
@@ -52,10 +53,36 @@ Tensor linear_scan(const Tensor& a, const Tensor& b, int64_t axis, bool reverse)
   return call_scan(kLinearScan, {a, b}, axis, {.exclusive = true, .reverse = reverse});
 }
 
-/// The gradient of a scan, with marks where every result that an element went into has a final zero in `g`.
-Tensor with_marks_of_scan(const Context& e, const Tensor& result, const Tensor& g) {
-  if (!zero_rule.is_needed_below) return result;
-  return mark_zeros(result, cumsum(~is_final_zero(g), e.as<Scanning>().axis, backwards(e)) == 0);
+/// `with_zero_rule` in one kernel, of (result, g). It is no function of its own, so gradcheck does not call it again.
+struct RowScanZeros : RuntimeOp {
+  RowScanZeros() {
+    name = "scan_zeros";
+    kind = Kind::kAlongAxis;
+    forward_many = [](const Call& call) {
+      const Tensor out = empty_like(call.input(0));
+      launch(call.op.name, KernelId::kRowScanZeros, out.dtype(), {view_of(out)},
+             {view_of(contiguous(call.input(0))), view_of(contiguous(call.input(1)))}, call.attributes);
+      return Outputs{{out}};
+    };
+    gradient = [](const Context& /*e*/, const Tensor& gg) -> Gradients { return {gg, Tensor()}; };
+    is_repeatable = false;
+  }
+};
+
+/// The gradient of a scan, with marks where every result that an element went into has a final zero in `g`. If it
+/// `may_absorb`, it is also NaN where it is finite though one of those gradients is not.
+Tensor with_zero_rule(const Context& e, Tensor result, const Tensor& g, bool may_absorb) {
+  const int64_t axis = e.as<Scanning>().axis;
+  const bool sets_marks = zero_rule.is_needed_below;
+  if (!sets_marks && !may_absorb) return result;
+  if (axis == g.dim() - 1 && result.dtype() == g.dtype() && has_kernel(KernelId::kRowScanZeros, g)) {
+    static const auto* const op = new std::shared_ptr(std::make_shared<const RowScanZeros>());
+    const auto [exclusive, reverse] = backwards(e);
+    return call_many(**op, {result, g}, ScanZeros{{{axis}, exclusive, reverse}, sets_marks, may_absorb})[0];
+  }
+  const auto count = [&](const Tensor& flags) { return cumsum(to(flags, kFloat32), axis, backwards(e)); };
+  if (may_absorb && may_not_be_finite(g)) result = nan_where_absorbed(result, count(~isfinite(g)));
+  return sets_marks ? mark_zeros(result, count(~is_final_zero(g)) == 0) : result;
 }
 
 constexpr Op kCumsum{
@@ -64,7 +91,7 @@ constexpr Op kCumsum{
     .result = scan_result,
     .kernel = KernelId::kCumsum,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      return {with_marks_of_scan(e, cumsum(g, e.as<Scanning>().axis, backwards(e)), g)};
+      return {with_zero_rule(e, cumsum(g, e.as<Scanning>().axis, backwards(e)), g, false)};
     },
 };
 
@@ -75,10 +102,8 @@ constexpr Op kCumprod{
     .kernel = KernelId::kCumprod,
     .saves = Saves::kInputs,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      Tensor result = cumprod_grad(e.input(0), g, e.as<Scanning>().axis, options_of(e));
-      if (zero_rule.passed.steep && may_not_be_finite(g))
-        result = nan_where_absorbed(result, cumsum(~isfinite(g), e.as<Scanning>().axis, backwards(e)));
-      return {with_marks_of_scan(e, result, g)};
+      const Tensor result = cumprod_grad(e.input(0), g, e.as<Scanning>().axis, options_of(e));
+      return {with_zero_rule(e, result, g, zero_rule.passed.steep)};
     },
 };
 

@@ -97,7 +97,6 @@ void try_programs(unsigned count, const std::vector<Sizes>& shapes, const std::v
       const Tensors expected = run_program(seed, records, inputs, states[0]);
       set_rng_state(random);
       const Tensors results = captured(inputs);
-      if (seed == 0) std::cerr << captured;  // DBG
       set_rng_state(random);
       const Tensor state = graph_state.clone();
       const Tensors op_by_op = [&] {
@@ -111,7 +110,7 @@ void try_programs(unsigned count, const std::vector<Sizes>& shapes, const std::v
         ASSERT_TRUE(has_same_bits(planned[k], op_by_op[k])) << "seed " << seed << ", result " << k;
         ASSERT_TRUE(has_same_bits(results[k], expected[k])) << "seed " << seed << ", result " << k << '\n' << captured;
       }
-      ASSERT_TRUE(has_same_bits(states[1], states[0])) << "seed " << seed;
+      ASSERT_TRUE(has_same_bits(states[1].clone(), states[0])) << "seed " << seed;
       ASSERT_TRUE(has_same_bits(graph_state, states[0])) << "seed " << seed;
       ASSERT_TRUE(has_same_bits(planned[2], expected[2])) << "seed " << seed;
     }

@@ -13,6 +13,7 @@ constexpr int64_t kTileBytes = 4096;
 constexpr int64_t kBand = 64;
 constexpr int64_t kBandTileBytes = 16384;  // so that a transposed operand is read in runs of some cache lines
 constexpr int64_t kLongRow = 256;          // from here on, rows are read in place
+constexpr int64_t kLargeRectangle = 4096;
 
 struct alignas(kVectorBytes) LaneBuffer {
   std::byte bytes[kVectorBytes];
@@ -329,6 +330,22 @@ void run_in_bands(const Loop& loop, const ElementwiseOperands& operands, const W
   });
 }
 
+/// One large rectangle of short rows at a time. Within each, an operand may be dense or have equal rows, though it is
+/// neither in the whole.
+void run_by_rectangles(const Loop& loop, const ElementwiseOperands& operands, const Walk& walk,
+                       const Tiler::Bases& bases, int64_t begin, int64_t end) {
+  Walk rectangle;
+  rectangle[0] = walk.rows();
+  rectangle[1] = walk.columns();
+  const int64_t area = rectangle.count();
+  for (int64_t first = begin - begin % area; first < end; first += area) {
+    const Strides offsets = walk.offsets(first);
+    Tiler::Bases starts = bases;
+    for (int k = 0; k < operands.count; ++k) starts[k] += offsets[k];
+    Tiler(loop, operands, rectangle, starts).run(std::max<int64_t>(begin - first, 0), std::min(end - first, area));
+  }
+}
+
 [[gnu::noinline]] void run_strided(const Loop& loop, const ElementwiseOperands& operands) {
   Tiler::Bases bases{};
   bool has_sums = false;
@@ -341,7 +358,11 @@ void run_in_bands(const Loop& loop, const ElementwiseOperands& operands, const W
   const int64_t width = walk.columns().size;
   if (width > kBand && has_transposed(walk, operands)) return run_in_bands(loop, operands, walk, bases);
   parallel_for(Partition(walk.count(), loop.cost, width < kWorkPerPiece / loop.cost ? width : kVectorBytes),
-               [&](int64_t begin, int64_t end) { Tiler(loop, operands, walk, bases).run(begin, end); });
+               [&](int64_t begin, int64_t end) {
+                 if (walk.rank() > 2 && width < kLongRow && width * walk.rows().size >= kLargeRectangle)
+                   return run_by_rectangles(loop, operands, walk, bases, begin, end);
+                 Tiler(loop, operands, walk, bases).run(begin, end);
+               });
 }
 
 template <class T>

@@ -56,6 +56,7 @@ void run_on_lanes(const Loop& loop, int inputs, const Instruction& instruction, 
 template <class Formula, class T>
 struct Compiled {
   using Function = decltype(Formula::template prepare<Formula, T>({}));
+  static constexpr int kFew = 16;
   static constexpr bool kHasAttributes = !std::is_empty_v<Function>;
 
   [[gnu::noinline]] static void run_loop(const void* erased, const Arrays& arrays, int64_t count) {
@@ -82,10 +83,26 @@ struct Compiled {
     [&]<size_t... Input>(std::index_sequence<Input...>) {
       for (int64_t i = 0; i < (Count > 0 ? Count : own.sizes[0]); ++i) {
         const T value = Function{}(own.input<T>(Input, frame)[i * own.steps[Input]]...);
-        own.output<T>(frame)[i] = Adds ? value + own.input<T>(2, frame)[i] : value;
+        own.output<T>(frame)[i] = Adds ? value + own.input<T>(2, frame)[i * own.steps[4]] : value;
       }
     }
     (std::make_index_sequence<Formula::kInputs>());
+  }
+
+  /// The same for a kernel, if its operands are short and dense or single, and need no conversion.
+  template <size_t... Input>
+  static bool try_few(const KernelCall& call, std::index_sequence<Input...> /*inputs*/) {
+    const int64_t count = call.outputs[0]->numel;
+    const auto fits = [&](const View* view) {
+      return view->dtype == dtype_of<T>() && (view->numel == 1 || (view->numel == count && view->contiguous));
+    };
+    if (count > kFew || !fits(call.outputs[0]) || !(fits(call.inputs[Input]) && ...)) return false;
+    const std::array inputs{reinterpret_cast<const T*>(call.inputs[Input]->data)...};
+    const std::array masks{call.inputs[Input]->numel == 1 ? int64_t{0} : int64_t{-1}...};
+    auto* out = reinterpret_cast<T*>(call.outputs[0]->data);
+#pragma GCC unroll 1
+    for (int64_t i = 0; i < count; ++i) out[i] = Function{}(inputs[Input][i & masks[Input]]...);
+    return true;
   }
 
   template <bool Adds>
@@ -97,9 +114,9 @@ struct Compiled {
   static Instruction::Run encode(const Instruction& instruction, bool adds) {
     const int count = instruction.sizes[0];
     if constexpr (Formula::kCost == math::kCheap) {
-      if (count <= 16 && !adds) return by_count<false>(count);
+      if (count <= kFew && !adds) return by_count<false>(count);
       if constexpr (Formula::kInputs <= 2) {
-        if (count <= 16) return by_count<true>(count);
+        if (count <= kFew) return by_count<true>(count);
       }
     }
     return adds ? nullptr : on_lanes;
@@ -109,6 +126,9 @@ struct Compiled {
 struct Elementwise {
   template <class Formula, class T>
   static void run(const KernelCall& call) {
+    if constexpr (Formula::kCost == math::kCheap && Formula::kOutputs == 1 && std::floating_point<T>) {
+      if (Compiled<Formula, T>::try_few(call, std::make_index_sequence<Formula::kInputs>())) return;
+    }
     const auto function = Formula::template prepare<Formula, T>(call.attributes);
     run_elementwise(call, Compiled<Formula, T>::loop_of(function));
   }

@@ -47,6 +47,17 @@ SPOOL_INLINE void prefetch_short_row(const Grid& grid, int64_t row, int64_t colu
 template <class Word>
 void move_words(const Grid to, const Grid from, int64_t rows, int64_t columns) {
   constexpr auto kSize = static_cast<int64_t>(sizeof(Word));
+  if constexpr (kSize == 4 || kSize == 8) {  // a column that is broadcast along short rows
+    constexpr int64_t kLane = math::kVectorBytes / kSize;
+    if (to.column_stride == kSize && from.column_stride == 0 && columns >= kLane && columns <= 2 * kLane) {
+      for (int64_t row = 0; row < rows; ++row) {
+        const Word value = *reinterpret_cast<const Word*>(from.at(row, 0).data);
+        for (const int64_t first : {int64_t{0}, columns - kLane})
+          std::fill_n(reinterpret_cast<Word*>(to.at(row, first).data), kLane, value);
+      }
+      return;
+    }
+  }
   for (int64_t row = 0; row < rows; ++row) {
     std::byte* target = to.at(row, 0).data;
     const std::byte* source = from.at(row, 0).data;

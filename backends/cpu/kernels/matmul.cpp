@@ -64,6 +64,51 @@ class Operand {
   std::optional<Scratch<T>> copy_;
 };
 
+/// For a matrix whose dense side is at most `Lanes` lanes long, as a regression's is. Eigen's loops are for longer
+/// ones.
+template <class T, int Lanes>
+void multiply_narrow(const Operand<T>& m, const T* v, T* c, int64_t rows, int64_t depth) {
+  using L = LaneOf<T>;
+  const T* const data = m.data;
+  const int64_t stride = m.stride;
+  const int64_t last = (m.row_major ? depth : rows) - (Lanes - 1) * kWidth<L>;
+  const auto lane_of = [last](const T* line, int k) {
+    return k + 1 < Lanes ? load<L>(line + k * kWidth<L>) : load_some(line + k * kWidth<L>, last);
+  };
+  if (m.row_major) {
+    L factors[Lanes];
+    for (int k = 0; k < Lanes; ++k) factors[k] = lane_of(v, k);
+    const auto products = [&](int64_t row) {
+      L sum{};
+      for (int k = 0; k < Lanes; ++k) sum = math::fma(lane_of(data + row * stride, k), factors[k], sum);
+      return sum;
+    };
+    int64_t row = 0;
+    for (; row + kWidth<L> <= rows; row += kWidth<L>) {
+      L each[kWidth<L>];
+#pragma GCC unroll 16
+      for (int i = 0; i < kWidth<L>; ++i) each[i] = products(row + i);
+      store(c + row, load<L>(c + row) + sums_of_lanes(each));
+    }
+    for (; row < rows; ++row) c[row] += fold_lane(products(row), std::plus());
+    return;
+  }
+  constexpr int kChains = 4;
+  L sums[kChains][Lanes] = {};
+  const auto add = [&](L* chain, int64_t p) {
+    for (int k = 0; k < Lanes; ++k) chain[k] = math::fma(lane_of(data + p * stride, k), math::splat<L>(v[p]), chain[k]);
+  };
+  int64_t p = 0;
+  for (; p + kChains <= depth; p += kChains) {
+    for (int chain = 0; chain < kChains; ++chain) add(sums[chain], p + chain);
+  }
+  for (; p < depth; ++p) add(sums[0], p);
+  for (int k = 0; k < Lanes; ++k) {
+    const L total = (sums[0][k] + sums[1][k]) + (sums[2][k] + sums[3][k]);
+    store_some(c + k * kWidth<L>, rows - k * kWidth<L>, lane_of(c, k) + total);
+  }
+}
+
 /// c += matrix * vector, where c is dense.
 template <class T>
 void multiply_vector(const Grid& matrix, const Grid& vector, T* c, int64_t rows, int64_t depth) {
@@ -71,6 +116,13 @@ void multiply_vector(const Grid& matrix, const Grid& vector, T* c, int64_t rows,
   using Columns = eigen::const_blas_data_mapper<T, Index, ColMajor>;
   const Operand<T> m(matrix, rows, depth);
   const Operand<T> v(vector, 1, depth, /*rows_only=*/true);
+  if constexpr (std::floating_point<T>) {
+    const int64_t lanes = divide_up(m.row_major ? depth : rows, kWidth<LaneOf<T>>);
+    if (lanes <= 3) {
+      constexpr std::array kByLanes{multiply_narrow<T, 1>, multiply_narrow<T, 2>, multiply_narrow<T, 3>};
+      return kByLanes[lanes - 1](m, v.data, c, rows, depth);
+    }
+  }
   if (m.row_major) {
     eigen::general_matrix_vector_product<Index, T, ByRows, RowMajor, false, T, Columns, false>::run(
         rows, depth, ByRows(m.data, m.stride), Columns(v.data, 1), c, 1, T(1));

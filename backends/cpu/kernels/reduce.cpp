@@ -230,6 +230,52 @@ void sum_small(const KernelCall& call) {
     reinterpret_cast<T*>(call.output().data)[k] = short_sum(&terms[k * count], count, 1, settings.divisor);
 }
 
+/// Many short sums, whose terms lie `step` apart and whose starts lie `pitch` apart. Neighbours go side by side.
+template <class T, int Terms>
+void sum_rows(T* __restrict out, const T* in, int64_t rows, int64_t pitch, int64_t step, double divisor) {
+  const auto run = [&](auto down, auto across) {
+    int64_t doubts = 0;
+    for (int64_t row = 0; row < rows; ++row) {
+      double total = in[row * down];
+      for (int64_t i = 1; i < Terms; ++i) total += in[row * down + i * across];
+      doubts += std::abs(total) <= std::numeric_limits<double>::max() ? 0 : 1;
+      out[row] = static_cast<T>(total);
+    }
+    return doubts == 0;
+  };
+  constexpr std::integral_constant<int64_t, 1> kOne;
+  if (divisor == 1 && (pitch == 1 ? run(kOne, step) : run(pitch, step))) return;
+  for (int64_t row = 0; row < rows; ++row) out[row] = short_sum(in + row * pitch, Terms, step, divisor);
+}
+
+/// False unless each sum is short, and both its terms and the sums are evenly spaced.
+template <class T>
+bool try_short_sums(const KernelCall& call) {
+  const View& in = *call.inputs[0];
+  const auto settings = call.attributes.as<Reducing>();
+  struct Line {
+    int64_t size = 1, stride = 0;
+  };
+  std::array<Line, 2> lines;  // of the sums, and of the terms
+  for (int64_t axis = in.sizes.rank() - 1; axis >= 0; --axis) {
+    Line& line = lines[has_axis(settings.axes, axis) ? 1 : 0];
+    if (line.size == 1) line.stride = in.strides[axis];
+    if (in.sizes[axis] != 1 && in.strides[axis] != line.size * line.stride) return false;
+    line.size *= in.sizes[axis];
+  }
+  const Line rows = lines[0];
+  const Line terms = lines[1];
+  if (terms.size > kShortSum) return false;
+  constexpr auto kByTerms = []<int... I>(std::integer_sequence<int, I...>) { return std::array{sum_rows<T, I + 1>...}; }
+  (std::make_integer_sequence<int, kShortSum>());
+  parallel_for(Partition(rows.size, terms.size), [&](int64_t begin, int64_t end) {
+    kByTerms[terms.size - 1](reinterpret_cast<T*>(call.output().data) + begin,
+                             reinterpret_cast<const T*>(in.data) + begin * rows.stride, end - begin, rows.stride,
+                             terms.stride, settings.divisor);
+  });
+  return true;
+}
+
 template <class T, int Terms>
 void sum_instruction(const Instruction& self, std::byte* frame) {
   for (int64_t k = 0; k < self.sizes[0]; ++k) {
@@ -250,8 +296,10 @@ struct Reduce {
   static void run(const KernelCall& call) {
     if constexpr (std::same_as<Reducer, math::SumReducer> && std::floating_point<T>) {
       const View& in = *call.inputs[0];
-      if (in.numel > 0 && in.numel <= kSmallElements && in.dtype == dtype_of<T>() && call.output().dtype == in.dtype)
-        return sum_small<T>(call);
+      if (in.numel > 0 && in.dtype == dtype_of<T>() && call.output().dtype == in.dtype) {
+        if (try_short_sums<T>(call)) return;
+        if (in.numel <= kSmallElements) return sum_small<T>(call);
+      }
     }
     reduce<Reducer, T>(call);
   }

@@ -96,4 +96,23 @@ SPOOL_INLINE math::Element<L> fold_lane(L lane, const Combine& combine) {
   }
 }
 
+/// Element i is the sum of `lanes[i]`, with the bits that `fold_lane` gives, at a third of the cost. It spoils them.
+template <class L, int Distance = kWidth<L> / 2>
+SPOOL_INLINE L sums_of_lanes(L* lanes) {
+  if constexpr (Distance > 0) {
+    const auto pick = [&]<int Flip, int... I>(int k, std::integer_sequence<int, Flip>,
+                                              std::integer_sequence<int, I...>) {
+      return __builtin_shufflevector(lanes[k], lanes[k + Distance],
+                                     ((I ^ Flip) + ((I & Distance) != 0 ? kWidth<L> : 0))...);
+    };
+    constexpr auto kAll = std::make_integer_sequence<int, kWidth<L>>();
+#pragma GCC unroll 8
+    for (int k = 0; k < Distance; ++k)
+      lanes[k] = pick(k, std::integer_sequence<int, 0>(), kAll) + pick(k, std::integer_sequence<int, Distance>(), kAll);
+    return sums_of_lanes<L, Distance / 2>(lanes);
+  } else {
+    return lanes[0];
+  }
+}
+
 }  // namespace spool::detail::cpu

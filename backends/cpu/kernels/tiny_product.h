@@ -20,12 +20,12 @@ void product_instruction(const Instruction& self, std::byte* frame) {
   const T* __restrict b = own.input<T>(1, frame);
   const T* __restrict addend = own.input<T>(2, frame);
   T* __restrict c = own.output<T>(frame);
-  for (int64_t i = 0; i < own.sizes[0]; ++i, a += own.steps[0], c += n, addend += n) {
+  for (int64_t i = 0; i < own.sizes[0]; ++i, a += own.steps[0], c += n, addend += n * own.steps[4]) {
     T sums[N > 0 ? N : 16] = {};
     for (int64_t p = 0; p < k; ++p) {
       for (int64_t j = 0; j < n; ++j) sums[j] += a[p * own.steps[1]] * b[p * own.steps[2] + j * own.steps[3]];
     }
-    for (int64_t j = 0; j < n; ++j) c[j] = Adds ? sums[j] + addend[j] : sums[j];
+    for (int64_t j = 0; j < n; ++j) c[j] = Adds ? sums[j] + addend[j * own.steps[4]] : sums[j];
   }
 }
 

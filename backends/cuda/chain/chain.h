@@ -7,7 +7,7 @@
 namespace spool::detail::gpu {
 
 bool can_chain(KernelId id, Dtype dtype);
-/// A replay runs its kernels plainly before it makes a graph of them, so nothing is compiled under a capture.
+/// A plan runs its kernels plainly before it makes a graph of them, so nothing is compiled under a capture.
 void run_chain(const KernelChain& chain, const KernelCall& call);
 
 }  // namespace spool::detail::gpu
