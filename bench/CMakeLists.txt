@@ -15,6 +15,11 @@ foreach(name IN ITEMS checkpoint_memory growth)
   spool_add_warnings(${name})
 endforeach()
 
+# bench/models/compare.py builds its peers.
+add_executable(spool_models models/spool.cpp)
+target_link_libraries(spool_models PRIVATE spool::spool)
+spool_add_warnings(spool_models)
+
 add_executable(machine_limits limits.cpp)
 target_link_libraries(machine_limits PRIVATE Threads::Threads)
 target_compile_options(machine_limits PRIVATE -ffp-contract=fast $<$<NOT:$<BOOL:${CMAKE_CROSSCOMPILING}>>:-march=native>)
@@ -38,4 +43,6 @@ endif()
 
 if(SPOOL_BUILD_TESTS)
   add_test(NAME Bench.EveryWorkloadRuns COMMAND spool_bench --benchmark_min_time=0.0001)
+  add_test(NAME Bench.ModelsAgreeAsGraphs COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/models/compare.py
+                                                  $<TARGET_FILE:spool_models> "^(?!hessian_2000)" --rounds 1)
 endif()

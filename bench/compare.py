@@ -83,7 +83,7 @@ def main() -> int:
         time = f"{best.microseconds:,.{0 if best.microseconds > 10 else 1}f}"
         print(f"| `{name}` | {time} |", " | ".join(ratios), f"| {share_of_limit(best, limits)} |")
     print("\n| workload | Spool, MB | LibTorch, MB |\n|---|--:|--:|")
-    for name in (name for name in ours if name.startswith(("step_", "replay_"))):
+    for name in (name for name in ours if name.startswith(("step_", "replay_", "graph_"))):
         # In a process of its own, and so briefly that the workload is set up only once.
         peaks: list[dict[str, Best]] = [{}, {}]
         for program, results in zip((options.spool, options.libtorch), peaks, strict=True):

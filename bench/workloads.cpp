@@ -67,13 +67,19 @@ Step forward_and_backward(const Tensors& inputs, const std::function<Tensor(cons
   };
 }
 
+bool records_losses = false;
+
 /// Forward, backward and an Adam update.
 Step training(const Tensors& parameters, const std::function<Tensor()>& loss_of) {
   for (const Tensor& parameter : parameters) parameter.requires_grad_();
   const auto adam = std::make_shared<lib::optim::Adam>(parameters, 1e-3);
+  std::function<Tensors(const Tensors&)> losses = [loss_of](const Tensors& /*none*/) { return Tensors{loss_of()}; };
+#ifndef SPOOL_BENCH_LIBTORCH
+  if (records_losses) losses = lib::record(losses, {});
+#endif
   return [=] {
     adam->zero_grad();
-    const Tensor loss = loss_of();
+    const Tensor loss = losses({})[0];
     loss.backward();
     adam->step();
     return Tensors{loss, parameters[0].grad()};
@@ -323,6 +329,14 @@ Step captured(const Step& step) {
 #endif
 }
 
+/// The step that `prepare` makes, with its loss as a Graph. LibTorch takes the plain one here too.
+Step with_recorded_loss(const std::function<Step()>& prepare) {
+  records_losses = true;
+  Step step = prepare();
+  records_losses = false;
+  return step;
+}
+
 double status_megabytes(const std::string& field) {
   std::ifstream status("/proc/self/status");
   double kibibytes = 0;
@@ -399,9 +413,10 @@ AWKWARD(softmax, 1, lib::softmax(in[0], 1));
 AWKWARD(sum, 1, lib::sum(in[0] * in[0], 0));
 WORKLOAD(tape, tape());
 WORKLOAD(jacobian, tall_jacobian());
-#define TRAINING(name, ...)           \
-  WORKLOAD(step_##name, __VA_ARGS__); \
-  WORKLOAD(replay_##name, captured(__VA_ARGS__))
+#define TRAINING(name, ...)                       \
+  WORKLOAD(step_##name, __VA_ARGS__);             \
+  WORKLOAD(replay_##name, captured(__VA_ARGS__)); \
+  WORKLOAD(graph_##name, with_recorded_loss([] { return __VA_ARGS__; }))
 
 TRAINING(classifier, classifier());
 TRAINING(evidential, evidential());
@@ -413,10 +428,6 @@ TRAINING(transformer_32x50, transformer(32, 50));
 TRAINING(transformer_32x128, transformer(32, 128));
 TRAINING(transformer_128x64, transformer(128, 64));
 TRAINING(transformer_256x128, transformer(256, 128));
-
-// A first call: the step itself, its recording and its planning.
-WORKLOAD(record_physics, Step([step = physics()] { return captured(step)(); }));
-WORKLOAD(record_evidential, Step([step = evidential()] { return captured(step)(); }));
 
 }  // namespace
 

@@ -84,6 +84,7 @@ if(SPOOL_BUILD_EXAMPLES)
   add_dependencies(spool_tests fashion_mnist stick_breaking convolutional private_sgd)
 
   add_test(NAME Examples.count_regression COMMAND count_regression)
+  add_test(NAME Examples.eight_schools COMMAND eight_schools)
   add_test(NAME Examples.custom_op COMMAND custom_op)
   add_test(NAME Examples.physics COMMAND physics)
   add_test(NAME Examples.volume_rendering COMMAND volume_rendering)
