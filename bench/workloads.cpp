@@ -122,13 +122,16 @@ Step unary(Tensor (*op)(const Tensor&), Range x, lib::Dtype dtype) {
   return forward_and_backward({uniform({1 << 20}, x.low, x.high, dtype)}, [=](const Tensors& in) { return op(in[0]); });
 }
 
-Step binary(Tensor (*op)(const Tensor&, const Tensor&), lib::Dtype dtype) {
+using Binary = Tensor (*)(const Tensor&, const Tensor&);
+#define BINARY(op) [](const Tensor& a, const Tensor& b) { return op(a, b); }
+
+Step binary(Binary op, lib::Dtype dtype) {
   return forward_and_backward({uniform({1 << 20}, 0.05, 20, dtype), uniform({1 << 20}, 0.05, 20, dtype)},
                               [=](const Tensors& in) { return op(in[0], in[1]); });
 }
 
 /// LibTorch has no gradient by the first argument of these.
-Step with_fixed_shape(Tensor (*op)(const Tensor&, const Tensor&), Range shape, lib::Dtype dtype) {
+Step with_fixed_shape(Binary op, Range shape, lib::Dtype dtype) {
   const Tensor first = uniform({1 << 20}, shape.low, shape.high, dtype);
   return forward_and_backward({uniform({1 << 20}, 0.5, 20, dtype)},
                               [=](const Tensors& in) { return op(first, in[0]); });
@@ -383,12 +386,12 @@ IN_BOTH_DTYPES(ndtr, unary, special::ndtr, {-5, 5});
 IN_BOTH_DTYPES(log_ndtr, unary, special::log_ndtr, {-5, 5});
 IN_BOTH_DTYPES(logit, unary, logit_of, {0.001, 0.999});
 IN_BOTH_DTYPES(mvlgamma, unary, mvlgamma_of, {1.5, 20});
-IN_BOTH_DTYPES(xlogy, binary, lib::xlogy);
-IN_BOTH_DTYPES(xlog1py, binary, special::xlog1py);
-IN_BOTH_DTYPES(logaddexp, binary, lib::logaddexp);
-IN_BOTH_DTYPES(zeta, with_fixed_shape, special::zeta, {1.1, 8});
-IN_BOTH_DTYPES(igamma, with_fixed_shape, lib::igamma, {0.05, 20});
-IN_BOTH_DTYPES(igammac, with_fixed_shape, lib::igammac, {0.05, 20});
+IN_BOTH_DTYPES(xlogy, binary, BINARY(lib::xlogy));
+IN_BOTH_DTYPES(xlog1py, binary, BINARY(special::xlog1py));
+IN_BOTH_DTYPES(logaddexp, binary, BINARY(lib::logaddexp));
+IN_BOTH_DTYPES(zeta, with_fixed_shape, BINARY(special::zeta), {1.1, 8});
+IN_BOTH_DTYPES(igamma, with_fixed_shape, BINARY(lib::igamma), {0.05, 20});
+IN_BOTH_DTYPES(igammac, with_fixed_shape, BINARY(lib::igammac), {0.05, 20});
 IN_BOTH_DTYPES(gamma_draws, unary, gamma_draws, {0.05, 20});
 WORKLOAD(cumprod_inner, cumprod({1024, 1024}, 1, 0.02, 0));
 WORKLOAD(cumprod_outer, cumprod({1024, 1024}, 0, 0.02, 0));

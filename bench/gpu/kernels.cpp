@@ -24,6 +24,7 @@ using Function = std::function<Tensor(const Tensors&)>;
 int bits = 0;
 int repeats = 1;
 std::regex wanted;
+bool any_failed = false;
 
 int64_t size(int64_t real, int64_t rehearsed) { return bits >= 20 ? real : rehearsed; }
 
@@ -37,7 +38,7 @@ double seconds_each(const Work& work, int count) {
 }
 
 /// The median of five batches, after a warm-up. Slow work gets fewer repeats.
-void report(const std::string& name, const std::function<Work()>& prepare) {
+void report(const std::string& name, const std::function<Work()>& prepare) try {
   if (!std::regex_search(name, wanted)) return;
   const Work work = prepare();
   std::vector<double> times{seconds_each(work, std::min(repeats, 3))};
@@ -48,6 +49,9 @@ void report(const std::string& name, const std::function<Work()>& prepare) {
   }
   std::sort(times.begin(), times.end());
   std::cout << name << ' ' << 1e6 * times[times.size() / 2] << std::endl;
+} catch (const Error& error) {  // time on a GPU is scarce, so go on to the next
+  std::cerr << name << ": " << error.what() << '\n';
+  any_failed = true;
 }
 
 /// Takes the last argument as the body of a function that gives the work.
@@ -239,7 +243,7 @@ int main(int argc, char** argv) try {
   layers(kBFloat16, "_bf16");
   other_ops();
   steps();
-  return 0;
+  return any_failed ? 1 : 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
