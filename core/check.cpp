@@ -24,7 +24,8 @@ struct Check : RuntimeOp {
 }  // namespace
 
 bool are_all_true(const Tensor& holds) {
-  const Tensor dense = holds.is_cpu() ? holds.contiguous() : holds.all().cpu();
+  constexpr int64_t kMostToCopy = 4096;  // which is quicker than one more launch
+  const Tensor dense = (holds.is_cpu() || holds.numel() <= kMostToCopy ? holds : holds.all()).cpu().contiguous();
   const View& view = *view_of(dense);
   settle(view, false);
   return std::find(view.data, view.data + view.numel, std::byte{0}) == view.data + view.numel;

@@ -86,7 +86,8 @@ bool check_inputs(const Call& call) {
     on_gpu = on_gpu || !view.device.is_cpu();
     needs_gradient = needs_gradient || input->requires_grad();
   }
-  for (size_t i = 0; on_gpu && i < call.inputs.size(); ++i)
+  // An op that needs the host may mix devices, as a draw does with its keys. The ops inside it check their own.
+  for (size_t i = 0; on_gpu && !call.op.needs_host && i < call.inputs.size(); ++i)
     check_device(call.op.name, call.device(), call.view(i), true);
   return needs_gradient && GradMode::is_enabled();
 }

@@ -97,6 +97,7 @@ class Stretch::Taped : public RuntimeOp {
     name = "Graph";
     is_steep = program_->is_steep();
     is_repeatable = false;
+    needs_host = true;
     forward_many = [](const Call& call) { return static_cast<const Taped&>(call.op).run_forward(call.inputs); };
     gradient = [](const Context& e, const Tensor& /*first*/) { return static_cast<const Taped&>(e.op()).pass_back(e); };
     for (const Input& input : inputs) needs_gradient_.push_back(input->requires_grad());

@@ -51,6 +51,23 @@ TEST(Vmap, GivesEachExampleItsOwnDrawsMemoryAndChecks) {
   EXPECT_THROW(vmap([](In in) { return linalg_cholesky(in[0]); })({stack({eye(2), -eye(2)})}), DomainError);
 }
 
+TEST(Transforms, TakeTensorsOnSeveralDevices) {
+  for (const Device device : devices()) {
+    const Tensor near = leaf(randn({3}, kFloat64));
+    const Tensor far = leaf(randn({3}, kFloat64).to(device));
+    const ManyToManyFunction f = [&](In in) { return Tensors{sin(near).to(device) * far * in[0] + sum(exp(near))}; };
+    const Tensor x = randn({3}, far.options());
+    const auto slopes = [&](const Tensor& y) { return autograd::grad({sum(y)}, {near, far}); };
+    const Tensors expected = slopes(f({x})[0]);
+    const auto step = [&](In, In each) { return Pair{{}, f(each)}; };
+    for (const Tensor& y : {record(f, {x})({x})[0], checkpoint(f, {x})[0], vmap(f)({unsqueeze(x, 0)})[0],
+                            scan(step, {}, {expand(x, {9, 3})}).second[0] / 9}) {
+      const Tensors found = slopes(y);
+      for (const size_t k : {0, 1}) EXPECT_TRUE(is_near(found[k], expected[k], 1e-14));
+    }
+  }
+}
+
 TEST(Vmap, KeepsFinalZerosApartFromOthers) {
   const auto slope = [](const ManyToOneFunction& f) { return vmap(value_and_grad(f))({vec({4, 0})})[1]; };
   EXPECT_TRUE(has_values(slope([](In in) { return where(in[0] > 0, sqrt(in[0]), 0); }), {0.25, 0}));

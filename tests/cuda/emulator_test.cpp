@@ -87,8 +87,8 @@ TEST(Emulator, AReplayIsAGraphOfFusedKernels) {
   cuda::synchronize();
   const int64_t before = emulator::launches();
   losses.push_back(step({batches[12]})[0]);
-  // The argument, a graph, the optimizer's rates, a graph, and the result.
-  EXPECT_EQ(emulator::launches() - before, 5) << step;
+  // Of 20 kernels. Those that touch the batch, the loss or Adam's rates stay out of graphs, as those keep changing.
+  EXPECT_EQ(emulator::launches() - before, 7) << step;
   EXPECT_PRED_FORMAT2(::testing::IsSubstring, "fused into one kernel", detail::concat(step));
 }
 

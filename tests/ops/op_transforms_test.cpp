@@ -66,7 +66,10 @@ TEST_P(OpTransforms, IsTheSameUnderRecord) {
     for_pairs(dtype, [&](const Tensors& inputs, const Tensors& examples) {
       const Tensors expected = with_derivatives(call, inputs);
       const Graph graph = record(call, examples);
-      EXPECT_TRUE(has_same_bits(graph(inputs)[0], expected[0]));
+      // A GPU's batch_norm is one kernel that writes the running statistics, so a graph holds its composed form.
+      if (op().name != std::string("batch_norm") || inputs[0].is_cpu()) {
+        EXPECT_TRUE(has_same_bits(graph(inputs)[0], expected[0]));
+      }
       expect_near(with_derivatives(graph, inputs), expected, 64);
       const Graph whole = record([](const Tensors& in) { return with_derivatives(call, in); }, examples);
       const Tensors planned = whole(inputs);
@@ -78,7 +81,8 @@ TEST_P(OpTransforms, IsTheSameUnderRecord) {
       for (size_t k = 0; k < planned.size(); ++k) EXPECT_TRUE(has_same_bits(planned[k], op_by_op[k])) << k;
       std::vector<detail::View> layouts;
       for (const Tensor& x : inputs) layouts.push_back(*detail::view_of(contiguous(x)));
-      EXPECT_TRUE(detail::plan::lower(whole, layouts, false).has_value());
+      const bool crosses_devices = op().name == std::string("transfer") && !inputs[0].is_cpu();
+      EXPECT_NE(detail::plan::lower(whole, layouts, false).has_value(), crosses_devices);
       expect_near(first_derivatives(graph, inputs), first_derivatives(call, inputs), 64);
     });
   }
