@@ -143,7 +143,7 @@ enum class KernelId : uint8_t {
   kArgsort,  // of the rows of a dense matrix, as far as the output is wide. Sorting
   // Windows over the last two axes of [N, C, H, W]. The attributes are a Window's, and outputs are dense.
   kWindowArgmax,
-  kUnfold,  // to [N, C, kernel, kernel, rows, columns]; only a backend that lacks kConv needs this and its adjoint
+  kUnfold,  // to [C, kernel, kernel, N, rows, columns]; only a backend that lacks kConv needs this and its adjoint
   kFold,
   // Fused forms of what ops can also compose, for a backend that gains by them. Outputs are dense.
   kConv,            // of (x, weight, bias or not)

@@ -15,6 +15,7 @@ using namespace detail;
 namespace {
 
 /// Where the backend has no kernel that suits: as products with the unfolded windows, a share of the images at a time.
+/// The images join the places of the window in one long axis, so that a share is one product for each group.
 struct Unfolded {
   static constexpr int64_t kMostElements = 1 << 24;  // of a temporary, unless a single image needs more
 
@@ -22,19 +23,18 @@ struct Unfolded {
   Shape x, weight, y;
   int64_t groups = x[1] / weight[1];
   int64_t taps = weight[1] * weight[2] * weight[3];
-  // For each image: its windows, its result, and with groups, the copy of the weight that a batched product makes.
-  int64_t elements_of_image = std::max(std::max(groups * taps, y[1]) * y[2] * y[3], groups > 1 ? y[1] * taps : 0);
-  int64_t images_at_once = std::max<int64_t>(kMostElements / elements_of_image, 1);
+  int64_t most_images = std::max<int64_t>(kMostElements / (std::max(groups * taps, y[1]) * y[2] * y[3]), 1);
+  int64_t images_at_once = most_images < 8 ? most_images : most_images / 8 * 8;  // which aligns rows for tensor cores
 
-  Shape windows(int64_t images) const { return {images, x[1], weight[2], weight[3], y[2], y[3]}; }
+  Shape windows(int64_t images) const { return {x[1], weight[2], weight[3], images, y[2], y[3]}; }
   Tensor filters(const Tensor& w) const { return reshape(w, {groups, -1, taps}); }
-  Tensor rows(const Tensor& result) const { return reshape(result, {result.size(0), groups, -1, y[2] * y[3]}); }
+  Tensor rows(const Tensor& result) const { return reshape(transpose(result, 0, 1), {groups, y[1] / groups, -1}); }
 
   Tensor unfold(const Tensor& images) const {
     const Tensor columns = empty(windows(images.size(0)), images.options());
     launch(call.op.name, KernelId::kUnfold, images.dtype(), {view_of(columns)}, {view_of(contiguous(images))},
            call.attributes);
-    return rows(columns);
+    return view(columns, {groups, taps, -1});
   }
 
   template <class Visit>
@@ -48,7 +48,8 @@ struct Unfolded {
 void convolve_unfolded(const Call& call, const Tensor& y) {
   const Unfolded u{call, call.view(0).sizes, call.view(1).sizes, y.sizes()};
   u.for_each_share([&](const auto& share) {
-    u.rows(share(y)).copy_(matmul(u.filters(call.input(1)), u.unfold(share(call.input(0)))));
+    const Tensor rows = matmul(u.filters(call.input(1)), u.unfold(share(call.input(0))));
+    share(y).copy_(transpose(view(rows, {y.size(1), -1, y.size(2), y.size(3)}), 0, 1));
   });
   if (call.inputs.size() > 2) y.add_(view(call.input(2), {-1, 1, 1}));
 }
@@ -58,19 +59,15 @@ void input_grad_unfolded(const Call& call, const Tensor& dx) {
   u.for_each_share([&](const auto& share) {
     const Tensor columns = matmul(mT(u.filters(call.input(1))), u.rows(share(call.input(0))));
     launch(call.op.name, KernelId::kFold, dx.dtype(), {view_of(share(dx))},
-           {view_of(view(columns, u.windows(columns.size(0))))}, call.attributes);
+           {view_of(view(columns, u.windows(share(dx).size(0))))}, call.attributes);
   });
 }
 
 void weight_grad_unfolded(const Call& call, const Tensor& dw) {
   const Unfolded u{call, call.view(0).sizes, dw.sizes(), call.view(1).sizes};
   const Tensor total = zeros_like(u.filters(dw), compute_dtype(dw.dtype()));
-  // The images join the places, so that one product sums over both.
-  const auto joined = [](const Tensor& rows) { return flatten(permute(rows, {1, 2, 0, 3}), 2); };
-  u.for_each_share([&](const auto& share) {
-    const Tensor windows = joined(u.unfold(share(call.input(0))));
-    total.add_(matmul(joined(u.rows(share(call.input(1)))), mT(windows)));
-  });
+  u.for_each_share(
+      [&](const auto& share) { total.add_(matmul(u.rows(share(call.input(1))), mT(u.unfold(share(call.input(0)))))); });
   u.filters(dw).copy_(total);
 }
 

@@ -1,4 +1,3 @@
-// This folder is compiled by nvcc, and again as plain C++ for the emulator in tests/cuda/.
 #pragma once
 
 #include <spool/core/backend.h>

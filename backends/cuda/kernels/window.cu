@@ -1,5 +1,5 @@
 // Windows that slide over images: pooling, depthwise convolution, and the unfolding that other convolutions need.
-// There is a thread for each element of the output, so that nothing is added in an order that could vary.
+// Each element of the output belongs to one thread, so that nothing is added in an order that could vary.
 #include <spool/backends/cuda/dense.h>
 #include <spool/backends/cuda/kernels/kernels.h>
 #include <spool/backends/cuda/kernels/operand.h>
@@ -54,7 +54,7 @@ struct Job {
 
   Track<Index> down, across;
   Dtype dtype;
-  Index channels;
+  Index images, channels;
   const S* in;
   const std::byte *second, *third;  // further inputs
   std::byte* out;
@@ -95,29 +95,78 @@ struct Job {
   }
 };
 
-// Each of these computes one element of an output.
+/// Unfolded windows are [channels, taps down, taps across, images, places down, places across]. A thread takes one spot
+/// of this many channels, which share its index arithmetic, and whose loads overlap.
+constexpr int kDepth = 4;
+
+/// For such a thread, whose `plane` counts the images within each group of channels.
+template <class Index>
+struct Deep {
+  Index image, first_channel, depth;
+  Index image_step, window_step;  // from one channel to the next
+
+  template <class S>
+  SPOOL_DEVICE Deep(const Job<S, Index>& job, Index plane)
+      : image(plane % job.images),
+        first_channel(plane / job.images * kDepth),
+        depth(job.channels - first_channel),
+        image_step(job.pixel(1, 0, 0)),
+        window_step(job.place(job.tap(1, 0, 0) * job.images, 0, 0)) {}
+};
 
 struct Unfold {
   template <class S, class Index>
   SPOOL_DEVICE static void run(const Job<S, Index>& job, Index item) {
     const auto at = job.as_place(item);
-    const Index tap_row = at.plane / job.across.taps;
-    const Index row = job.down.pixel_at(at.row, tap_row % job.down.taps);
-    const Index column = job.across.pixel_at(at.column, at.plane % job.across.taps);
-    const bool is_inside = row < job.down.pixels && column < job.across.pixels;
-    reinterpret_cast<S*>(job.out)[item] = is_inside ? job.in[job.pixel(tap_row / job.down.taps, row, column)] : S{};
+    const Deep<Index> deep(job, at.plane);
+    const Index tap_step = job.place(job.images, 0, 0);
+    Index to = deep.first_channel * deep.window_step + job.place(deep.image, at.row, at.column);
+#pragma unroll 1
+    for (Index i = 0; i < job.down.taps; ++i) {
+      const Index row = job.down.pixel_at(at.row, i);
+#pragma unroll 1
+      for (Index j = 0; j < job.across.taps; ++j, to += tap_step) {
+        const Index column = job.across.pixel_at(at.column, j);
+        const Index depth = row < job.down.pixels && column < job.across.pixels ? deep.depth : 0;
+        const Index from = job.pixel(deep.image * job.channels + deep.first_channel, row, column);
+        S values[kDepth];
+#pragma unroll
+        for (Index k = 0; k < kDepth; ++k) values[k] = k < depth ? job.in[from + k * deep.image_step] : S{};
+#pragma unroll
+        for (Index k = 0; k < kDepth; ++k) {
+          if (k < deep.depth) reinterpret_cast<S*>(job.out)[to + k * deep.window_step] = values[k];
+        }
+      }
+    }
   }
 };
 
 struct Fold {
   template <class S, class Index>
   SPOOL_DEVICE static void run(const Job<S, Index>& job, Index item) {
+    using T = typename Job<S, Index>::T;
     const auto at = job.as_pixel(item);
-    job.write(item, job.sum_over_windows(at, [&](Index row, Index column, Index i, Index j) {
-      return job.read(job.in, job.place(job.tap(at.plane, i, j), row, column));
-    }));
+    const Deep<Index> deep(job, at.plane);
+    T sums[kDepth] = {};
+    job.down.for_each_place(at.row, [&](Index row, Index i) {
+      job.across.for_each_place(at.column, [&](Index column, Index j) {
+        const Index from = job.place(job.tap(deep.first_channel, i, j) * job.images + deep.image, row, column);
+        S values[kDepth];
+#pragma unroll
+        for (Index k = 0; k < kDepth; ++k) values[k] = k < deep.depth ? job.in[from + k * deep.window_step] : S{};
+#pragma unroll
+        for (Index k = 0; k < kDepth; ++k) sums[k] += unpack<T>(values[k], job.dtype);
+      });
+    });
+    const Index to = job.pixel(deep.image * job.channels + deep.first_channel, at.row, at.column);
+#pragma unroll
+    for (Index k = 0; k < kDepth; ++k) {
+      if (k < deep.depth) job.write(to + k * deep.image_step, sums[k]);
+    }
   }
 };
+
+// Each of these computes one element of an output.
 
 struct Argmax {
   template <class S, class Index>
@@ -208,18 +257,22 @@ void slide(const KernelCall& call) {
   const Shape& image = kIsAdjoint<Element> ? out.sizes : in.sizes;
   const Shape& places = kIsAdjoint<Element> ? in.sizes : out.sizes;
   const int64_t rows = places[places.rank() - 2];
+  constexpr bool kIsDeep = std::same_as<Element, Unfold> || std::same_as<Element, Fold>;
+  const int64_t spots = out.sizes[out.sizes.rank() - 2] * out.sizes.back();
+  const int64_t items = kIsDeep ? divide_up(image[1], kDepth) * image[0] * spots : out.numel;
 
   const auto launch_as = [&]<class S, class Index>(S, Index) {
     const Job<S, Index> job{{window.down, image[2], rows},
                             {window.across, image[3], places.back()},
                             in.dtype,
+                            static_cast<Index>(image[0]),
                             static_cast<Index>(image[1]),
                             reinterpret_cast<const S*>(inputs[0]),
                             inputs[1],
                             inputs[2],
                             out.data};
-    launch_threads(work, window_kernel<Element, S, Index>, divide_up(out.numel, kItemsOfThread), job,
-                   static_cast<Index>(out.numel));
+    launch_threads(work, window_kernel<Element, S, Index>, kIsDeep ? items : divide_up(items, kItemsOfThread), job,
+                   static_cast<Index>(items));
   };
   const auto reach = [](const Slide& s, int64_t length) {
     return length + 2 * s.padding + s.stride + s.size * s.dilation;
