@@ -7,13 +7,18 @@ namespace {
 using Function = std::function<Tensors(const Tensors&)>;
 using GpuChains = GpuTest;
 
+/// A GPU's negation makes every NaN the same one, and two in a chain cancel. So NaNs are compared only as NaNs.
+Tensor with_one_nan(const Tensor& x) { return where(isnan(x), kNan, x); }
+
 /// The replays must have the bits of a plain call, with no more kernels than this.
 void expect_fused(const Function& function, const Tensors& inputs, int64_t most_kernels = 1) {
   const CapturedFunction captured = capture(function);
   const Tensors expected = function(inputs);
   for (int call = 0; call < 4; ++call) {
     const Tensors results = captured(inputs);
-    for (size_t k = 0; k < expected.size(); ++k) ASSERT_TRUE(has_same_bits(results[k], expected[k])) << "result " << k;
+    for (size_t k = 0; k < expected.size(); ++k) {
+      ASSERT_TRUE(has_same_bits(with_one_nan(results[k]), with_one_nan(expected[k]))) << "result " << k;
+    }
   }
   EXPECT_GT(captured.statistics().replays, 0) << captured.statistics().reason;
   EXPECT_GE(captured.statistics().fused_groups, 1) << captured;
