@@ -30,6 +30,9 @@ bool allclose(const Tensor& a, const Tensor& b, double rtol = 1e-5, double atol 
 /// The branch that is not taken gets a gradient of exactly zero, which no slope behind it turns into NaN.
 Tensor where(const Tensor& condition, const TensorOrScalar& a, const TensorOrScalar& b);
 
+// C++20 also tries == backwards, which would be ambiguous for two tensors without overloads of their own.
+inline Tensor operator==(const Tensor& a, const Tensor& b) { return eq(a, b); }
+inline Tensor operator!=(const Tensor& a, const Tensor& b) { return ne(a, b); }
 inline Tensor operator==(const Tensor& a, const TensorOrScalar& b) { return eq(a, b); }
 inline Tensor operator==(const Scalar& a, const Tensor& b) { return eq(a, b); }
 inline Tensor operator!=(const Tensor& a, const TensorOrScalar& b) { return ne(a, b); }

@@ -183,7 +183,7 @@ ValueId& Tracer::slot(const Tensor& x, By by) {
                                   : Key{memory.serial, reinterpret_cast<uintptr_t>(view_of(x)->data),
                                         reinterpret_cast<uintptr_t>(layout_of(x).get())};
   auto& [first_key, first_value] = memory.first[static_cast<size_t>(by)];
-  if (first_key == Key()) first_key = key;
+  if (first_key == Key{0}) first_key = key;
   return first_key == key ? first_value : later_[static_cast<size_t>(by)].try_emplace(key, kNoValue).first->second;
 }
 

@@ -177,8 +177,8 @@ Place Assembler::dense(const Places& places, int64_t size) {
 /// The first place of those elements as a matrix. `steps` gets the step between its rows, and unless it has one
 /// column, that along them.
 Place Assembler::as_matrix(const Places& places, int64_t columns, int64_t size, int8_t* steps) {
-  const auto step_to = [&](int64_t i) {
-    return i < std::ssize(places) ? step_between(places[0], places[i], size).value_or(0) : int8_t{0};
+  const auto step_to = [&](int64_t i) -> int64_t {
+    return i < std::ssize(places) ? step_between(places[0], places[i], size).value_or(0) : 0;
   };
   const int64_t down = step_to(columns);
   const int64_t across = columns > 1 ? step_to(1) : 0;
