@@ -207,6 +207,7 @@ void Members::replace_parameters(const Tensors& values) const {
     const auto& [name, parameter] = old[k];
     if (values[k].impl("with_parameters").view.sizes != parameter.sizes())
       fail("with_parameters", excerpt(name), " has shape ", parameter.sizes(), ", but was given ", values[k].sizes());
+    if (detail::tracing.general != 0) detail::Observer::tell(&detail::Observer::on_touch, values[k]);  // it may thaw
     // Frozen, or listing it would make it a leaf.
     replacements[&parameter.impl()] = values[k].requires_grad() ? values[k] : values[k].detach().requires_grad_(false);
   }

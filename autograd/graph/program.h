@@ -112,6 +112,7 @@ struct Recording {
   Program program;
   Tensors closed_over;
   std::vector<Mode> modes;
+  Tensors frozen{};  // the handles from outside that needed no gradient, so that the program gives them none
 
   size_t argument_count() const { return program.inputs.size() - closed_over.size(); }
   /// `arguments`, and then the tensors that it closed over.

@@ -27,9 +27,6 @@ uint64_t hashed(uint64_t hash, const Words& words) {
   return hash;
 }
 
-/// Whether it is a leaf that only the tracer still holds, as are those that `value_and_grad` makes for itself.
-bool is_abandoned_leaf(const Tensor& x) { return x.requires_grad() && x.is_leaf() && x.impl().owners() == 1; }
-
 }  // namespace
 
 Tracer::Tracer(const char* caller, Reuse reuse)
@@ -83,16 +80,35 @@ Recording Tracer::finish(Tensors outputs) {
   if (has_given_up_) return {};
   for (Value& value : program.values) value.is_written = program.values[value.memory].is_written;
   later_ = {};
+  for (const Tensor& x : recording_.closed_over) --handles_[&x.impl()];
   recording_.prune();
+  for (const Tensor& x : recording_.closed_over) hold(x);
   check_closed_over();
   return std::move(recording_);
 }
 
+const Tensor& Tracer::hold(const Tensor& x) {
+  ++handles_[&x.impl()];
+  return x;
+}
+
+/// Whether only tracers still hold it, as they do the leaves that `value_and_grad` makes for itself.
+bool Tracer::is_abandoned(const Tensor& x) const {
+  uint32_t held = 0;
+  for (const Tracer* tracer = this; tracer != nullptr; tracer = tracer->enclosing_) {
+    if (const auto found = tracer->handles_.find(&x.impl()); found != tracer->handles_.end()) held += found->second;
+  }
+  return x.impl().owners() <= held;
+}
+
 void Tracer::check_closed_over() {
-  if (!std::ranges::all_of(new_leaves_, is_abandoned_leaf))
+  if (!std::ranges::all_of(new_leaves_, [&](const Tensor& x) { return is_abandoned(x); }))
     refuse(caller_, "makes a tensor that needs a gradient and outlives it", "make that beforehand");
+  for (const Tensor& x : seen_outside_) {
+    if (!x.requires_grad() && !is_abandoned(x)) recording_.frozen.push_back(x);
+  }
   for (Tensor& x : recording_.closed_over) {
-    if (is_abandoned_leaf(x)) x = x.detach();
+    if (x.requires_grad() && x.is_leaf() && is_abandoned(x)) x = x.detach();
     if (memory_of(x).was_changed) has_given_up_ = true;
   }
   if (reaches(caller_, recording_.closed_over, arguments_))
@@ -192,6 +208,7 @@ Tracer::Decision Tracer::decide(const Call& call) {
   if (call.op.kind == Kind::kCheck) return {!is_real_call, is_real_call};
   if (call.op.kind == Kind::kWrite) return decide_write(call.input(0), call.input(1));
   if (call.op.kind == Kind::kHook && call.input(0).requires_grad()) {
+    if (reuse_ == Reuse::kAtOnce) refuse("register_hook", "registers a hook", "use define_op");
     const ValueId id = value_of_edge(call.input(0));
     const std::vector<ValueId>& inputs = recording_.program.inputs;
     if (std::find(inputs.begin() + std::ssize(arguments_), inputs.end(), id) == inputs.end()) return {};
@@ -238,6 +255,13 @@ void Tracer::note_hidden_use(const Tensor& x) {
 void Tracer::on_kernel(const KernelCall& call, const Proceed& proceed) {
   if (call_ == nullptr) refuse(call.op, "runs a kernel that is in no op", "wrap it with define_op");
   proceed();
+}
+
+/// While it is held, `+=` cannot give its variable another tensor, which the program would not repeat.
+void Tracer::on_touch(const Tensor& tensor) {
+  if (reuse_ == Reuse::kSameValues || !tensor.defined() || tensor.impl().is_number || memory_of(tensor).is_inside)
+    return;
+  if (!handles_.contains(&tensor.impl())) seen_outside_.push_back(hold(tensor));
 }
 
 void Tracer::on_read(const char* op, const Tensor& tensor, bool may_write) {
@@ -292,6 +316,7 @@ ValueId Tracer::value_of_elements(const Tensor& x) {
     return found != numbers_.end() ? found->second : numbers_[key] = add_constant(x);
   }
   if (is_hosts(x)) return add_constant(clone(x.detach()));
+  on_touch(x);
   if (const ValueId known = slot(x, By::kElements); known != kNoValue) return known;
   if (memory_of(x).is_inside) refuse(caller_, "uses a view from another thread", "run all its ops on the calling one");
   return add_closed_over(x);
@@ -302,7 +327,7 @@ ValueId Tracer::value_of_edge(const Tensor& x) {
   if (!memory_of(x).is_inside) return add_closed_over(x);
   if (!x.is_leaf()) refuse(caller_, "uses a result from another thread", "run all its ops on the calling one");
   // A leaf of the function's own is for a gradient that it takes itself. To the program it is just the elements.
-  new_leaves_.push_back(x);
+  new_leaves_.push_back(hold(x));
   return slot(x, By::kEdge) = detached(value_of_elements(x.detach()));
 }
 
@@ -335,7 +360,7 @@ ValueId Tracer::add_constant(const Tensor& x) {
 }
 
 ValueId Tracer::add_closed_over(const Tensor& x) {
-  recording_.closed_over.push_back(x);
+  recording_.closed_over.push_back(hold(x));
   return recording_.program.inputs.emplace_back(add_value(x));
 }
 

@@ -63,6 +63,7 @@ class Tracer : Observer {
 
   void on_op(const Call& call, const Tensors& outputs, const Proceed& proceed) override;
   void on_kernel(const KernelCall& call, const Proceed& proceed) override;
+  void on_touch(const Tensor& tensor) override;
   void on_read(const char* op, const Tensor& tensor, bool may_write) override;
   void on_allocated(const Storage& storage) override;
   void on_mode(const std::shared_ptr<const bool>& is_training) override;
@@ -91,6 +92,8 @@ class Tracer : Observer {
   ValueId add_constant(const Tensor& x);
   ValueId add_closed_over(const Tensor& x);
   void check_closed_over();
+  const Tensor& hold(const Tensor& x);
+  bool is_abandoned(const Tensor& x) const;
 
   const char* caller_;
   Reuse reuse_;
@@ -107,6 +110,11 @@ class Tracer : Observer {
   std::unordered_map<Form, std::shared_ptr<const Form>, Hash> forms_;
   std::unordered_map<View, std::shared_ptr<const OutputType>, Hash, Hash> layouts_;
   Tensors new_leaves_;
+  Tensors seen_outside_;
+  std::unordered_map<const TensorImpl*, uint32_t> handles_;  // how many the lists above have of each tensor
+  static inline constinit thread_local const Tracer* current_ = nullptr;
+  const Tracer* enclosing_ = current_;
+  ScopedValue<const Tracer*> entered_{current_, this};
 
   // Of the outermost op that is under way.
   const Call* call_ = nullptr;

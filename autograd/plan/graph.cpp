@@ -13,16 +13,15 @@ struct detail::Recorded {
   explicit Recorded(Recording recording)
       : planned(std::make_shared<const Program>(std::move(recording.program))),
         closed_over(std::move(recording.closed_over)),
-        modes(std::move(recording.modes)) {
-    for (const Tensor& x : closed_over) was_on_tape.push_back(x.requires_grad());
-  }
+        frozen(std::move(recording.frozen)),
+        modes(std::move(recording.modes)) {}
 
   size_t argument_count() const { return program.inputs.size() - closed_over.size(); }
 
   plan::Planned planned;
   const Program& program = planned.program();
   Tensors closed_over;
-  std::vector<bool> was_on_tape;
+  Tensors frozen;
   std::vector<Mode> modes;
 };
 
@@ -44,10 +43,24 @@ void check_unchanged(const Recorded& recorded) {
     if (!has_type(x, type))
       fail("Graph", "a tensor that it closed over was ", describe(type), ", and is now ", describe(type_of(x)),
            "; record it again");
-    if (x.requires_grad() && !recorded.was_on_tape[k] && GradMode::is_enabled())
+  }
+  for (const Tensor& x : recorded.frozen) {
+    if (tracing.general != 0) Observer::tell(&Observer::on_touch, x);
+    if (x.requires_grad() && GradMode::is_enabled())
       fail("Graph", "a tensor of shape ", x.sizes(),
            " that it closed over needs a gradient, and did not when it was recorded; record it again");
   }
+}
+
+/// The graph takes a copy, which would miss its own writes to those elements.
+Tensor dense_argument(const Recorded& recorded, const Tensor& x) {
+  for (size_t k = 0; k < recorded.closed_over.size(); ++k) {
+    if (recorded.closed_over[k].impl().storage.get() == x.impl().storage.get() &&
+        recorded.program.values[recorded.program.inputs[recorded.argument_count() + k]].is_written)
+      fail("Graph", "an argument of shape ", x.sizes(),
+           " is a strided view of a tensor that it writes to; pass a clone()");
+  }
+  return contiguous(x);
 }
 
 /// Such as "%3", or for a number its value.
@@ -92,7 +105,7 @@ Tensors Graph::operator()(const Tensors& arguments) const {
       fail("Graph", "argument ", k, " is ", describe(type_of(x)), ", but was ", describe(type),
            " when it was recorded; record a graph for each shape and dtype");
     }
-    inputs[k] = x.is_contiguous() ? x : copies.emplace_front(contiguous(x));
+    inputs[k] = x.is_contiguous() ? x : copies.emplace_front(dense_argument(*recorded_, x));
   }
   check_unchanged(*recorded_);
   std::ranges::copy(recorded_->closed_over, inputs.begin() + arguments.size());

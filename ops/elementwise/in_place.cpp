@@ -124,7 +124,8 @@ void check_writable(const char* op, const Tensor& target, const Tensor& source, 
   if (GradMode::is_enabled() && (target.requires_grad() || source.requires_grad())) {
     fail(op, "cannot write in place, since the ", target.requires_grad() ? "target" : "source",
          " needs a gradient; use ", instead != nullptr ? concat(instead, " for a new tensor, or ") : "",
-         "NoGradGuard to leave the tape");
+         "NoGradGuard to leave the tape",
+         tracing.general != 0 ? ". Under record, vmap or scan the arguments may need one too" : "");
   }
   Observer::tell(&Observer::on_touch, target);
   Observer::tell(&Observer::on_touch, source);
@@ -144,6 +145,7 @@ void update(Update kind, const Tensor& target, Tensor* variable, const Tensor& o
   const bool is_total = target.dim() == 0 || (on_tape && !target.requires_grad() && other.dtype() == kFloat64);
   const bool gains_digits =
       is_total && target.dtype() == kFloat32 && other.dtype() == kFloat64 && !target.impl().storage->is_exposed();
+  if (tracing.general != 0) Observer::tell(&Observer::on_touch, target);
   if (!(on_tape || changes_device || gains_digits) || variable == nullptr || !can_rebind(target)) {
     apply(name, kind, target, other);
     return;

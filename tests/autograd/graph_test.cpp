@@ -111,5 +111,39 @@ TEST(Graph, RefusesWhatItCannotHold) {
   EXPECT_FAILS(graph(x), "Graph", "training mode");
 }
 
+TEST(Graph, NeverLosesAnUpdateOfAVariableFromOutside) {
+  Tensor state = vec({0});
+  const Tensors x{vec({1})};
+  EXPECT_FAILS(record([&](In in) { return state += in[0]; }, x), "operator+=", "needs a gradient");
+  const auto step = [&](In carry, In) { return state += carry[0], std::pair(carry, Tensors{}); };
+  EXPECT_FAILS(scan(step, x, 5), "operator+=", "needs a gradient");
+  const Graph graph = record([&](In in) { return clone(state += in[0].detach()); }, x);
+  EXPECT_TRUE(has_values(state, {0}));
+  for (const double total : {1, 2, 3}) EXPECT_TRUE(has_values(graph(x)[0], {total}));
+}
+
+TEST(Graph, RefusesAStridedViewOfWhatItWrites) {
+  const Tensor state = zeros({2, 2});
+  const Graph graph = record([&](In in) { return state.add_(1), sum(in[0]); }, {state});
+  EXPECT_TRUE(has_values(graph({state})[0], {4}));
+  EXPECT_FAILS(graph({t(state)}), "Graph", "a strided view");
+}
+
+TEST(Graph, NoticesAThawedTensorByAnyHandle) {
+  const Tensors x{ones({1, 1})};
+  const Tensor weight = ones({1, 1});
+  const nn::Linear layer(1, 1);
+  const Graph direct = record(
+      [&](In in) {
+        const Tensor first = weight.detach() * in[0];
+        return first + weight;
+      },
+      x);
+  const Graph replaced = record([&](In in) { return layer.with_parameters({weight, ones({1})})(in[0]); }, x);
+  const Graph nested = record(replaced, x);
+  weight.requires_grad_();
+  for (const Graph& graph : {direct, replaced, nested}) EXPECT_FAILS(graph(x), "Graph", "record it again");
+}
+
 }  // namespace
 }  // namespace spool::test

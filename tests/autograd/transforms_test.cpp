@@ -131,6 +131,29 @@ TEST(Scan, DrawsAtEachStepAndTheSameOnTheWayBack) {
   EXPECT_TRUE(is_near(gradient(last[0], x), last[0], 1e-15));
 }
 
+TEST(Scan, HasAGradientInsideAnotherRecording) {
+  const Tensor w = leaf(vec({0.5}));
+  const ManyToManyFunction twice = [&](In carry) {
+    return scan([&](In c, In) { return Pair{{c[0] * w}, {}}; }, carry, 2).first;
+  };
+  const Tensor fourth = scan([&](In c, In) { return Pair{twice(c), {}}; }, {vec({1})}, 2).first[0];
+  EXPECT_TRUE(has_values(gradient(fourth, w), {0.5}));
+  EXPECT_TRUE(has_values(gradient(gradient(fourth, w), w), {3}));
+  const ManyToManyFunction slope = [&](In in) { return autograd::grad(twice(in), in); };
+  EXPECT_TRUE(has_values(record(slope, {vec({1})})({vec({2})})[0], {0.25}));
+  EXPECT_TRUE(has_values(vmap(slope)({leaf(view(vec({1, 2}), {2, 1}))})[0], {0.25, 0.25}));
+}
+
+TEST(Transforms, RefuseAHookOnAnyValueOfAStepOrAnExample) {
+  const Tensor w = leaf(vec({2}));
+  const auto hooked = [](const Tensor& x) { return x.register_hook([](const Tensor& g) { return g / 2; }), x; };
+  const auto on_carry = [&](In c, In) { return Pair{{hooked(c[0]) * 3}, {}}; };
+  const auto on_shared = [&](In c, In) { return Pair{{c[0] + hooked(w * 1)}, {}}; };
+  EXPECT_FAILS(scan(on_carry, {w * 1}, 3), "register_hook", "under scan");
+  EXPECT_FAILS(scan(on_shared, {vec({1})}, 3), "register_hook", "under scan");
+  EXPECT_FAILS(vmap([&](In in) { return in[0] + hooked(w * 1); })({vec({1, 2})}), "register_hook", "under vmap");
+}
+
 TEST(Scan, KeepsOnlyItsCarries) {
   const auto step = [](In h, In) { return Pair{{sin(exp(cos(h[0])))}, {}}; };
   EXPECT_NE(to_dot(scan(step, {leaf(ones({250}))}, 10).first[0]).find("10.0 kB saved in all"), std::string::npos);
