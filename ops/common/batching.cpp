@@ -96,7 +96,7 @@ Tensors Batch::wholes() const {
 Tensor Batch::aligned(size_t input, int64_t rank) const {
   if (!has(input)) return call.input(input);
   // One number on the CPU may join a GPU's, but a batch of them must move. The target of a write never does.
-  const Tensor x = to(call.input(input), call.op.kind == Kind::kWrite ? call.view(0).device : call.device());
+  Tensor x = to(call.input(input), call.op.kind == Kind::kWrite ? call.view(0).device : call.device());
   Shape shape = shape_of(input);
   if (shape.rank() == rank) return x;
   while (shape.rank() < rank) shape.insert(0, 1);

@@ -31,7 +31,7 @@ CaptureStatistics compare(const std::function<void(Script&)>& script) {
   }
   EXPECT_EQ(runs[0].seen.size(), runs[1].seen.size());
   for (size_t k = 0; k < runs[0].seen.size(); ++k) EXPECT_TRUE(has_same_bits(runs[1].seen.at(k), runs[0].seen[k])) << k;
-  const CaptureStatistics counts = runs[1].functions.back().statistics();
+  CaptureStatistics counts = runs[1].functions.back().statistics();
   EXPECT_GT(counts.replays, 0) << counts.reason;
   return counts;
 }

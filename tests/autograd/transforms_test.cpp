@@ -43,7 +43,7 @@ TEST(Vmap, GivesEachExampleItsOwnDrawsMemoryAndChecks) {
     for (const Tensor& each : draws) EXPECT_FALSE(equal(each[0], each[1]));
   }
   const auto written = [](In in) {
-    const Tensor own = zeros({2}, kFloat64);
+    Tensor own = zeros({2}, kFloat64);
     own[1] = in[0];
     return own;
   };

@@ -99,7 +99,7 @@ TEST_P(OpTransforms, IsALoopUnderVmapWithAnyArgumentsBatched) {
         VmapOptions options;
         Tensors arguments = first;
         for (size_t k = 0; k < first.size(); ++k) {
-          options.in_dims.push_back((subset >> k & 1) != 0 ? std::optional(0) : std::nullopt);
+          options.in_dims.emplace_back((subset >> k & 1) != 0 ? std::optional(0) : std::nullopt);
           if (options.in_dims[k]) arguments[k] = stack({first[k], second[k]});
         }
         const auto looped = [&](const ManyToManyFunction& f, const Tensors& in) {

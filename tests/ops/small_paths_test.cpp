@@ -7,7 +7,7 @@ namespace {
 /// A matrix past the limit of the small kernels, with `a` in its corner and ones on the rest of its diagonal.
 Tensor padded(const Tensor& a) {
   const int64_t n = a.size(-1);
-  const Tensor large = expand(eye(12, kFloat64), {a.size(0), a.size(1), 12, 12}).clone();
+  Tensor large = expand(eye(12, kFloat64), {a.size(0), a.size(1), 12, 12}).clone();
   narrow(narrow(large, -1, 0, n), -2, 0, n).copy_(a);
   return large;
 }

@@ -375,7 +375,7 @@ void run_on_lanes_of(const Loop& loop, int inputs, const Instruction& instructio
   arrays.data[0] = count == padded ? frame + instruction.out : reinterpret_cast<std::byte*>(buffers[0]);
   for (int k = 1; k <= inputs; ++k) {
     const T* values = instruction.input<T>(k - 1, frame);
-    const int64_t step = instruction.steps[k - 1];
+    const int8_t step = instruction.steps[k - 1];
     const bool is_in_place = step == 1 && count == padded;
     arrays.masks[k] = step == 0 ? 0 : -1;
     arrays.data[k] = is_in_place ? frame + instruction.in[k - 1] : reinterpret_cast<std::byte*>(buffers[k]);

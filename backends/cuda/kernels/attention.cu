@@ -50,14 +50,14 @@ struct Job {
 };
 
 /// A block's share of the work: the `rank`-th longest stretch of rows of one head.
-struct Share {
+struct BlockShare {
   const Job& job;
   int head, rank;
   Offsets<kInputs> offsets;
 
   /// The longest go first, so that the grid ends on short ones. But that is among a few heads at a time, whose tiles
   /// then stay in the L2 cache.
-  SPOOL_DEVICE Share(const Job& whole, int item, int stretches) : job(whole) {
+  SPOOL_DEVICE BlockShare(const Job& whole, int item, int stretches) : job(whole) {
     const int first_head = item / stretches / job.heads_at_once * job.heads_at_once;
     const int count = min(job.heads_at_once, job.head_count - first_head);
     const int within = item - first_head * stretches;
@@ -175,7 +175,7 @@ SPOOL_DEVICE void stream_tiles(Stage (&stages)[2], int begin, int end, const Loa
 
 /// For a block that has a stretch of queries, `Strips` to each warp.
 template <int Size, int Strips>
-struct QueryShare : Share {
+struct QueryShare : BlockShare {
   static constexpr int kRows = kTileRows<Size>;
   static constexpr int kQueries = kWarps * Strips * kStrip;
 
@@ -187,7 +187,7 @@ struct QueryShare : Share {
   int first_query = first_of_block + warp_in_block() * Strips * kStrip;
 
   SPOOL_DEVICE QueryShare(const Job& whole, int item, int stretches)
-      : Share(whole, item, stretches), first_of_block((stretches - 1 - rank) * kQueries) {}
+      : BlockShare(whole, item, stretches), first_of_block((stretches - 1 - rank) * kQueries) {}
 
   /// Calls `use(stage, first key)` for each tile that this warp's queries can see.
   template <class Use>
@@ -306,7 +306,7 @@ __global__ __launch_bounds__(kThreads, 2) void key_value_gradient_kernel(SPOOL_S
   __shared__ Stage stages[2];
   const int stretches = stretches_of(job.keys, 1);
   for (int item = blockIdx.x; item < job.head_count * stretches; item += gridDim.x) {
-    const Share share(job, item, stretches);
+    const BlockShare share(job, item, stretches);
     const int first_of_block = share.rank * kWarps * kStrip;
     const int first_key = first_of_block + warp_in_block() * kStrip;
     const Factor<H, 1, Size> key(share.input(kKey), first_key);

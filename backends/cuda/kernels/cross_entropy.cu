@@ -126,7 +126,7 @@ struct Loss {
     const Classes<T> c(work, call, *call.outputs[1], nullptr);
     const Operand<T> loss(call.outputs[0]);
     const auto blocks = static_cast<int>(std::min<int64_t>({c.tiles.teams.blocks, 8192, work.queue().most_blocks}));
-    Totals* const by_block = work.scratch<Totals>(blocks);
+    auto* const by_block = work.scratch<Totals>(blocks);
     launch_blocks(work, losses_kernel<T, IsRough>, blocks, c, loss, Teams::whole_block(), by_block);
     if (c.reduce != kEach) launch_blocks(work, total_kernel<T>, 1, c, loss, Teams::whole_block(), by_block, blocks);
   }

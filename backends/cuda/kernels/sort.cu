@@ -24,14 +24,14 @@ uint64_t infinity_bits(Dtype dtype) {
 }
 
 /// The keys that are still in the running: `length` for each row, in the order of their positions.
-struct Rows {
+struct SortRows {
   const std::byte* data;
   int64_t count, pitch, length;
   const uint32_t* survivors = nullptr;  // their positions; null while all the keys are
   int key_bytes, bits;
   uint64_t sign, infinity, flip;
 
-  explicit Rows(const SortKeys& keys)
+  explicit SortRows(const SortKeys& keys)
       : data(keys.data),
         count(keys.rows),
         pitch(keys.length),
@@ -78,7 +78,7 @@ struct Output {
   int64_t wanted;
 
   /// Key `i` of the row is the one that sorts to `place`.
-  SPOOL_DEVICE void put(const Rows& rows, int64_t row, int64_t place, int64_t i) const {
+  SPOOL_DEVICE void put(const SortRows& rows, int64_t row, int64_t place, int64_t i) const {
     if (place < wanted) positions[row * wanted + place] = rows.position(row, i);
   }
 };
@@ -137,7 +137,7 @@ SPOOL_DEVICE Threshold<Code> find_threshold(uint32_t count, uint32_t wanted, int
 }
 
 template <class Bits>
-SPOOL_KERNEL select_kernel(SPOOL_SHARED_ARGUMENT Rows rows, SPOOL_SHARED_ARGUMENT Selection selection) {
+SPOOL_KERNEL select_kernel(SPOOL_SHARED_ARGUMENT SortRows rows, SPOOL_SHARED_ARGUMENT Selection selection) {
   using Code = std::conditional_t<sizeof(Bits) == 8, uint64_t, uint32_t>;
   constexpr int kItems = 8;
   constexpr uint32_t kTie = 1 << 16;  // one scan counts the codes below the threshold, and above those the ties
@@ -177,7 +177,7 @@ SPOOL_KERNEL select_kernel(SPOOL_SHARED_ARGUMENT Rows rows, SPOOL_SHARED_ARGUMEN
 }
 
 /// Drops keys that cannot be among the first `wanted`, if that is quicker than sorting them. Says whether it did.
-bool select(Work& work, Rows& rows, int64_t wanted) {
+bool select(Work& work, SortRows& rows, int64_t wanted) {
   const int64_t segment = std::max<int64_t>(8192, 8 * wanted);
   const int64_t segments = divide_up(rows.length, segment);
   const int64_t blocks = rows.count * segments;
@@ -196,7 +196,7 @@ bool select(Work& work, Rows& rows, int64_t wanted) {
 
 // Short rows.
 
-SPOOL_KERNEL count_sort_kernel(SPOOL_SHARED_ARGUMENT Rows rows, Divisor length, Output output) {
+SPOOL_KERNEL count_sort_kernel(SPOOL_SHARED_ARGUMENT SortRows rows, Divisor length, Output output) {
   for (int64_t item = first_item(); item < rows.count * rows.length; item += item_stride()) {
     const auto [row, i] = length.divide(item);
     const uint64_t own = rows.code(row, i);
@@ -212,7 +212,7 @@ SPOOL_KERNEL count_sort_kernel(SPOOL_SHARED_ARGUMENT Rows rows, Divisor length, 
 // Rows that fit a block, which takes as many as it has room for.
 
 template <int Items>
-__global__ __launch_bounds__(kBlock, 2) void block_sort_kernel(SPOOL_SHARED_ARGUMENT Rows rows, Divisor length,
+__global__ __launch_bounds__(kBlock, 2) void block_sort_kernel(SPOOL_SHARED_ARGUMENT SortRows rows, Divisor length,
                                                                int64_t rows_per_block, int bits, Output output) {
   using Sort = cub::BlockRadixSort<uint32_t, kBlock, Items, uint32_t>;
   using Exchange = cub::BlockExchange<uint32_t, kBlock, Items>;
@@ -246,7 +246,7 @@ __global__ __launch_bounds__(kBlock, 2) void block_sort_kernel(SPOOL_SHARED_ARGU
 }
 
 template <int Items>
-void block_sort(const Work& work, const Rows& rows, const Output& output) {
+void block_sort(const Work& work, const SortRows& rows, const Output& output) {
   const int64_t rows_per_block = std::min(kBlock * Items / rows.length, rows.count);
   launch_blocks(work, block_sort_kernel<Items>, divide_up(rows.count, rows_per_block), rows, Divisor(rows.length),
                 rows_per_block, rows.bits + bits_to_label(rows_per_block), output);
@@ -254,7 +254,8 @@ void block_sort(const Work& work, const Rows& rows, const Output& output) {
 
 // Longer rows, all in one sort.
 
-SPOOL_KERNEL words_kernel(SPOOL_SHARED_ARGUMENT Rows rows, Divisor length, int bit, uint32_t* words, uint32_t* slots) {
+SPOOL_KERNEL words_kernel(SPOOL_SHARED_ARGUMENT SortRows rows, Divisor length, int bit, uint32_t* words,
+                          uint32_t* slots) {
   for (int64_t item = first_item(); item < rows.count * rows.length; item += item_stride()) {
     const auto [row, i] = length.divide(bit == 0 ? item : slots[item]);
     words[item] = rows.word(bit, row, row, i);
@@ -262,7 +263,7 @@ SPOOL_KERNEL words_kernel(SPOOL_SHARED_ARGUMENT Rows rows, Divisor length, int b
   }
 }
 
-SPOOL_KERNEL output_kernel(SPOOL_SHARED_ARGUMENT Rows rows, Divisor wanted, const uint32_t* slots, Output output) {
+SPOOL_KERNEL output_kernel(SPOOL_SHARED_ARGUMENT SortRows rows, Divisor wanted, const uint32_t* slots, Output output) {
   for (int64_t item = first_item(); item < rows.count * output.wanted; item += item_stride()) {
     const auto [row, place] = wanted.divide(item);
     output.put(rows, row, place, slots[row * rows.length + place] - row * rows.length);
@@ -273,7 +274,7 @@ void check_fits(const Work& work, int64_t keys) {
   if (keys > UINT32_MAX) fail(work.op(), "a GPU cannot sort ", keys, " elements at once; the most is ", UINT32_MAX);
 }
 
-void device_sort(Work& work, const Rows& rows, const Output& output) {
+void device_sort(Work& work, const SortRows& rows, const Output& output) {
   const int64_t count = rows.count * rows.length;
   check_fits(work, count);
   const int64_t pitch = divide_up(count, kWarp) * kWarp;
@@ -308,7 +309,7 @@ void argsort(const KernelCall& call) {
 
 void sort_rows(Work& work, const SortKeys& keys, int64_t* positions, int64_t wanted) {
   check_fits(work, keys.length);
-  Rows rows(keys);
+  SortRows rows(keys);
   while (select(work, rows, wanted)) {
   }
   const Output output{positions, wanted};
