@@ -40,8 +40,7 @@ concept Vector = !std::same_as<L, Element<L>>;
 template <class L>
 inline constexpr bool kIsSingle = std::same_as<Element<L>, float>;
 template <class L>
-inline constexpr int kWidth = sizeof(L) /
-                              sizeof(Element<L>);  // NOLINT(bugprone-sizeof-expression): L may be one number
+inline constexpr int kWidth = sizeof(L) / sizeof(Element<L>);  // NOLINT(bugprone-sizeof-expression)
 
 /// The layout and limits of a lane's floating-point format.
 template <Real L>

@@ -33,9 +33,8 @@ View oriented(const Call& call, size_t input) {
 
 /// With one factor that the examples share, they are further rows or columns of a single product.
 Tensor product_of_batch(const Batch& batch) {
-  const auto factor = [&](size_t i, const Tensor& x) {
-    return batch.call.as<Transposing>().is_transposed[i] ? mT(x) : x;
-  };
+  const auto [is_transposed] = batch.call.as<Transposing>();
+  const auto factor = [flags = is_transposed](size_t i, const Tensor& x) { return flags[i] ? mT(x) : x; };
   const Tensor a = factor(0, batch.call.input(0));
   const Tensor b = factor(1, batch.call.input(1));
   if (a.size(-1) == 1) return factor(0, batch.whole(0)) * b;  // an outer product, as in one example's gradient

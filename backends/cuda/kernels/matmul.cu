@@ -7,7 +7,7 @@
 namespace spool::detail::gpu {
 namespace {
 
-constexpr int kOut = 0;
+constexpr int kProduct = 0;
 constexpr int kA = 1;
 constexpr int kB = 2;
 constexpr int kBias = 3;
@@ -30,7 +30,7 @@ struct DotProducts {
   }
   SPOOL_DEVICE T add(T sum, T product, int64_t /*step*/) const { return sum + product; }
   SPOOL_DEVICE void finish(const Offsets<4>& at, T sum) const {
-    operands[kOut].write(at.of[kOut], sum + operands[kBias].read(at.of[kBias]));
+    operands[kProduct].write(at.of[kProduct], sum + operands[kBias].read(at.of[kBias]));
   }
 };
 

@@ -148,7 +148,7 @@ SPOOL_WIDE_KERNEL scan_both_ways(SPOOL_SHARED_ARGUMENT ScanRows<T> rows, const P
     N start = join_segments(teams, totals, task.row, 0, task.segment).factor;
     for (int64_t tile = 0; tile + 1 < teams.tiles; ++tile) {
       if (task.is_real && teams.member() == 0) starts[first_start + tile] = start;
-      start = A::times(start, scan_team(teams, Steps<Factor<A>, T>(rows, cursor, tile).total()).total.factor);
+      start = A::times(start, scan_team(teams, Steps<FactorAlone<A>, T>(rows, cursor, tile).total()).total.factor);
     }
     __syncthreads();  // for `starts`
 

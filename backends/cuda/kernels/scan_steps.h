@@ -148,15 +148,15 @@ struct PullBack : StepTraits<A, 2, 1> {
 
 /// The factor of a PullBack alone, which needs no gradient to be read.
 template <class A>
-struct Factor : StepTraits<A, 1, 1> {
+struct FactorAlone : StepTraits<A, 1, 1> {
   typename A::Number factor;
 
   template <class T>
-  SPOOL_DEVICE static Factor of(T x, T /*second*/, bool /*exclusive*/) {
+  SPOOL_DEVICE static FactorAlone of(T x, T /*second*/, bool /*exclusive*/) {
     return {{}, A::lift(math::conjugate(x))};
   }
-  SPOOL_DEVICE static Factor none() { return {{}, A::lift(1.0)}; }
-  SPOOL_DEVICE Factor then(Factor next) const { return {{}, A::times(factor, next.factor)}; }
+  SPOOL_DEVICE static FactorAlone none() { return {{}, A::lift(1.0)}; }
+  SPOOL_DEVICE FactorAlone then(FactorAlone next) const { return {{}, A::times(factor, next.factor)}; }
 };
 
 }  // namespace spool::detail::gpu
