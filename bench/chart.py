@@ -5,9 +5,10 @@ import re
 from pathlib import Path
 
 from matplotlib import pyplot
+from matplotlib.axes import Axes
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-LABELS = {
+TENSORS = {
     "polygamma3_f32": "polygamma",
     "digamma_f32": "digamma",
     "cumprod_inner": "cumprod",
@@ -15,27 +16,45 @@ LABELS = {
     "lerp_full": "lerp",
     "matmul": "matmul",
     "tape": "1000 tiny ops",
-    "replay_physics": "captured step: second derivatives",
-    "replay_evidential": "captured step: Dirichlet output",
-    "replay_classifier": "captured step: classifier",
-    "step_convolutional": "plain step: convolutions",
-    "step_transformer_128x64": "plain step: transformer",
+    "graph_physics": "recorded step: second derivatives",
+    "step_evidential": "step: Dirichlet output",
+    "step_classifier": "step: classifier",
+    "step_convolutional": "step: convolutions",
+    "step_transformer_128x64": "step: transformer",
+}
+MODELS = {
+    "schools": "eight schools",
+    "counts": "count regression",
+    "mixture": "Gaussian mixture",
+    "predators": "Lotka-Volterra",
+    "markov": "hidden Markov",
+    "kalman": "Kalman filter",
+    "kalman_scan": "Kalman filter, by scan",
+    "bundle": "bundle adjustment",
+    "hessian_100": "Hessian of 100",
+    "hessian_2000": "Hessian of 2,000",
+    "per_example": "per-example gradients",
 }
 
 
-def main() -> None:
-    rows = re.findall(r"^\| `(\w+)` \| [\d,.]+ \| ([\d.]+) \|", (DOCS / "performance.md").read_text(), re.MULTILINE)
-    ratios = [float(dict(rows)[name]) for name in LABELS]
-    figure, axes = pyplot.subplots(figsize=(7.5, 3.8), layout="constrained")
-    bars = axes.barh(list(LABELS.values()), [ratio - 1 for ratio in ratios], left=1, color="#2a6f97")
+def draw(axes: Axes, labels: dict[str, str], pattern: str, caption: str) -> None:
+    """`pattern` finds the ratio in the rest of a table's row."""
+    rows = dict(re.findall(rf"^\| `(\w+)` \|{pattern}", (DOCS / "performance.md").read_text(), re.MULTILINE))
+    ratios = [float(rows[name]) for name in labels]
+    colours = ["#2a6f97" if ratio >= 1 else "#b5482a" for ratio in ratios]
+    bars = axes.barh(list(labels.values()), [ratio - 1 for ratio in ratios], left=1, color=colours)
     axes.bar_label(bars, [f"{ratio:g}\N{MULTIPLICATION SIGN}" for ratio in ratios], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(
-        xscale="log", xlim=(0.5, 3 * max(ratios)), xlabel="speed as a multiple of LibTorch's, forward and backward"
-    )
+    axes.set(xscale="log", xlim=(0.4, 4 * max(ratios)), xlabel=caption)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def main() -> None:
+    figure, (left, right) = pyplot.subplots(ncols=2, figsize=(10.5, 3.8), layout="constrained")
+    draw(left, TENSORS, r" [\d,.]+ \| ([\d.]+) \|", "speed as a multiple of LibTorch's")
+    draw(right, MODELS, r".* ([\d.]+) \|$", "a graph's speed, over the fastest peer's")
     figure.savefig(DOCS / "images" / "speed.png", dpi=100)
 
 
