@@ -42,6 +42,7 @@ TEST_F(GpuKernels, ScansWithZerosInEveryDirection) {
       EXPECT_TRUE(is_near(cumprod(x.cuda(), axis, options), cumprod(x, axis, options), 2e-7));
       EXPECT_TRUE(is_near(cumprod_grad(x.cuda(), g.cuda(), axis, options), cumprod_grad(x, g, axis, options), 2e-7));
     }
+    EXPECT_TRUE(is_near(linear_scan(x.cuda(), g.cuda(), axis), linear_scan(x, g, axis), 2e-7));
     const auto second = [&](const Tensor& input) {
       return gradient(square(gradient(cumprod(input, axis), input)), input);
     };
