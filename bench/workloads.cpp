@@ -42,7 +42,7 @@ Tensor uniform(const Sizes& sizes, double low, double high, lib::Dtype dtype = k
   for (int64_t i = 0; i < values.numel(); ++i) {
     data[i] = low + (high - low) * 0x1p-53 * static_cast<double>(random_bits() >> 11);
   }
-  return values.to(dtype);
+  return values.to(dtype).clone();  // Spool checks at each pass that memory with a pointer to it has not changed
 }
 
 Tensor labels(int64_t count, int classes) { return lib::floor(uniform({count}, 0, classes, kFloat64)).to(lib::kInt64); }
@@ -50,14 +50,16 @@ Tensor labels(int64_t count, int classes) { return lib::floor(uniform({count}, 0
 /// Forward and backward of one op.
 Step forward_and_backward(const Tensors& inputs, const std::function<Tensor(const Tensors&)>& op) {
   for (const Tensor& input : inputs) input.requires_grad_();
-  const Tensor sample = op(inputs);
+  Tensors copies;
+  for (const Tensor& input : inputs) copies.push_back(input.clone());
+  const Tensor sample = op(copies);
   const Tensor seed = uniform(sample.sizes().vec(), 0.5, 1.5, sample.scalar_type());
   // Each pass reads the inputs. The result is written, the seed read, and the gradients written.
   least_work.bytes = 2 * bytes_of(seed);
   for (const Tensor& input : inputs) least_work.bytes += 3 * bytes_of(input);
   // A view, which starts inside its input, reads nothing.
   const auto start = [](const Tensor& x) { return reinterpret_cast<uintptr_t>(x.data_ptr()); };
-  if (static_cast<double>(start(sample) - start(inputs[0])) < bytes_of(inputs[0]))
+  if (static_cast<double>(start(sample) - start(copies[0])) < bytes_of(inputs[0]))
     least_work.bytes = bytes_of(inputs[0]);
   return [=] {
     const Tensor result = op(inputs);

@@ -31,11 +31,27 @@ uint64_t hash_of_run(uint64_t state, const std::byte* at, int64_t bytes) {
   return state;
 }
 
+/// Single elements with gaps between them, which are gathered first so that the lanes can work.
+template <int64_t Bytes>
+uint64_t hash_of_scattered(uint64_t state, const std::byte* at, int64_t stride, int64_t count) {
+  constexpr int64_t kAtOnce = 512;
+  std::byte gathered[kAtOnce * Bytes];
+  for (; count > 0; count -= kAtOnce) {
+    const int64_t some = std::min(count, kAtOnce);
+    for (int64_t i = 0; i < some; ++i, at += stride) std::memcpy(gathered + i * Bytes, at, Bytes);
+    state = hash_of_run(state, gathered, some * Bytes);
+  }
+  return state;
+}
+
 /// Each step of the axes leads to a run of so many bytes.
 uint64_t hash_of_runs(uint64_t state, const std::byte* at, std::span<const std::pair<int64_t, int64_t>> axes,
                       int64_t bytes) {
   if (axes.empty()) return hash_of_run(state, at, bytes);
   const auto [stride, size] = axes.back();
+  if (axes.size() == 1 && bytes == 2) return hash_of_scattered<2>(state, at, stride, size);
+  if (axes.size() == 1 && bytes == 4) return hash_of_scattered<4>(state, at, stride, size);
+  if (axes.size() == 1 && bytes == 8) return hash_of_scattered<8>(state, at, stride, size);
   for (int64_t i = 0; i < size; ++i) state = hash_of_runs(state, at + i * stride, axes.first(axes.size() - 1), bytes);
   return state;
 }

@@ -47,6 +47,19 @@ TEST(SavedValues, MayBeReadButNotWrittenThroughALaterPointer) {
   EXPECT_FAILS(y.backward(), "backward", "was changed in place afterwards");
 }
 
+TEST(SavedValues, OfALargeViewWithGapsNoticeAWriteToTheirOwnElementsOnly) {
+  for (const Dtype dtype : {kBFloat16, kFloat32, kFloat64}) {
+    const Tensor whole = zeros({300, 2002}, dtype);
+    auto* const last = static_cast<uint8_t*>(whole.data_ptr()) + (whole.numel() - 1) * whole.element_size();
+    const Tensor w = leaf(ones({1}, dtype));
+    const Tensor y = sum(w * t(slice(whole, 1, 0, 2002, 2)));
+    *last = 1;
+    EXPECT_TRUE(has_values(gradient(y, w), {0}));
+    *(last - whole.element_size()) = 1;
+    EXPECT_FAILS(y.backward(), "backward", "was changed in place afterwards");
+  }
+}
+
 /// Whether all is freed after `use` has had a leaf.
 bool frees(const std::function<void(const Tensor&)>& use) {
   bool is_freed = false;

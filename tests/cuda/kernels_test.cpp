@@ -1,4 +1,5 @@
 // The GPU's kernels against the CPU's, at the sizes where they cut their work in another way.
+#include "ops/op_record.h"
 #include "support/check.h"
 
 namespace spool::test {
@@ -42,7 +43,10 @@ TEST_F(GpuKernels, ScansWithZerosInEveryDirection) {
       EXPECT_TRUE(is_near(cumprod(x.cuda(), axis, options), cumprod(x, axis, options), 2e-7));
       EXPECT_TRUE(is_near(cumprod_grad(x.cuda(), g.cuda(), axis, options), cumprod_grad(x, g, axis, options), 2e-7));
     }
-    EXPECT_TRUE(is_near(linear_scan(x.cuda(), g.cuda(), axis), linear_scan(x, g, axis), 2e-7));
+    const auto linear = [&](const Tensors& in) {
+      return call_registered("linear_scan", in, detail::Scanning{{axis}, true, false});
+    };
+    EXPECT_TRUE(is_near(linear({x.cuda(), g.cuda()}), linear({x, g}), 2e-7));
     const auto second = [&](const Tensor& input) {
       return gradient(square(gradient(cumprod(input, axis), input)), input);
     };
