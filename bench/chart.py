@@ -16,7 +16,7 @@ TENSORS = {
     "lerp_full": "lerp",
     "matmul": "matmul",
     "tape": "1000 tiny ops",
-    "graph_physics": "recorded step: second derivatives",
+    "step_physics": "step: second derivatives",
     "step_evidential": "step: Dirichlet output",
     "step_classifier": "step: classifier",
     "step_convolutional": "step: convolutions",
