@@ -123,9 +123,10 @@ constexpr Op kPow{
         // At a denormal x, a small p may bring back into range what x^(p - 1) has taken out of it.
         return steep_chain(g, where(isfinite(slope) | (x == 0) | ~isfinite(x), slope, p * power() / x));
       };
-      // 0^p does not change with p >= 0.
+      // 0^p is flat but for its step at p = 0. A base that moves makes that step a slope: x^x falls steeply from 1.
       const auto by_exponent = [&] {
-        const Tensor base = where((x == 0) & (real(p) >= 0), 1, x);
+        const Tensor is_flat = e.is_constant(0) ? real(p) >= 0 : real(p) > 0;
+        const Tensor base = where((x == 0) & is_flat, 1, x);
         return steep_chain(g, product_or_zero(power(), conj(log(base))));
       };
       return {if_needed(e, 0, by_base), if_needed(e, 1, by_exponent)};

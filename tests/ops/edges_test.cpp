@@ -35,6 +35,8 @@ TEST(Edges, PowersAtZero) {
   EXPECT_TRUE(has_values(derivative(F(pow(x, vec({0, 1, 2, 0.5}))), {0, 0, 0, 0}), {0, 1, 0, kInf}));
   EXPECT_TRUE(has_values(derivative(F(pow(x, vec({0, 1, 2, 4}))), {0, 0, 0, 0}, 2), {0, 0, 2, 0}));
   EXPECT_TRUE(has_values(derivative(F(pow(0, x)), {0, 2}), {0, 0}));
+  EXPECT_TRUE(has_values(derivative(F(pow(x, x)), {0, 1}), {-kInf, 1}));
+  EXPECT_TRUE(has_values(derivative(F(pow(x, x + 1)), {0}), {1}));
   EXPECT_TRUE(has_values(derivative(F(pow(x, 2)), {0}, 2), {2}));
   EXPECT_TRUE(has_values(derivative(F(abs(complex(x, x))), {0}), {0}));
 }
