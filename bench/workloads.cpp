@@ -42,7 +42,8 @@ Tensor uniform(const Sizes& sizes, double low, double high, lib::Dtype dtype = k
   for (int64_t i = 0; i < values.numel(); ++i) {
     data[i] = low + (high - low) * 0x1p-53 * static_cast<double>(random_bits() >> 11);
   }
-  return values.to(dtype).clone();  // Spool checks at each pass that memory with a pointer to it has not changed
+  // A copy that no pointer reaches. Spool would hash `values` at each pass, to see that it has not been written to.
+  return values.to(dtype).clone();
 }
 
 Tensor labels(int64_t count, int classes) { return lib::floor(uniform({count}, 0, classes, kFloat64)).to(lib::kInt64); }
@@ -50,7 +51,7 @@ Tensor labels(int64_t count, int classes) { return lib::floor(uniform({count}, 0
 /// Forward and backward of one op.
 Step forward_and_backward(const Tensors& inputs, const std::function<Tensor(const Tensors&)>& op) {
   for (const Tensor& input : inputs) input.requires_grad_();
-  Tensors copies;
+  Tensors copies;  // `start` takes a pointer, which must not be to the timed inputs
   for (const Tensor& input : inputs) copies.push_back(input.clone());
   const Tensor sample = op(copies);
   const Tensor seed = uniform(sample.sizes().vec(), 0.5, 1.5, sample.scalar_type());
