@@ -21,6 +21,7 @@ namespace indexing {
 class TensorIndex;
 }
 
+class Generator;
 class Tensor;
 
 /// An argument that may be a tensor or a number. It borrows the tensor, so it is for parameters alone.
@@ -148,6 +149,10 @@ class Tensor {
   const Tensor& index_add_(int64_t dim, const Tensor& index, const Tensor& source, const Scalar& alpha = 1) const;
   const Tensor& uniform_(double low = 0, double high = 1) const;
   const Tensor& normal_(double mean = 0, double deviation = 1) const;
+  const Tensor& bernoulli_(double p = 0.5) const;
+  const Tensor& uniform_(double low, double high, const Generator& generator) const;
+  const Tensor& normal_(double mean, double deviation, const Generator& generator) const;
+  const Tensor& bernoulli_(double p, const Generator& generator) const;
 
   // The rest are the free functions of the same names, for chaining.
   Tensor to(const TensorOptions& options) const;
