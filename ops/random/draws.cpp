@@ -9,13 +9,20 @@
 namespace spool::detail {
 namespace {
 
-constinit std::atomic<uint64_t> current_seed{0};
-constinit std::atomic<uint64_t> next_counter{0};
-constinit std::atomic<uint64_t> stream_key{0};  // is added to the seed
+struct Place {
+  std::atomic<uint64_t> seed{0}, counter{0};
+};
+
+constinit Place process_place;
+constinit std::atomic<uint64_t> stream_key{0};  // is added to the process's seed
+constinit thread_local const GeneratorGuard* innermost_guard = nullptr;
 
 struct Reserving {
-  int64_t count;  // of the numbers for each key
+  int64_t count;             // of the numbers for each key
+  RandomSequence* sequence;  // null for whichever generator is the thread's when the op runs
 };
+
+RandomKey reserve_in(RandomSequence* sequence, int64_t count);
 
 /// int64 [steps of a scan, examples of a batch, 2]. The keys of one step follow each other in the sequence, so that one
 /// kernel can draw for all its examples.
@@ -25,8 +32,8 @@ constexpr Op kKeys{
     .forward =
         [](const Call& call) {
           Tensor keys = allocate_tensor(call.op.name, *call.shape, kInt64, kCPU);
-          const int64_t each = call.as<Reserving>().count;
-          const RandomKey first = reserve_draws(checked_numel(call.op.name, {keys.numel() / 2, each}));
+          const auto [each, sequence] = call.as<Reserving>();
+          const RandomKey first = reserve_in(sequence, checked_numel(call.op.name, {keys.numel() / 2, each}));
           auto* filled = reinterpret_cast<RandomKey*>(view_of(keys)->data);
           for (int64_t k = 0; k < keys.numel() / 2; ++k) filled[k] = {first.seed, first.counter + k * each};
           return keys;
@@ -112,27 +119,67 @@ Tensor draw_each(const char* op, KernelId kernel, const Tensors& parameters) {
 
 }  // namespace
 
-RandomKey reserve_draws(int64_t count) {
-  return {current_seed.load() + stream_key.load(), next_counter.fetch_add(count)};
+/// A Generator is an op of its own for keys, so that a graph that has drawn from it keeps it.
+struct RandomSequence : RuntimeOp {
+  RandomSequence() {
+    name = kKeys.name;
+    kind = kKeys.kind;
+    forward = kKeys.forward;
+    batch = kKeys.batch;
+  }
+
+  static RandomSequence* of_thread() { return innermost_guard != nullptr ? innermost_guard->sequence_.get() : nullptr; }
+  static bool is_guarded_in_graph() { return innermost_guard != nullptr && innermost_guard->is_in_graph_; }
+
+  Place place;
+};
+
+namespace {
+
+Place& place_of(RandomSequence* sequence) { return sequence != nullptr ? sequence->place : process_place; }
+
+RandomKey reserve_in(RandomSequence* sequence, int64_t count) {
+  if (sequence == nullptr && RandomSequence::is_guarded_in_graph()) {
+    fail("draw", "a GeneratorGuard in a function that is being recorded cannot reach into another graph or an op of ",
+         "your own; put the guard inside that");
+  }
+  if (sequence == nullptr) sequence = RandomSequence::of_thread();
+  Place& place = place_of(sequence);
+  return {place.seed.load() + (sequence == nullptr ? stream_key.load() : 0), place.counter.fetch_add(count)};
 }
 
-RandomKey generator_state() { return {current_seed, next_counter}; }
+Tensor take_keys(const Reserving& reserving, const Shape& shape) {
+  return call_op(reserving.sequence != nullptr ? *reserving.sequence : kKeys, {}, reserving, shape);
+}
+
+}  // namespace
+
+RandomKey reserve_draws(int64_t count) { return reserve_in(nullptr, count); }
+
+RandomKey generator_state() {
+  const Place& place = place_of(RandomSequence::of_thread());
+  return {place.seed, place.counter};
+}
 
 void set_generator_state(RandomKey state) {
-  current_seed = state.seed;
-  next_counter = state.counter;
+  Place& place = place_of(RandomSequence::of_thread());
+  place.seed = state.seed;
+  place.counter = state.counter;
 }
 
 // The step is far from small, so that seeds such as 42 + rank do not meet. Nor is it Philox's own step between rounds.
 void set_random_stream(uint64_t stream) { stream_key = stream * 0xD1342543DE82EF95; }
 
 Tensor keys_for_steps(const Attributes& attributes, const Shape& shape, int64_t steps) {
-  return reshape(call_op(kKeys, {}, attributes, {steps * shape[0], shape[1], 2}), {steps, shape[0], shape[1], 2});
+  return reshape(take_keys(attributes.as<Reserving>(), {steps * shape[0], shape[1], 2}),
+                 {steps, shape[0], shape[1], 2});
 }
 
 Tensor draw(KernelId kernel, const Shape& shape, const TensorOptions& options, const Drawing& drawing,
             const Tensors& parameters) {
-  Tensors inputs{call_op(kKeys, {}, Reserving{checked_numel("draw", shape)}, {1, 1, 2})};
+  const bool is_unseen = RandomSequence::is_guarded_in_graph() && !tracing.sees_ops;  // which reserve_in refuses
+  Tensors inputs{
+      take_keys({checked_numel("draw", shape), is_unseen ? nullptr : RandomSequence::of_thread()}, {1, 1, 2})};
   inputs.insert(inputs.end(), parameters.begin(), parameters.end());
   const Draw settings{kernel,        options.dtype(), resolved(options.device()),
                       drawing.first, drawing.second,  drawing.values};
@@ -156,3 +203,22 @@ Tensor draw_binomial(const Tensor& count, const Tensor& p) {
 }
 
 }  // namespace spool::detail
+
+namespace spool {
+
+Generator::Generator(uint64_t seed) : sequence_(std::make_shared<detail::RandomSequence>()) {
+  detail::tell_side_effect("Generator");  // a graph would not start it again at each call
+  sequence_->place.seed = seed;
+}
+
+GeneratorGuard::GeneratorGuard(const std::optional<Generator>& generator)
+    : sequence_(generator ? generator->sequence_ : nullptr),
+      outer_(detail::innermost_guard),
+      is_in_graph_(detail::tracing.sees_ops && detail::tracing.general != 0) {
+  if (generator && sequence_ == nullptr) detail::fail("Generator", "it has been moved from");
+  if (generator) detail::innermost_guard = this;
+}
+
+GeneratorGuard::~GeneratorGuard() { detail::innermost_guard = outer_; }
+
+}  // namespace spool

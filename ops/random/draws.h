@@ -6,11 +6,11 @@
 
 namespace spool::detail {
 
-/// Moves the generator on by `count` numbers, and returns where it was.
+/// Moves this thread's generator on by `count` numbers, and returns where it was.
 RandomKey reserve_draws(int64_t count);
 RandomKey generator_state();
 void set_generator_state(RandomKey state);
-/// Gives this process other numbers from every seed. Stream 0 is the one that it starts with.
+/// Gives this process other numbers from every seed of its own generator. Stream 0 is the one that it starts with.
 void set_random_stream(uint64_t stream);
 
 /// The keys that an op of Kind::kKeys would give if it were called `steps` times, along a new first axis.

@@ -1,13 +1,8 @@
+#include <spool/core/check.h>
 #include <spool/core/observer.h>
-#include <spool/core/op.h>
-#include <spool/ops/arithmetic.h>
-#include <spool/ops/complex.h>
-#include <spool/ops/copy.h>
-#include <spool/ops/creation.h>
-#include <spool/ops/in_place.h>
-#include <spool/ops/random.h>
+#include <spool/ops/common/rules.h>
+#include <spool/ops/ops.h>
 #include <spool/ops/random/draws.h>
-#include <spool/ops/views.h>
 
 #include <cmath>
 #include <numbers>
@@ -46,6 +41,29 @@ Tensor finish_integers(const char* op, const Tensor& values, int64_t low, int64_
   return finish(to(values, dtype), options);
 }
 
+/// In float64, since float32 would round a small chance to a multiple of 2^-24.
+Tensor draw_below(const TensorOrScalar& p, const Tensor& like) {
+  return to(rand(like.sizes(), like.options().dtype(kFloat64)).lt(p), like.dtype());
+}
+
+void check_deviation(const char* op, double deviation) {
+  if (!(deviation >= 0)) fail(op, "the standard deviation ", deviation, " is not zero or more");
+}
+
+void check_chance(const char* op, double p) {
+  if (!(p >= 0 && p <= 1)) fail(op, "the chance ", p, " is not in [0, 1]");
+}
+
+/// Of the inputs of a check of values that has failed: the values, and whether each holds.
+double first_refused(const Tensors& in) { return flatten(in[0])[argmin(in[1])].item<double>(); }
+
+/// `work()`, with that generator as the thread's.
+template <class Work>
+decltype(auto) drawing_from(const std::optional<Generator>& generator, const Work& work) {
+  const GeneratorGuard guard(generator);
+  return work();
+}
+
 }  // namespace
 
 void manual_seed(uint64_t seed) {
@@ -79,15 +97,18 @@ const Tensor& Tensor::uniform_(double low, double high) const {
     fail("uniform_", "[", low, ", ", high, ") is not a finite range in ", real);
   }
   const OpScope scope("uniform_");
-  check_writable("uniform_", *this, {});
   return copy_(draw_reals(KernelId::kUniform, sizes(), options(), low, high));
 }
 
 const Tensor& Tensor::normal_(double mean, double deviation) const {
-  if (!(deviation >= 0)) fail("normal_", "the standard deviation ", deviation, " is not zero or more");
+  check_deviation("normal_", deviation);
   const OpScope scope("normal_");
-  check_writable("normal_", *this, {});
   return copy_(draw_normal(sizes(), options(), mean, deviation));
+}
+
+const Tensor& Tensor::bernoulli_(double p) const {
+  const OpScope scope("bernoulli_");
+  return copy_(spool::bernoulli(*this, p));
 }
 
 Tensor rand(IntArrayRef sizes, const TensorOptions& options) {
@@ -128,6 +149,126 @@ Tensor randperm(int64_t n, const TensorOptions& options) {
   const Tensor order =
       draw(KernelId::kRandperm, checked_shape("randperm", n), TensorOptions(kInt64).device(options.device()));
   return finish_integers("randperm", order, 0, n, options);
+}
+
+Tensor bernoulli(const Tensor& p, const std::optional<Generator>& generator) {
+  const OpScope scope("bernoulli");
+  if (!p.is_floating_point()) fail("bernoulli", "the chances have dtype ", p.dtype(), ", which is not a floating one");
+  const Tensor chances = p.detach();
+  check_values("bernoulli", (chances >= 0) & (chances <= 1), {chances},
+               [](const Tensors& in) { check_chance("bernoulli", first_refused(in)); });
+  return drawing_from(generator, [&] { return draw_below(chances, chances); });
+}
+
+Tensor bernoulli(const Tensor& x, double p, const std::optional<Generator>& generator) {
+  const OpScope scope("bernoulli");
+  check_chance("bernoulli", p);
+  return drawing_from(generator, [&] { return draw_below(p, x); });
+}
+
+Tensor normal(const TensorOrScalar& mean, const TensorOrScalar& deviation, const std::optional<Generator>& generator) {
+  const OpScope scope("normal");
+  const NoGradGuard no_grad;
+  const Tensor centre = beside("normal", mean, deviation);
+  const Tensor scale = beside("normal", deviation, mean);
+  if (deviation.is_number()) {
+    check_deviation("normal", deviation.number().to<double>());
+  } else {
+    check_values("normal", scale >= 0, {scale},
+                 [](const Tensors& in) { check_deviation("normal", first_refused(in)); });
+  }
+  const GeneratorGuard guard(generator);
+  return centre + scale * randn_like(centre + scale);
+}
+
+Tensor normal(double mean, double deviation, IntArrayRef sizes, const std::optional<Generator>& generator,
+              const TensorOptions& options) {
+  const OpScope scope("normal");
+  check_deviation("normal", deviation);
+  const GeneratorGuard guard(generator);
+  return finish(draw_normal(checked_shape("normal", sizes), options, mean, deviation), options);
+}
+
+// The forms that take a Generator.
+
+void Generator::set_current_seed(uint64_t seed) const {
+  drawing_from(*this, [&] { spool::manual_seed(seed); });
+}
+
+uint64_t Generator::current_seed() const { return drawing_from(*this, generator_state).seed; }
+
+Tensor Generator::get_state() const { return drawing_from(*this, get_rng_state); }
+
+void Generator::set_state(const Tensor& state) const {
+  const OpScope scope("set_state");
+  drawing_from(*this, [&] { set_rng_state(state); });
+}
+
+Generator Generator::clone() const {
+  Generator copy(0);
+  copy.set_state(get_state());
+  return copy;
+}
+
+void Generator::load_state_dict(const StateDict& state) const {
+  if (state.size() != 1 || !state.contains("state")) fail("load_state_dict", "the state is not that of a Generator");
+  set_state(state.at("state"));
+}
+
+const Tensor& Tensor::uniform_(double low, double high, const Generator& generator) const {
+  const GeneratorGuard guard(generator);
+  return uniform_(low, high);
+}
+
+const Tensor& Tensor::normal_(double mean, double deviation, const Generator& generator) const {
+  const GeneratorGuard guard(generator);
+  return normal_(mean, deviation);
+}
+
+const Tensor& Tensor::bernoulli_(double p, const Generator& generator) const {
+  const GeneratorGuard guard(generator);
+  return bernoulli_(p);
+}
+
+Tensor rand(IntArrayRef sizes, const Generator& generator, const TensorOptions& options) {
+  const GeneratorGuard guard(generator);
+  return rand(sizes, options);
+}
+
+Tensor rand_like(const Tensor& x, const Generator& generator, const TensorOptions& options) {
+  const GeneratorGuard guard(generator);
+  return rand_like(x, options);
+}
+
+Tensor randn(IntArrayRef sizes, const Generator& generator, const TensorOptions& options) {
+  const GeneratorGuard guard(generator);
+  return randn(sizes, options);
+}
+
+Tensor randn_like(const Tensor& x, const Generator& generator, const TensorOptions& options) {
+  const GeneratorGuard guard(generator);
+  return randn_like(x, options);
+}
+
+Tensor randint(int64_t high, IntArrayRef sizes, const Generator& generator, const TensorOptions& options) {
+  const GeneratorGuard guard(generator);
+  return randint(high, sizes, options);
+}
+
+Tensor randint(int64_t low, int64_t high, IntArrayRef sizes, const Generator& generator, const TensorOptions& options) {
+  const GeneratorGuard guard(generator);
+  return randint(low, high, sizes, options);
+}
+
+Tensor randperm(int64_t n, const Generator& generator, const TensorOptions& options) {
+  const GeneratorGuard guard(generator);
+  return randperm(n, options);
+}
+
+Tensor multinomial(const Tensor& weights, int64_t num_samples, bool replacement,
+                   const std::optional<Generator>& generator) {
+  const GeneratorGuard guard(generator);
+  return multinomial(weights, num_samples, replacement);
 }
 
 }  // namespace spool
