@@ -23,6 +23,11 @@ Tensor added_mask(const Tensor& mask, const Shape& given, const Shape& wanted, c
 
 }  // namespace
 
+std::string MultiheadAttentionOptions::summary() const {
+  return concat(embed_dim_, ", num_heads=", num_heads_, ", dropout=", dropout_,
+                batch_first_ ? ", batch_first=true" : "", is_causal_ ? ", is_causal=true" : "");
+}
+
 MultiheadAttention::MultiheadAttention(const MultiheadAttentionOptions& settings)
     : options(settings), out_proj(LinearOptions(settings.embed_dim(), settings.embed_dim()).bias(settings.bias())) {
   const int64_t width = options.embed_dim();
@@ -38,7 +43,7 @@ MultiheadAttention::MultiheadAttention(const MultiheadAttentionOptions& settings
 
 std::tuple<Tensor, Tensor> MultiheadAttention::forward(const Tensor& query, const Tensor& key, const Tensor& value,
                                                        const Tensor& key_padding_mask, bool need_weights,
-                                                       const Tensor& attn_mask, bool average_attn_weights) const {
+                                                       const Tensor& attn_mask, bool average_attn_weights) const try {
   const OpScope scope(kName);
   const int64_t width = options.embed_dim();
   const int64_t heads = options.num_heads();
@@ -88,6 +93,9 @@ std::tuple<Tensor, Tensor> MultiheadAttention::forward(const Tensor& query, cons
   const Tensor result =
       out_proj(flatten(options.batch_first() ? transpose(mixed, 1, 2) : permute(mixed, {2, 0, 1, 3}), 2));
   return {has_batch ? result : squeeze(result, batch_axis), weights};
+} catch (Error& error) {
+  add_path_to(error);
+  throw;
 }
 
 }  // namespace spool::nn

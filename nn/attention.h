@@ -8,6 +8,8 @@ class MultiheadAttentionOptions {
  public:
   MultiheadAttentionOptions(int64_t embed_dim, int64_t num_heads) : embed_dim_(embed_dim), num_heads_(num_heads) {}
 
+  std::string summary() const;
+
   SPOOL_OPTION(int64_t, embed_dim);
   SPOOL_OPTION(int64_t, num_heads);
   SPOOL_OPTION(double, dropout, 0);
@@ -40,5 +42,6 @@ struct MultiheadAttention : Module<MultiheadAttention> {
     add("in_proj_weight", in_proj_weight)("in_proj_bias", in_proj_bias)("out_proj", out_proj);
   }
 };
+using MultiheadAttentionImpl = MultiheadAttention;
 
 }  // namespace spool::nn

@@ -171,16 +171,6 @@ struct Pool2d : Module<Pool2d<IsMax>> {
 using MaxPool2d = Pool2d<true>;
 using AvgPool2d = Pool2d<false>;
 
-/// Any function of one tensor, as a layer.
-struct Functional : Module<Functional> {
-  std::function<Tensor(const Tensor&)> forward;
-
-  explicit Functional(Tensor (*function)(const Tensor&)) : forward(function) {}  // which picks among overloads
-  template <std::invocable<Tensor> Function>
-  requires(!std::derived_from<Function, ModuleBase>) explicit Functional(Function function)
-      : forward(std::move(function)) {}
-};
-
 template <bool IsLog>
 struct SoftmaxAlong : Module<SoftmaxAlong<IsLog>> {
   int64_t dim;

@@ -7,13 +7,19 @@
 
 namespace spool::nn {
 
+std::string LinearOptions::summary() const {
+  return detail::concat(in_features_, ", ", out_features_, bias_ ? "" : ", bias=false");
+}
+
 Linear::Linear(const LinearOptions& sizes, const TensorOptions& kind) : options(sizes) {
   const detail::OpScope scope("Linear");
   weight = detail::initial_weights({sizes.out_features(), sizes.in_features()}, sizes.in_features(), kind);
   if (sizes.bias()) bias = detail::initial_weights(sizes.out_features(), sizes.in_features(), kind);
 }
 
-Tensor Linear::forward(const Tensor& x) const { return linear(x, weight, bias); }
+Tensor Linear::forward(const Tensor& x) const {
+  return naming_errors([&] { return linear(x, weight, bias); });
+}
 
 }  // namespace spool::nn
 

@@ -9,6 +9,8 @@ class LinearOptions {
  public:
   LinearOptions(int64_t in_features, int64_t out_features) : in_features_(in_features), out_features_(out_features) {}
 
+  std::string summary() const;
+
   SPOOL_OPTION(int64_t, in_features);
   SPOOL_OPTION(int64_t, out_features);
   SPOOL_OPTION(bool, bias, true);
@@ -28,6 +30,7 @@ struct Linear : Module<Linear> {
   Tensor forward(const Tensor& x) const;
   void members(Members& add) { add("weight", weight)("bias", bias); }
 };
+using LinearImpl = Linear;
 
 }  // namespace spool::nn
 

@@ -40,6 +40,8 @@ namespace nn {
 
 namespace {
 constinit thread_local const void* innermost_call = nullptr;
+constinit std::mutex places_mutex;  // guards every layer's `place`
+constexpr std::string_view kInLayer = "; in layer ";
 }  // namespace
 
 ModuleBase::Calling::Calling(const ModuleBase& layer)
@@ -64,7 +66,7 @@ bool ModuleBase::Calling::is_listed_above(const void* part) const {
     if (above->parts_.empty()) {
       const Members members = above->layer_.list();
       for (const Members::Part& each : members.parts_) above->parts_.insert(&each.tensor->impl());
-      for (const ModuleBase* each : members.layers_) above->parts_.insert(each->state_.get());
+      for (const Members::Listed& each : members.layers_) above->parts_.insert(each.layer->state_.get());
     }
     if (above->parts_.contains(part)) return true;
   }
@@ -73,8 +75,39 @@ bool ModuleBase::Calling::is_listed_above(const void* part) const {
 
 Members ModuleBase::parts() const {
   Members members = list();
-  for (const ModuleBase* layer : members.layers_) layer->state_->has_owner = true;
+  bool has_new_layer = false;
+  for (const Members::Listed& each : members.layers_) has_new_layer |= !each.layer->state_->has_owner.exchange(true);
+  // A layer must know its path before it fails, since `model->forward(x)` leaves no trace of the model on the stack.
+  if (has_new_layer && members.layers_.size() > 1) {
+    const std::string model = name();
+    const std::lock_guard lock(places_mutex);
+    for (const Members::Listed& each : members.layers_) {
+      if (each.depth > 0) each.layer->state_->place = "'" + each.path + "' of " + model;
+    }
+  }
   return members;
+}
+
+void ModuleBase::add_path_to(Error& error) const {
+  const std::string_view message = error.what();
+  const std::lock_guard lock(places_mutex);
+  if (state_->place.empty() || message.find(kInLayer) != std::string_view::npos) return;  // the innermost layer wins
+  static_cast<std::runtime_error&>(error) = std::runtime_error(concat(message, kInLayer, state_->place));
+}
+
+Tensors ModuleBase::parameters(bool recurse) const { return named_parameters(recurse).values(); }
+NamedTensors ModuleBase::named_parameters(bool recurse) const { return parts().named(true, recurse); }
+Tensors ModuleBase::buffers(bool recurse) const { return named_buffers(recurse).values(); }
+NamedTensors ModuleBase::named_buffers(bool recurse) const { return parts().named(false, recurse); }
+StateDict ModuleBase::state_dict() const { return parts().state(); }
+void ModuleBase::load_state_dict(const StateDict& state, bool strict) const { parts().load(state, strict); }
+
+void ModuleBase::train(bool is_on) {
+  for (const Members::Listed& each : parts().layers_) each.layer->state_->is_training = is_on;
+}
+
+void ModuleBase::zero_grad(bool set_to_none) const {
+  for (const auto& [name, parameter] : named_parameters()) clear_gradient(parameter, set_to_none);
 }
 
 void ModuleBase::refuse_subclass() {
@@ -96,7 +129,7 @@ bool ModuleBase::is_training() const {
 
 Members& Members::add(const std::string& name, Tensor& tensor, Kind kind) {
   if (!tensor.defined()) return *this;
-  parts_.push_back({prefix_ + name, &tensor, kind});
+  parts_.push_back({prefix_ + name, &tensor, kind, depth_});
   if (kind == Kind::kParameter && !is_integral(tensor.dtype())) {
     static std::mutex mutex;  // threads may make the first call of one model at once
     const std::lock_guard lock(mutex);
@@ -105,19 +138,14 @@ Members& Members::add(const std::string& name, Tensor& tensor, Kind kind) {
   return *this;
 }
 
-NamedTensors Members::named(bool parameters) const {
+NamedTensors Members::named(bool parameters, bool recurse) const {
   NamedTensors found;
   std::unordered_set<const TensorImpl*> seen;
   for (const Part& part : parts_) {
+    if (!recurse && part.depth > 0) continue;
     if ((part.kind == Kind::kParameter) == parameters && seen.insert(&part.tensor->impl()).second)
       found.emplace_back(part.name, *part.tensor);
   }
-  return found;
-}
-
-Tensors Members::unnamed(bool parameters) const {
-  Tensors found;
-  for (const auto& [name, tensor] : named(parameters)) found.push_back(tensor);
   return found;
 }
 
@@ -174,7 +202,7 @@ void Members::move(const TensorOptions& options) const {
   Tensors tensors;
   std::vector<TensorOptions> targets;
   std::unordered_set<const TensorImpl*> seen;
-  for (const auto& [name, tensor, kind] : parts_) {
+  for (const auto& [name, tensor, kind, depth] : parts_) {
     if (!seen.insert(&tensor->impl()).second) continue;
     const Dtype dtype = options.or_else(tensor->dtype()).dtype();
     const bool is_counter = is_integral(tensor->dtype());
@@ -192,7 +220,8 @@ void Members::unshare() const {
     if (!copy.defined()) copy = clone(part.tensor->detach()).requires_grad_(part.tensor->requires_grad());
     *part.tensor = copy;
   }
-  for (ModuleBase* layer : layers_) {
+  for (const Listed& each : layers_) {
+    ModuleBase* layer = each.layer;
     const bool is_on = layer->state_->is_training;
     layer->state_ = std::make_shared<ModuleBase::State>();
     layer->state_->is_training = is_on;
@@ -214,10 +243,6 @@ void Members::replace_parameters(const Tensors& values) const {
   for (const Part& part : parts_) {
     if (part.kind == Kind::kParameter) *part.tensor = replacements.at(&part.tensor->impl());
   }
-}
-
-void Members::set_training(bool is_on) const {
-  for (ModuleBase* layer : layers_) layer->set_training(is_on);
 }
 
 }  // namespace nn

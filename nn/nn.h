@@ -9,4 +9,5 @@
 #include <spool/nn/losses.h>
 #include <spool/nn/recurrent.h>
 #include <spool/nn/sequential.h>
+#include <spool/nn/serialize.h>
 #include <spool/nn/utils.h>
