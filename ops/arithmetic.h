@@ -29,6 +29,10 @@ Tensor round(const Tensor& x);
 /// NaN wins. Equal inputs share the gradient.
 Tensor minimum(const Tensor& a, const Tensor& b);
 Tensor maximum(const Tensor& a, const Tensor& b);
+Tensor minimum(const Tensor& a, const Scalar& b);
+Tensor maximum(const Tensor& a, const Scalar& b);
+inline Tensor minimum(const Scalar& a, const Tensor& b) { return minimum(b, a); }
+inline Tensor maximum(const Scalar& a, const Tensor& b) { return maximum(b, a); }
 inline Tensor min(const Tensor& a, const Tensor& b) { return minimum(a, b); }
 inline Tensor max(const Tensor& a, const Tensor& b) { return maximum(a, b); }
 /// An element that lies on a bound keeps its gradient.

@@ -2,6 +2,10 @@
 #pragma once
 
 #include <spool/core/tensor.h>
+#include <spool/ops/pad.h>
+
+#include <optional>
+#include <string_view>
 
 namespace spool {
 
@@ -24,8 +28,22 @@ Tensor mT(const Tensor& x);  // NOLINT(readability-identifier-naming): LibTorch'
 /// Tiles `x` so many times along each axis, with new axes in front if there are more counts than axes.
 Tensor repeat(const Tensor& x, IntArrayRef repeats);
 
-/// `pad` has a pair of amounts, before and after, for each axis from the last. A negative one cuts.
-Tensor constant_pad_nd(const Tensor& x, IntArrayRef pad, const Scalar& value = 0);
+/// Repeats each slice along `dim` in its place, or each element of the flattened tensor.
+Tensor repeat_interleave(const Tensor& x, int64_t repeats, std::optional<int64_t> dim = {});
+
+/// Shifts along each of `dims`, and what falls off one end comes in at the other. With none, as if flattened.
+Tensor roll(const Tensor& x, IntArrayRef shifts, IntArrayRef dims = {});
+
+/// Every `step`-th window of that size along `dim`, with its elements along a new last axis. It is a view if the step
+/// is the size, and else it may be a copy.
+Tensor unfold(const Tensor& x, int64_t dim, int64_t size, int64_t step);
+
+/// Views of each vector, spread over the grid of them all. "xy" swaps the first two axes of the grid.
+Tensors meshgrid(const Tensors& vectors, std::string_view indexing = "ij");
+
+/// From [..., C r r, H, W] to [..., C, H r, W r], and back.
+Tensor pixel_shuffle(const Tensor& x, int64_t factor);
+Tensor pixel_unshuffle(const Tensor& x, int64_t factor);
 
 /// Zeros above, or below, that diagonal of the last two axes.
 Tensor tril(const Tensor& x, int64_t diagonal = 0);

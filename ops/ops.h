@@ -10,6 +10,7 @@
 #include <spool/ops/convolution.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
+#include <spool/ops/distance.h>
 #include <spool/ops/einsum.h>
 #include <spool/ops/elementary.h>
 #include <spool/ops/gamma.h>
@@ -20,8 +21,10 @@
 #include <spool/ops/linalg.h>
 #include <spool/ops/matmul.h>
 #include <spool/ops/normalisation.h>
+#include <spool/ops/pad.h>
 #include <spool/ops/random.h>
 #include <spool/ops/reduce.h>
+#include <spool/ops/resample.h>
 #include <spool/ops/scan.h>
 #include <spool/ops/softmax.h>
 #include <spool/ops/sort.h>

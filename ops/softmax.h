@@ -6,7 +6,7 @@ namespace spool {
 
 Tensor softmax(const Tensor& x, int64_t dim);
 Tensor log_softmax(const Tensor& x, int64_t dim);
-Tensor logsumexp(const Tensor& x, IntArrayRef dims, bool keepdim = false);
+Tensor logsumexp(const Tensor& x, IntArrayRef dims = {}, bool keepdim = false);
 
 namespace detail {
 

@@ -13,6 +13,8 @@ Tensor reshape(const Tensor& x, IntArrayRef sizes);
 Tensor view(const Tensor& x, IntArrayRef sizes);
 /// Copies if the strides allow no view.
 Tensor flatten(const Tensor& x, int64_t start_dim = 0, int64_t end_dim = -1);
+/// Splits that axis. One size may be -1.
+Tensor unflatten(const Tensor& x, int64_t dim, IntArrayRef sizes);
 
 Tensor squeeze(const Tensor& x);
 Tensor squeeze(const Tensor& x, int64_t dim);
@@ -23,6 +25,8 @@ Tensor expand(const Tensor& x, IntArrayRef sizes);
 
 Tensor permute(const Tensor& x, IntArrayRef dims);
 Tensor transpose(const Tensor& x, int64_t dim0, int64_t dim1);
+/// Moves those axes to those places. The others keep their order.
+Tensor movedim(const Tensor& x, IntArrayRef source, IntArrayRef destination);
 /// For at most two axes.
 Tensor t(const Tensor& x);
 

@@ -96,6 +96,15 @@ inline Gradients pass_through(const Context& /*e*/, const Tensor& g) { return {g
 /// For an op that is flat wherever it has a slope.
 inline Gradients zero_gradient(const Context& e, const Tensor& /*g*/) { return Gradients(e.input_count()); }
 
+/// `formula(x)` of a real number, in float32 or float64, and rounded once. Integers give the default dtype.
+template <class Formula>
+Tensor in_floats(const char* name, const Tensor& x, const Formula& formula) {
+  const OpScope scope(name);
+  if (x.is_complex()) fail(name, "dtype ", x.dtype(), " is not supported");
+  const Dtype dtype = is_integral(x.dtype()) ? get_default_dtype() : x.dtype();
+  return formula(x.to(compute_dtype(dtype))).to(dtype);
+}
+
 /// The arguments in float64, and the dtype that they promote to. A number keeps all its digits, and has no say in that.
 std::pair<Tensors, Dtype> as_doubles(const char* op, std::initializer_list<TensorOrScalar> arguments);
 

@@ -5,7 +5,9 @@
 #include <spool/ops/common/rules.h>
 #include <spool/ops/compare.h>
 #include <spool/ops/copy.h>
+#include <spool/ops/elementary.h>
 #include <spool/ops/random.h>
+#include <spool/ops/views.h>
 
 namespace spool {
 
@@ -92,6 +94,8 @@ Tensor tanh_grad(const Tensor& y, const Tensor& g) { return call_op(kTanhGrad, {
 Tensor sigmoid_grad(const Tensor& y, const Tensor& g) { return call_op(kSigmoidGrad, {y, g}); }
 Tensor softplus_grad(const Tensor& x, const Tensor& g) { return call_op(kSoftplusGrad, {x, g}); }
 
+Tensor scaled_by(const Tensor& x, double factor) { return factor == 1 ? x : x * factor; }
+
 }  // namespace
 
 OpList detail::activation_ops() {
@@ -122,6 +126,70 @@ Tensor silu(const Tensor& x) {
   const OpScope scope("silu");
   const Tensor wide = widened(x);
   return narrowed(chain(sigmoid(wide), wide), x);
+}
+
+Tensor mish(const Tensor& x) {
+  return in_floats("mish", x, [](Arg wide) {
+    // Out there it is relu in any precision, and the product would meet an infinity with a zero.
+    return where(abs(wide.detach()) > 800, relu(wide), wide * tanh(softplus(wide)));
+  });
+}
+
+Tensor log_sigmoid(const Tensor& x) {
+  return in_floats("log_sigmoid", x, [](Arg wide) { return -softplus(-wide); });
+}
+
+Tensor elu(const Tensor& x, const Scalar& alpha, const Scalar& scale, const Scalar& input_scale) {
+  return in_floats("elu", x, [&](Arg wide) {
+    const Tensor curved = scaled_by(expm1(scaled_by(wide, input_scale.to<double>())), alpha.to<double>());
+    return scaled_by(where(wide > 0, wide, curved), scale.to<double>());
+  });
+}
+
+/// Klambauer and others, "Self-normalizing neural networks", 2017.
+Tensor selu(const Tensor& x) {
+  const OpScope scope("selu");
+  return elu(x, 1.6732632423543772848, 1.0507009873554804934);
+}
+
+Tensor prelu(const Tensor& x, const Tensor& weight) {
+  const OpScope scope("prelu");
+  if (!x.is_floating_point() || weight.dtype() != x.dtype())
+    fail("prelu", "dtypes ", x.dtype(), " and ", weight.dtype(), " are not one floating dtype");
+  if (weight.dim() > 1 || (weight.numel() != 1 && (x.dim() < 2 || weight.numel() != x.size(1))))
+    fail("prelu", "a weight of shape ", weight.sizes(), " does not fit the channels of shape ", x.sizes());
+  std::vector<int64_t> by_channel(x.dim(), 1);
+  if (x.dim() > 1) by_channel[1] = weight.numel();
+  return where(x > 0, x, x * reshape(weight, by_channel));
+}
+
+Tensor hardtanh(const Tensor& x, const Scalar& min, const Scalar& max) {
+  const OpScope scope("hardtanh");
+  if (!(min.to<double>() <= max.to<double>())) fail("hardtanh", "the bounds ", min, " and ", max, " are not in order");
+  const Tensor value = x.detach();
+  return where((value <= min) | (value >= max), clamp(value, min, max), x);
+}
+
+Tensor relu6(const Tensor& x) {
+  const OpScope scope("relu6");
+  return hardtanh(x, 0, 6);
+}
+
+Tensor hardsigmoid(const Tensor& x) {
+  return in_floats("hardsigmoid", x, [](Arg wide) { return (hardtanh(wide, -3, 3) + 3) / 6; });
+}
+
+Tensor hardswish(const Tensor& x) {
+  return in_floats("hardswish", x,
+                   [](Arg wide) { return where(abs(wide.detach()) >= 3, relu(wide), wide * (wide + 3) / 6); });
+}
+
+Tensor glu(const Tensor& x, int64_t dim) {
+  return in_floats("glu", x, [&](Arg wide) {
+    if (x.dim() == 0 || x.size(dim) % 2 != 0) fail("glu", "axis ", dim, " of shape ", x.sizes(), " has no two halves");
+    const int64_t half = x.size(dim) / 2;
+    return narrow(wide, dim, 0, half) * sigmoid(narrow(wide, dim, half, half));
+  });
 }
 
 Tensor dropout(const Tensor& x, double p, bool train) {

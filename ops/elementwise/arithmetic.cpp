@@ -197,6 +197,13 @@ Tensor with_alpha(const Op& op, const Tensor& a, const Tensor& b, const Scalar& 
   return to(call_op(op, {a, term}), dtype);
 }
 
+Tensor with_bound(const Op& op, const Tensor& x, const Scalar& bound) {
+  const Tensor other = number(op.name, bound, x);
+  if (const Dtype dtype = result_dtype(std::array<Input, 2>{x, other}); is_integral(dtype))
+    check_fits(op.name, bound, dtype);
+  return call_op(op, {x, other});
+}
+
 Tensor round_with(const Op& op, const Tensor& x) {
   return is_integral(x.impl(op.name).view.dtype) ? clone(x) : call_op(op, {x});
 }
@@ -250,6 +257,8 @@ Tensor ceil(const Tensor& x) { return round_with(kCeil, x); }
 Tensor round(const Tensor& x) { return round_with(kRound, x); }
 Tensor minimum(const Tensor& a, const Tensor& b) { return call_op(kMinimum, {a, b}); }
 Tensor maximum(const Tensor& a, const Tensor& b) { return call_op(kMaximum, {a, b}); }
+Tensor minimum(const Tensor& a, const Scalar& b) { return with_bound(kMinimum, a, b); }
+Tensor maximum(const Tensor& a, const Scalar& b) { return with_bound(kMaximum, a, b); }
 
 Tensor clamp(const Tensor& x, const std::optional<Scalar>& min, const std::optional<Scalar>& max) {
   if (!min && !max) fail("clamp", "needs a min or a max");

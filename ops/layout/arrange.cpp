@@ -25,7 +25,55 @@ Tensor heights(const char* op, const Tensor& x) {
 
 Tensor kept_where(const Tensor& mask, const Tensor& x) { return where(mask, x, zeros({}, x.options())); }
 
+Tensor rolled(const Tensor& x, int64_t shift, int64_t dim) {
+  const int64_t length = x.size(dim);
+  const int64_t tail = length == 0 ? 0 : (shift % length + length) % length;
+  return cat({slice(x, dim, length - tail), slice(x, dim, 0, length - tail)}, dim);
+}
+
+/// A copy of `x`, whose last three axes are split into `parts`, put in that order, and joined as `joined`.
+Tensor shuffled(const Tensor& x, Shape parts, IntArrayRef order, IntArrayRef joined) {
+  std::vector<int64_t> shape(x.sizes().begin(), x.sizes().end() - 3);
+  parts.insert(0, checked_numel("pixel_shuffle", Shape(shape)));
+  shape.insert(shape.end(), joined.begin(), joined.end());
+  return view(clone(permute(reshape(x, parts), order)), shape);
+}
+
 }  // namespace
+
+Tensor unflatten(const Tensor& x, int64_t dim, IntArrayRef sizes) {
+  const OpScope scope("unflatten");
+  if (x.dim() == 0 || sizes.empty())
+    fail("unflatten", "axis ", dim, " of shape ", x.sizes(), " cannot be split into ", sizes);
+  const int64_t axis = wrap_axis("unflatten", dim, x.sizes());
+  // The sizes must fit that axis, even where another is empty.
+  std::vector<int64_t> parts = sizes.vec();
+  const auto open = std::find(parts.begin(), parts.end(), -1);
+  if (open != parts.end()) *open = 1;
+  const int64_t known = checked_numel("unflatten", checked_shape("unflatten", parts));
+  if (open == parts.end() ? known != x.size(axis) : known == 0 || x.size(axis) % known != 0)
+    fail("unflatten", "axis ", dim, " of shape ", x.sizes(), " cannot be split into ", sizes);
+  if (open != parts.end()) *open = x.size(axis) / known;
+  parts.insert(parts.begin(), x.sizes().begin(), x.sizes().begin() + axis);
+  parts.insert(parts.end(), x.sizes().begin() + axis + 1, x.sizes().end());
+  return view(x, parts);
+}
+
+Tensor movedim(const Tensor& x, IntArrayRef source, IntArrayRef destination) {
+  const OpScope scope("movedim");
+  if (source.size() != destination.size())
+    fail("movedim", "the axes ", source, " and the places ", destination, " differ in number");
+  const AxisMask moved = axis_mask("movedim", source, x.sizes());
+  const AxisMask taken = axis_mask("movedim", destination, x.sizes());
+  std::vector<int64_t> order(x.dim());
+  for (size_t k = 0; k < source.size() && x.dim() > 0; ++k)
+    order[wrap_axis("movedim", destination[k], x.sizes())] = wrap_axis("movedim", source[k], x.sizes());
+  for (int64_t place = 0, axis = 0; place < x.dim(); ++place) {
+    while (has_axis(moved, axis)) ++axis;
+    if (!has_axis(taken, place)) order[place] = axis++;
+  }
+  return permute(x, order);
+}
 
 Tensors split(const Tensor& x, int64_t size, int64_t dim) {
   const OpScope scope("split");
@@ -83,27 +131,80 @@ Tensor repeat(const Tensor& x, IntArrayRef repeats) {
   return reshape(clone(result), shape);
 }
 
-Tensor constant_pad_nd(const Tensor& x, IntArrayRef pad, const Scalar& value) {
-  const OpScope scope("constant_pad_nd");
-  const auto count = static_cast<int64_t>(pad.size());
-  if (count % 2 != 0 || count > 2 * x.dim())
-    fail("constant_pad_nd", "the amounts ", pad, " are not pairs for axes of shape ", x.sizes());
+Tensor repeat_interleave(const Tensor& x, int64_t repeats, std::optional<int64_t> dim) {
+  const OpScope scope("repeat_interleave");
+  if (repeats < 0) fail("repeat_interleave", "the count ", repeats, " is negative");
+  if (!dim || x.dim() == 0) return repeat_interleave(flatten(x), repeats, dim.value_or(0));
+  const int64_t axis = wrap_axis("repeat_interleave", *dim, x.sizes());
+  Shape shape = x.sizes();
+  check_rank("repeat_interleave", shape.size() + 1);
+  shape.insert(axis + 1, repeats);
+  return flatten(clone(expand(unsqueeze(x, axis + 1), shape)), axis, axis + 1);
+}
+
+Tensor roll(const Tensor& x, IntArrayRef shifts, IntArrayRef dims) {
+  const OpScope scope("roll");
+  if (shifts.size() != std::max<size_t>(dims.size(), 1))
+    fail("roll", "the shifts ", shifts, " do not match the axes ", dims);
+  if (dims.empty()) return view(rolled(flatten(x), shifts[0], 0), x.sizes());
   Tensor result = x;
-  for (int64_t k = 0; k < count; k += 2) {
-    const int64_t axis = x.dim() - 1 - k / 2;
-    const int64_t length = x.size(axis);
-    if (pad[k] < -length || pad[k + 1] < -length - std::min<int64_t>(pad[k], 0)) {
-      fail("constant_pad_nd", "the amounts ", pad, " cut off more than there is of shape ", x.sizes());
-    }
-    const auto margin = [&](int64_t amount) {
-      Shape shape = result.sizes();
-      shape[axis] = std::max<int64_t>(amount, 0);
-      return expand(full({}, value, x.options()), shape);
-    };
-    const Tensor kept = slice(result, axis, -std::min<int64_t>(pad[k], 0), length + std::min<int64_t>(pad[k + 1], 0));
-    result = cat({margin(pad[k]), kept, margin(pad[k + 1])}, axis);
+  for (size_t k = 0; k < dims.size(); ++k) result = rolled(result, shifts[k], dims[k]);
+  return result;
+}
+
+Tensor unfold(const Tensor& x, int64_t dim, int64_t size, int64_t step) {
+  const OpScope scope("unfold");
+  const int64_t axis = wrap_axis("unfold", dim, x.sizes());
+  const int64_t length = x.dim() == 0 ? 1 : x.size(axis);
+  if (size < 0 || size > length || step < 1)
+    fail("unfold", "windows of size ", size, " and step ", step, " do not fit axis ", dim, " of shape ", x.sizes());
+  if (x.dim() == 0) return narrow(flatten(x), 0, 0, size);
+  const int64_t count = (length - size) / step + 1;
+  if (count == 1) step = size;
+  if (size <= step && count * step <= length) {
+    const Tensor strides = unflatten(narrow(x, axis, 0, count * step), axis, {count, step});
+    return movedim(narrow(strides, axis + 1, 0, size), axis + 1, -1);
   }
-  return count == 0 ? clone(x) : result;
+  const Tensor places = unsqueeze(arange(count, x.device()) * step, 1) + arange(size, x.device());
+  return movedim(unflatten(index_select(x, axis, flatten(places)), axis, {count, size}), axis + 1, -1);
+}
+
+Tensors meshgrid(const Tensors& vectors, std::string_view indexing) {
+  const OpScope scope("meshgrid");
+  if (indexing != "ij" && indexing != "xy") fail("meshgrid", "the indexing '", indexing, "' is neither 'ij' nor 'xy'");
+  if (vectors.empty()) fail("meshgrid", "the list of tensors is empty");
+  check_rank("meshgrid", vectors.size());
+  Shape shape;
+  for (const Tensor& each : vectors) {
+    if (each.dim() > 1) fail("meshgrid", "shape ", each.sizes(), " is not a vector's");
+    shape.push_back(each.numel());
+  }
+  Tensors grids;
+  for (int64_t axis = 0; axis < shape.rank(); ++axis) {
+    const Tensor grid = spread(flatten(vectors[axis]), ~(AxisMask{1} << axis), shape);
+    grids.push_back(indexing == "xy" && shape.rank() > 1 ? transpose(grid, 0, 1) : grid);
+  }
+  return grids;
+}
+
+Tensor pixel_shuffle(const Tensor& x, int64_t factor) {
+  const OpScope scope("pixel_shuffle");
+  if (x.dim() < 3 || factor < 1 || factor > INT32_MAX || x.size(-3) % (factor * factor) != 0)
+    fail("pixel_shuffle", "shape ", x.sizes(), " is not [..., C r r, H, W] for r = ", factor);
+  const int64_t channels = x.size(-3) / factor / factor;
+  const auto longer = [&](int64_t dim) { return checked_numel("pixel_shuffle", {x.size(dim), factor}); };
+  return shuffled(x, {channels, factor, factor, x.size(-2), x.size(-1)}, {0, 1, 4, 2, 5, 3},
+                  {channels, longer(-2), longer(-1)});
+}
+
+Tensor pixel_unshuffle(const Tensor& x, int64_t factor) {
+  const OpScope scope("pixel_unshuffle");
+  if (x.dim() < 3 || factor < 1 || x.size(-2) % factor != 0 || x.size(-1) % factor != 0)
+    fail("pixel_unshuffle", "shape ", x.sizes(), " is not [..., C, H r, W r] for r = ", factor);
+  const int64_t height = x.size(-2) / factor;
+  const int64_t width = x.size(-1) / factor;
+  return shuffled(x, {x.size(-3), height, factor, width, factor}, {0, 1, 3, 5, 2, 4},
+                  {checked_numel("pixel_unshuffle", {x.size(-3), factor, factor}), height, width});
 }
 
 Tensor tril(const Tensor& x, int64_t diagonal) {

@@ -4,6 +4,8 @@
 #include <spool/ops/common/rules.h>
 #include <spool/ops/ops.h>
 
+#include <numeric>
+
 namespace spool {
 
 using namespace detail;
@@ -179,6 +181,28 @@ Shape stacked(Shape batch, int64_t rows, int64_t columns) {
   return batch;
 }
 
+/// The four, with the heads as [groups, heads in each], so that a key broadcasts to its queries without a copy.
+Tensors in_groups(const char* op, const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask) {
+  const auto divides = [&](const Tensor& x) {
+    return x.dim() > 2 && x.size(-3) > 0 && query.size(-3) % x.size(-3) == 0;
+  };
+  if (query.dim() < 3 || !divides(key) || !divides(value)) {
+    fail(op, "the heads of shapes ", key.sizes(), " and ", value.sizes(), " do not divide those of shape ",
+         query.sizes());
+  }
+  const int64_t groups = std::lcm(key.size(-3), value.size(-3));
+  const auto shared = [&](const Tensor& x) {
+    return unsqueeze(x.size(-3) == groups ? x : repeat_interleave(x, groups / x.size(-3), -3), -3);
+  };
+  const auto divided = [&](const Tensor& x) {
+    if (!x.defined() || x.dim() < 3) return x;
+    if (x.size(-3) == query.size(-3)) return unflatten(x, -3, {groups, x.size(-3) / groups});
+    if (x.size(-3) != 1) fail(op, "a mask of shape ", x.sizes(), " does not fit the heads of shape ", query.sizes());
+    return unsqueeze(x, -3);
+  };
+  return {divided(query), shared(key), shared(value), divided(mask)};
+}
+
 }  // namespace
 
 OpList detail::attention_ops() { return {&kAttention}; }
@@ -194,7 +218,7 @@ Tensor detail::attention_weights(const Tensor& query, const Tensor& key, const T
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const Tensor& attn_mask, double dropout_p, bool is_causal,
-                                    std::optional<double> scale) {
+                                    std::optional<double> scale, bool enable_gqa) {
   constexpr const char* kName = "scaled_dot_product_attention";
   const OpScope scope(kName);
   if (std::min({query.dim(), key.dim(), value.dim()}) < 2 || query.size(-1) != key.size(-1) ||
@@ -204,6 +228,12 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   }
   if (!query.is_floating_point() || key.dtype() != query.dtype() || value.dtype() != query.dtype()) {
     fail(kName, "dtypes ", query.dtype(), ", ", key.dtype(), " and ", value.dtype(), " are not one floating dtype");
+  }
+  if (enable_gqa) {
+    const Tensors grouped = in_groups(kName, query, key, value, attn_mask);
+    return flatten(
+        scaled_dot_product_attention(grouped[0], grouped[1], grouped[2], grouped[3], dropout_p, is_causal, scale), -4,
+        -3);
   }
   const Shape batch = broadcast_shapes(kName, batch_of(query), broadcast_shapes(kName, batch_of(key), batch_of(value)));
   const double factor = scale.value_or(1 / std::sqrt(std::max(static_cast<double>(query.size(-1)), 1.0)));

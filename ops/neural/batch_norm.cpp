@@ -89,13 +89,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, con
   if (x.dim() < 2) fail("batch_norm", "shape ", x.sizes(), " is not [N, C, ...]");
   const int64_t channels = x.size(1);
   check_norm_arguments("batch_norm", x, eps, {weight, bias, running_mean, running_var}, channels);
-  if (running_mean.defined() != running_var.defined() || (!training && !running_mean.defined())) {
-    fail("batch_norm", "it needs both running statistics, or while training, neither");
-  }
-  if (training && running_mean.defined() && (is_half(running_mean.dtype()) || is_half(running_var.dtype()))) {
-    fail("batch_norm", "running statistics of dtypes ", running_mean.dtype(), " and ", running_var.dtype(),
-         " would lose their updates; keep them in float32");
-  }
+  check_running_statistics("batch_norm", running_mean, running_var, training);
   const auto count = static_cast<double>(channels > 0 ? x.numel() / channels : 0);
   if (training && count == 1)
     fail("batch_norm", "training needs more than one value in each channel, but the shape is ", x.sizes());
@@ -130,6 +124,27 @@ Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, con
   }
   const Tensor scaled = centred * (weight.defined() ? scale * column(weight) : scale);
   return reshape(narrowed(bias.defined() ? scaled + column(bias) : scaled, x), x.sizes());
+}
+
+Tensor instance_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& running_mean,
+                     const Tensor& running_var, bool use_input_stats, double momentum, double eps,
+                     bool /*cudnn_enabled*/) {
+  constexpr const char* kName = "instance_norm";
+  const OpScope scope(kName);
+  if (x.dim() < 3) fail(kName, "shape ", x.sizes(), " is not [N, C, L, ...]");
+  if (!use_input_stats) return batch_norm(x, weight, bias, running_mean, running_var, false, momentum, eps);
+  check_norm_arguments(kName, x, eps, {running_mean, running_var}, x.size(1));
+  check_running_statistics(kName, running_mean, running_var, true);
+  if (x.numel() > 0 && x.numel() == x.size(0) * x.size(1))
+    fail(kName, "it needs more than one value in each channel, but the shape is ", x.sizes());
+  Tensor y = group_norm(x, std::max<int64_t>(x.size(1), 1), weight, bias, eps);
+  if (running_mean.defined() && x.numel() > 0) {
+    const NoGradGuard off_the_tape;
+    const Tensor wide = by_channel(x);
+    running_mean.copy_(lerp(running_mean, to(mean(wide, {0, 2}), running_mean.dtype()), momentum));
+    running_var.copy_(lerp(running_var, to(mean(var(wide, 2), 0), running_var.dtype()), momentum));
+  }
+  return y;
 }
 
 }  // namespace spool

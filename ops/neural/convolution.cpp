@@ -120,6 +120,10 @@ Tensor by_input(const Context& e, size_t input, const Op& op, const Tensor& a, c
   return e.needs(input) ? call_op(op, {a, b}, e.attributes(), e.input_shape(input)) : Tensor();
 }
 
+Tensor by_bias(const Context& e, const Tensor& g) {
+  return e.input_count() > 2 && e.needs(2) ? sum(g, {0, 2, 3}) : Tensor();
+}
+
 constexpr Op kConv{
     .name = "conv",
     .kind = Kind::kOwnRule,
@@ -127,18 +131,25 @@ constexpr Op kConv{
     .saves = Saves::kOtherFactor,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       return {by_input(e, 0, kConvInputGrad, g, e.input(1)), by_input(e, 1, kConvWeightGrad, e.input(0), g),
-              e.input_count() > 2 && e.needs(2) ? sum(g, {0, 2, 3}) : Tensor()};
+              by_bias(e, g)};
     },
     .batch = batch_of_convolutions,
 };
 
+/// Of (g, weight), and as a transposed convolution, perhaps a bias.
 constexpr Op kConvInputGrad{
     .name = "conv_input_grad",
     .kind = Kind::kOwnRule,
-    .forward = run<KernelId::kConvInputGrad, input_grad_unfolded>,
+    .forward =
+        [](const Call& call) {
+          Tensor result = run<KernelId::kConvInputGrad, input_grad_unfolded>(
+              {call.op, call.inputs.first(2), call.attributes, call.shape});
+          if (call.inputs.size() > 2) result.add_(unsqueeze(unsqueeze(call.input(2), 1), 1));
+          return result;
+        },
     .saves = Saves::kOtherFactor,
     .gradient = [](const Context& e, const Tensor& x) -> Gradients {
-      return {by_input(e, 0, kConv, x, e.input(1)), by_input(e, 1, kConvWeightGrad, x, e.input(0))};
+      return {by_input(e, 0, kConv, x, e.input(1)), by_input(e, 1, kConvWeightGrad, x, e.input(0)), by_bias(e, x)};
     },
     .batch = batch_of_convolutions,
 };
@@ -192,6 +203,28 @@ constexpr Op kMaxPool{
     .batch = batch_of_pools,
 };
 
+int64_t option_along(const char* op, size_t axis, const char* name, IntArrayRef values, int64_t least) {
+  const int64_t value = values.empty() || values.size() > 2 ? -1 : values[std::min(axis, values.size() - 1)];
+  if (value < least || value > INT32_MAX)
+    fail(op, "the ", name, " ", values, " is not one or two numbers from ", least, " to 2^31 - 1");
+  return value;
+}
+
+Slide slide_along(const char* op, size_t axis, IntArrayRef size, IntArrayRef stride, IntArrayRef padding,
+                  IntArrayRef dilation) {
+  return {option_along(op, axis, "window's size", size, 1), option_along(op, axis, "stride", stride, 1),
+          option_along(op, axis, "padding", padding, 0), option_along(op, axis, "dilation", dilation, 1)};
+}
+
+void check_filters(const char* op, const Tensor& x, const Tensor& weight, const Tensor& bias, int64_t filters) {
+  if (bias.defined() && bias.sizes() != Shape{filters})
+    fail(op, "a bias of shape ", bias.sizes(), " does not fit a weight of shape ", weight.sizes());
+  for (const Tensor& each : {weight, bias}) {
+    if (each.defined() && each.dtype() != x.dtype())
+      fail(op, "dtypes ", x.dtype(), " and ", each.dtype(), " differ; convert one with to()");
+  }
+}
+
 /// A window that has been checked against a batch of images, and the shape of the result.
 struct Fit {
   Window window{};
@@ -203,15 +236,8 @@ struct Fit {
     if (!images.is_floating_point()) fail(op, "dtype ", images.dtype(), " is not supported");
     if (shape[2] * shape[3] > INT32_MAX) fail(op, "an image of shape ", shape, " has more than 2^31 - 1 pixels");
     for (const size_t axis : {0, 1}) {
-      const auto pick = [&](const char* name, IntArrayRef values, int64_t least) {
-        const int64_t value = values.empty() || values.size() > 2 ? -1 : values[std::min(axis, values.size() - 1)];
-        if (value < least || value > INT32_MAX)
-          fail(op, "the ", name, " ", values, " is not one or two numbers from ", least, " to 2^31 - 1");
-        return value;
-      };
       Slide& slide = axis == 0 ? window.down : window.across;
-      slide = {pick("window's size", size, 1), pick("stride", stride, 1), pick("padding", padding, 0),
-               pick("dilation", dilation, 1)};
+      slide = slide_along(op, axis, size, stride, padding, dilation);
       int64_t& length = shape[2 + static_cast<int64_t>(axis)];
       const int64_t room =
           length + 2 * slide.padding - (slide.size - 1) * slide.dilation - 1 + (ceil_mode ? slide.stride - 1 : 0);
@@ -255,12 +281,7 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, IntArra
       fail("conv2d", "a weight of shape ", weight.sizes(), " in ", groups, " groups does not fit an input of shape ",
            x.sizes());
     }
-    if (bias.defined() && bias.sizes() != Shape{weight.size(0)})
-      fail("conv2d", "a bias of shape ", bias.sizes(), " does not fit a weight of shape ", weight.sizes());
-    for (const Tensor& each : {weight, bias}) {
-      if (each.defined() && each.dtype() != x.dtype())
-        fail("conv2d", "dtypes ", x.dtype(), " and ", each.dtype(), " differ; convert one with to()");
-    }
+    check_filters("conv2d", x, weight, bias, weight.size(0));
     Fit fit("conv2d", images, {weight.size(2), weight.size(3)}, stride, padding, dilation);
     fit.shape[1] = weight.size(0);
     const Attributes attributes = fit.window.attributes();
@@ -278,6 +299,52 @@ Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, IntArra
     }
     return squeeze(conv2d(unsqueeze(lines, 2), unsqueeze(weight, 2), bias, {1, stride[0]}, {0, padding[0]},
                           {1, dilation[0]}, groups),
+                   2);
+  });
+}
+
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias, IntArrayRef stride,
+                        IntArrayRef padding, IntArrayRef output_padding, int64_t groups, IntArrayRef dilation) {
+  constexpr const char* kName = "conv_transpose2d";
+  return on_batch(kName, x, 2, [&](const Tensor& images) {
+    if (!x.is_floating_point()) fail(kName, "dtype ", x.dtype(), " is not supported");
+    if (weight.dim() != 4 || groups < 1 || weight.numel() == 0 || weight.size(0) != images.size(1) ||
+        weight.size(0) % groups != 0) {
+      fail(kName, "a weight of shape ", weight.sizes(), " in ", groups, " groups does not fit an input of shape ",
+           x.sizes());
+    }
+    Shape shape{images.size(0), weight.size(1) * groups};
+    check_filters(kName, x, weight, bias, shape[1]);
+    Window window{};
+    for (const size_t axis : {0, 1}) {
+      Slide& slide = axis == 0 ? window.down : window.across;
+      slide = slide_along(kName, axis, {weight.size(2), weight.size(3)}, stride, padding, dilation);
+      const int64_t extra = option_along(kName, axis, "output padding", output_padding, 0);
+      if (extra >= std::max(slide.stride, slide.dilation))
+        fail(kName, "the output padding ", output_padding, " is not less than the stride ", stride, " or the dilation ",
+             dilation);
+      const int64_t steps = images.size(shape.rank()) - 1;
+      if (steps < 0 || steps >= INT32_MAX) fail(kName, "the images of shape ", x.sizes(), " are empty or too long");
+      shape.push_back(steps * slide.stride - 2 * slide.padding + (slide.size - 1) * slide.dilation + extra + 1);
+      if (steps == 0) slide.stride = 1;  // so that a huge one takes no memory
+    }
+    if (shape[2] < 1 || shape[3] < 1 || shape[2] > INT32_MAX / shape[3])
+      fail(kName, "the result would have shape ", shape, ", and not from 1 to 2^31 - 1 pixels");
+    return bias.defined() ? call_op(kConvInputGrad, {images, weight, bias}, window.attributes(), shape)
+                          : call_op(kConvInputGrad, {images, weight}, window.attributes(), shape);
+  });
+}
+
+Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias, IntArrayRef stride,
+                        IntArrayRef padding, IntArrayRef output_padding, int64_t groups, IntArrayRef dilation) {
+  return on_batch("conv_transpose1d", x, 1, [&](const Tensor& lines) {
+    if (weight.dim() != 3) fail("conv_transpose1d", "the weight has shape ", weight.sizes(), ", not three axes");
+    for (const IntArrayRef each : {stride, padding, output_padding, dilation}) {
+      if (each.size() != 1)
+        fail("conv_transpose1d", "the stride, paddings and dilation are one number each, not ", each);
+    }
+    return squeeze(conv_transpose2d(unsqueeze(lines, 2), unsqueeze(weight, 2), bias, {1, stride[0]}, {0, padding[0]},
+                                    {0, output_padding[0]}, groups, {1, dilation[0]}),
                    2);
   });
 }
@@ -337,6 +404,19 @@ Tensor avg_pool2d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride, 
       counted[3] += 2 * std::exchange(counting.across.padding, 0);
     }
     return reshape(narrowed(sums / totals(ones(counted, planes.options()), counting), x), fit.shape);
+  });
+}
+
+Tensor avg_pool1d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding, bool ceil_mode,
+                  bool count_include_pad) {
+  return on_batch("avg_pool1d", x, 1, [&](const Tensor& lines) {
+    const IntArrayRef step = stride.empty() ? kernel_size : stride;
+    for (const IntArrayRef each : {kernel_size, step, padding}) {
+      if (each.size() != 1) fail("avg_pool1d", "the size, stride and padding are one number each, not ", each);
+    }
+    return squeeze(avg_pool2d(unsqueeze(lines, 2), {1, kernel_size[0]}, {1, step[0]}, {0, padding[0]}, ceil_mode,
+                              count_include_pad),
+                   2);
   });
 }
 

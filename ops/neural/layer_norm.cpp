@@ -63,18 +63,66 @@ constexpr Op kLayerNorm{
         },
 };
 
+Tensor standardised_groups(const Tensor& x, double eps) { return layer_norm(x, {x.size(-2), x.size(-1)}, {}, {}, eps); }
+
+/// The gradient by x, from that by `standardised_groups(x)`.
+Tensor through_groups(const Context& e, const Tensor& x, const Tensor& dz) {
+  const Tensor rows = flatten(x, -2);
+  if (!takes_fused_gradient() || !is_fused(rows)) {
+    const Moments group(x, {-2, -1}, e.as<Normalising>().eps);
+    return group.gradient(group.standardised(), dz, {-2, -1});
+  }
+  const Tensor dx = empty_like(rows);
+  // Only a GPU's kernel can do without the parameters and their gradients.
+  const Tensor weight = ones(x.is_cpu() ? rows.size(-1) : 0, x.options());
+  const Tensors unused{empty_like(weight), empty_like(weight)};
+  const auto by_parameter = [&](size_t k) { return x.is_cpu() ? view_of(unused[k]) : nullptr; };
+  launch(e.op().name, KernelId::kLayerNormGrad, x.dtype(), {view_of(dx), by_parameter(0), by_parameter(1)},
+         {view_of(rows), view_of(weight), view_of(contiguous(flatten(dz, -2)))}, e.attributes());
+  return view(dx, x.sizes());
+}
+
+/// Of a dense x of [..., groups, channels in each, the rest], and a weight and a bias of [groups, channels in each, 1].
+/// It is one op so that the tape keeps x alone, and not its standardised values too.
+constexpr Op kGroupNorm{
+    .name = "group_norm",
+    .kind = Kind::kOwnRule,
+    .forward = [](const Call& call) -> Tensor {
+      return standardised_groups(call.input(0), call.as<Normalising>().eps).mul_(call.input(1)).add_(call.input(2));
+    },
+    .saves = Saves::kInputs,
+    .loses_marks = true,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor& x = e.input(0);
+      const Tensor by_weight =
+          if_needed(e, 1, [&] { return sum(g * standardised_groups(x, e.as<Normalising>().eps), -1, true); });
+      return {if_needed(e, 0, [&] { return through_groups(e, x, g * e.input(1)); }), by_weight, g};
+    },
+    .batch =
+        [](const Batch& batch) {
+          const int64_t rank = batch.shape_of(0).rank();
+          return batch.again({contiguous(batch.whole(0)), batch.aligned(1, rank), batch.aligned(2, rank)});
+        },
+};
+
+/// The first of the axes that `normalized_shape` gives the sizes of.
+int64_t first_normalised(const char* op, const Tensor& x, IntArrayRef normalized_shape) {
+  const int64_t first = x.dim() - std::ssize(normalized_shape);
+  if (normalized_shape.empty() || first < 0 ||
+      !std::equal(normalized_shape.begin(), normalized_shape.end(), x.sizes().begin() + first)) {
+    fail(op, "shape ", x.sizes(), " does not end in ", normalized_shape);
+  }
+  return first;
+}
+
 }  // namespace
 
-OpList detail::layer_norm_ops() { return {&kLayerNorm}; }
+OpList detail::layer_norm_ops() { return {&kLayerNorm, &kGroupNorm}; }
 
 Tensor layer_norm(const Tensor& x, IntArrayRef normalized_shape, const Tensor& weight, const Tensor& bias, double eps,
                   bool /*cudnn_enable*/) {
   const OpScope scope("layer_norm");
-  const int64_t first = x.dim() - std::ssize(normalized_shape);
-  if (normalized_shape.empty() || first < 0 ||
-      !std::equal(normalized_shape.begin(), normalized_shape.end(), x.sizes().begin() + first)) {
-    fail("layer_norm", "shape ", x.sizes(), " does not end in ", normalized_shape);
-  }
+  const int64_t first = first_normalised("layer_norm", x, normalized_shape);
   check_norm_arguments("layer_norm", x, eps, {weight, bias}, normalized_shape);
   Tensor rows = contiguous(flatten(x, first));
   const bool takes_any = !x.is_cpu() && is_fused(rows);
@@ -86,6 +134,39 @@ Tensor layer_norm(const Tensor& x, IntArrayRef normalized_shape, const Tensor& w
   };
   const Tensor y = narrowed(call_op(kLayerNorm, {rows, row_of(weight, 1), row_of(bias, 0)}, Normalising{eps}), x);
   return y.dim() == x.dim() ? y : reshape(y, x.sizes());
+}
+
+Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias, double eps,
+                  bool /*cudnn_enabled*/) {
+  const OpScope scope("group_norm");
+  if (x.dim() < 2 || groups < 1 || x.size(1) % groups != 0)
+    fail("group_norm", "shape ", x.sizes(), " is not [N, C, ...] with channels for ", groups, " equal groups");
+  check_norm_arguments("group_norm", x, eps, {weight, bias}, x.size(1));
+  const int64_t each = x.size(1) / groups;
+  const Tensor grouped = unflatten(x.dim() == 2 ? unsqueeze(x, 2) : flatten(x, 2), 1, {groups, each});
+  if (!weight.defined() && !bias.defined()) return reshape(standardised_groups(grouped, eps), x.sizes());
+  const Tensor wide = contiguous(widened(grouped));
+  const auto column = [&](const Tensor& given, double absent) {
+    return given.defined() ? reshape(to(given, wide.dtype()), {groups, each, 1})
+                           : full({groups, each, 1}, absent, wide.options());
+  };
+  return reshape(narrowed(call_op(kGroupNorm, {wide, column(weight, 1), column(bias, 0)}, Normalising{eps}), x),
+                 x.sizes());
+}
+
+Tensor rms_norm(const Tensor& x, IntArrayRef normalized_shape, const Tensor& weight, std::optional<double> eps) {
+  const OpScope scope("rms_norm");
+  const int64_t first = first_normalised("rms_norm", x, normalized_shape);
+  const double added = eps.value_or(x.dtype() == kFloat64 ? 0x1p-52 : 0x1p-23);
+  check_norm_arguments("rms_norm", x, added, {weight}, normalized_shape);
+  Tensor y = widened(flatten(x, first));
+  if (x.numel() > 0) {
+    const Tensor unit = unit_for(maximum(amax(y.detach(), -1, true), -amin(y.detach(), -1, true)), added);
+    y = y * unit;  // so that the squares stay in range
+    y = y * rsqrt(mean(square(y), -1, true) + added * unit * unit);
+  }
+  y = reshape(y, x.sizes());
+  return narrowed(weight.defined() ? y * to(weight, y.dtype()) : y, x);
 }
 
 }  // namespace spool

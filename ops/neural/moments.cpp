@@ -7,12 +7,15 @@ namespace {
 
 Tensor unit_of(const Tensor& x, IntArrayRef dims, double eps) {
   if (x.numel() == 0) return ones({}, x.options());
-  const Tensor spread = amax(x, dims, true) / 2 - amin(x, dims, true) / 2;
-  const double least = limits_of(x.dtype()).least;
-  return where(spread > 0, pow(2, -floor(log2(clamp(spread, std::max(std::sqrt(eps), least), 1 / least)))), 1);
+  return unit_for(amax(x, dims, true) / 2 - amin(x, dims, true) / 2, eps);
 }
 
 }  // namespace
+
+Tensor unit_for(const Tensor& spread, double eps) {
+  const double least = limits_of(spread.dtype()).least;
+  return where(spread > 0, pow(2, -floor(log2(clamp(spread, std::max(std::sqrt(eps), least), 1 / least)))), 1);
+}
 
 /// The second pass takes out what the rounded mean left in.
 Moments::Moments(const Tensor& x, IntArrayRef dims, double eps)
@@ -39,6 +42,16 @@ void check_norm_arguments(const char* op, const Tensor& x, double eps, std::init
       fail(op, "an input of shape ", x.sizes(), " needs floating parameters of shape ", shape, ", not ", each->dtype(),
            " ", each->sizes());
     }
+  }
+}
+
+void check_running_statistics(const char* op, const Tensor& mean, const Tensor& variance, bool is_training) {
+  if (mean.defined() != variance.defined() || (!is_training && !mean.defined())) {
+    fail(op, "it needs both running statistics, or while training, neither");
+  }
+  if (is_training && mean.defined() && (is_half(mean.dtype()) || is_half(variance.dtype()))) {
+    fail(op, "running statistics of dtypes ", mean.dtype(), " and ", variance.dtype(),
+         " would lose their updates; keep them in float32");
   }
 }
 

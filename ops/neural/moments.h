@@ -1,9 +1,12 @@
-// What layer_norm and batch_norm share.
+// What the normalisations share.
 #pragma once
 
 #include <spool/core/op.h>
 
 namespace spool::detail {
+
+/// A power of two that brings `spread`, or sqrt(eps) if that is more, near 1.
+Tensor unit_for(const Tensor& spread, double eps);
 
 /// Of x times `unit`, a power of two that brings its spread near 1, so that its squares stay in range. All in ops.
 struct Moments {
@@ -19,6 +22,8 @@ struct Moments {
 /// Each of the parameters is undefined, or else floating and of that shape.
 void check_norm_arguments(const char* op, const Tensor& x, double eps, std::initializer_list<Input> parameters,
                           IntArrayRef shape);
+
+void check_running_statistics(const char* op, const Tensor& mean, const Tensor& variance, bool is_training);
 
 /// Dense. To a GPU's kernel, an empty parameter is an absent one.
 Tensor dense_or_empty(const Tensor& parameter, const Tensor& x);

@@ -1,0 +1,24 @@
+// Images of [N, C, ...] at another size, larger or smaller. A single number serves both axes.
+#pragma once
+
+#include <spool/core/tensor.h>
+
+#include <optional>
+
+namespace spool {
+
+// A scale, where one is given, says how far apart the samples lie, in place of the ratio of the sizes.
+
+/// Element i is a copy of element floor(i / scale).
+Tensor upsample_nearest1d(const Tensor& x, IntArrayRef output_size, std::optional<double> scale = {});
+Tensor upsample_nearest2d(const Tensor& x, IntArrayRef output_size, std::optional<double> scale_h = {},
+                          std::optional<double> scale_w = {});
+
+/// With `align_corners`, the centres of the outermost pixels stay in place, and the scales do not count.
+/// Else their outer edges do.
+Tensor upsample_linear1d(const Tensor& x, IntArrayRef output_size, bool align_corners,
+                         std::optional<double> scale = {});
+Tensor upsample_bilinear2d(const Tensor& x, IntArrayRef output_size, bool align_corners,
+                           std::optional<double> scale_h = {}, std::optional<double> scale_w = {});
+
+}  // namespace spool
