@@ -1,4 +1,4 @@
-#include <support/check.h>
+#include "support/check.h"
 
 #include <thread>
 

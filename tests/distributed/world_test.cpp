@@ -202,6 +202,23 @@ TEST_F(Ranks, GetEachSampleOnceInBatchesThatTheSeedDecides) {
   }
 }
 
+TEST_F(Ranks, GetTheirSharesFromALoader) {
+  const auto noise = [](const Tensor& x) { return x + rand_like(x); };
+  const auto set = data::datasets::TensorDataset(zeros({23, 2}), arange(23))
+                       .map(data::transforms::TensorLambda<>(noise))
+                       .map(data::transforms::Stack<>());
+  const auto by_index = [](auto loader) {
+    Tensor seen = zeros({23, 2});
+    for (const auto& batch : *loader) seen = index_add(seen, 0, batch.target, batch.data);
+    return seen;
+  };
+  const distributed::Sampler sampler(world, 23, 11, {.seed = 3});  // the last batch is too short for all ranks
+  EXPECT_TRUE(
+      equal(world.all_reduce(by_index(data::make_data_loader(set, sampler, data::DataLoaderOptions().workers(2)))),
+            by_index(data::make_data_loader(set, data::DataLoaderOptions(5).seed(3)))));
+  EXPECT_FAILS(data::make_data_loader(set, sampler, 12), "DataLoader", "not the sampler's");
+}
+
 TEST_F(Ranks, ResumeFromAFileThatOnlyTheFirstCanSee) {
   const std::string path = std::filesystem::temp_directory_path() / detail::concat("spool-ranks-", getpid());
   const nn::Linear layer(3, 2);
