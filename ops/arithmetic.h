@@ -23,6 +23,8 @@ Tensor abs(const Tensor& x);
 Tensor sign(const Tensor& x);
 Tensor floor(const Tensor& x);
 Tensor ceil(const Tensor& x);
+/// Towards zero.
+Tensor trunc(const Tensor& x);
 /// Ties go to the even neighbour.
 Tensor round(const Tensor& x);
 
@@ -59,6 +61,8 @@ Tensor clamp(const Tensor& x, const Tensor& min, const Tensor& max = {});
 Tensor floor_divide(const TensorOrScalar& a, const TensorOrScalar& b);
 /// a - b floor_divide(a, b), which has the sign of b.
 Tensor remainder(const TensorOrScalar& a, const TensorOrScalar& b);
+/// The remainder that has the sign of a.
+Tensor fmod(const TensorOrScalar& a, const TensorOrScalar& b);
 inline Tensor operator%(const Tensor& a, const TensorOrScalar& b) { return remainder(a, b); }
 inline Tensor operator%(const Scalar& a, const Tensor& b) { return remainder(a, b); }
 

@@ -49,6 +49,10 @@ Tensor pixel_unshuffle(const Tensor& x, int64_t factor);
 Tensor tril(const Tensor& x, int64_t diagonal = 0);
 Tensor triu(const Tensor& x, int64_t diagonal = 0);
 
+/// The rows and the columns of the elements that those keep, as [2, count], in row-major order. int64 by default.
+Tensor tril_indices(int64_t rows, int64_t columns, int64_t offset = 0, const TensorOptions& options = {});
+Tensor triu_indices(int64_t rows, int64_t columns, int64_t offset = 0, const TensorOptions& options = {});
+
 /// Square matrices, with the last axis of `x` on a diagonal.
 Tensor diag_embed(const Tensor& x, int64_t offset = 0, int64_t dim1 = -2, int64_t dim2 = -1);
 /// From a vector to a matrix, or back.

@@ -26,6 +26,10 @@ Tensor logdet(const Tensor& a);
 Tensor linalg_det(const Tensor& a);
 inline Tensor det(const Tensor& a) { return linalg_det(a); }
 
+/// I + A + A^2 / 2 + ... A norm past 2^64 is an error. A graph cannot see the norm, so it always takes 65 squarings.
+Tensor linalg_matrix_exp(const Tensor& a);
+inline Tensor matrix_exp(const Tensor& a) { return linalg_matrix_exp(a); }
+
 // As in LibTorch, Cholesky and eigh read one triangle of a symmetric matrix, and their gradients are symmetric.
 
 /// L with L L' = A, or its transpose. A matrix that is not positive definite is an error.

@@ -23,4 +23,9 @@ Tensor bmm(const Tensor& a, const Tensor& b);
 /// a[i] b[j], of two vectors.
 Tensor outer(const Tensor& a, const Tensor& b);
 
+/// A copy of b for each element of a, times that element.
+Tensor kron(const Tensor& a, const Tensor& b);
+/// Of vectors of three elements along `dim`. The other axes broadcast.
+Tensor linalg_cross(const Tensor& a, const Tensor& b, int64_t dim = -1);
+
 }  // namespace spool

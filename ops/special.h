@@ -12,6 +12,8 @@ Tensor erfinv(const Tensor& x);
 /// The standard normal distribution function, and its logarithm.
 Tensor ndtr(const Tensor& x);
 Tensor log_ndtr(const Tensor& x);
+/// The inverse of ndtr.
+Tensor ndtri(const Tensor& p);
 
 /// log(x / (1 - x)). With `eps`, x is first clamped to [eps, 1 - eps].
 Tensor logit(const Tensor& x, std::optional<double> eps = {});

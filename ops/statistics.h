@@ -21,6 +21,10 @@ Tensor std(const Tensor& x, Bool unbiased) {
   return spool::std(x, {}, unbiased);
 }
 
+/// The covariances of the rows of a matrix, or the variance of a vector. It divides by the count less `correction`.
+/// `fweights` says how often each column occurred, and `aweights` how much it counts.
+Tensor cov(const Tensor& x, int64_t correction = 1, const Tensor& fweights = {}, const Tensor& aweights = {});
+
 /// The p-norm of the elements as a vector, for any p, the infinities too. Only the result can overflow.
 Tensor norm(const Tensor& x, const Scalar& p = 2, IntArrayRef dims = {}, bool keepdim = false);
 

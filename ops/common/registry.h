@@ -24,6 +24,7 @@ OpList chain_ops();
 OpList compare_ops();
 OpList complex_ops();
 OpList copy_ops();
+OpList distance_ops();
 OpList elementary_ops();
 OpList gamma_ops();
 OpList index_ops();

@@ -287,6 +287,26 @@ Tensor floor_divide(const TensorOrScalar& a, const TensorOrScalar& b) { return d
 
 Tensor remainder(const TensorOrScalar& a, const TensorOrScalar& b) { return divide_whole(kRemainder, a, b); }
 
+Tensor trunc(const Tensor& x) {
+  const OpScope scope("trunc");
+  return where(x < 0, ceil(x), floor(x));
+}
+
+Tensor fmod(const TensorOrScalar& a, const TensorOrScalar& b) {
+  const OpScope scope("fmod");
+  const Tensor dividend = beside("fmod", a, b);
+  const Tensor divisor = beside("fmod", b, a);
+  const Dtype dtype = result_dtype(std::array<Input, 2>{dividend, divisor});
+  const Tensor signs_differ = (dividend < 0) != (divisor < 0);
+  if (is_integral(dtype)) {
+    const Tensor rest = remainder(dividend, divisor);
+    return where(signs_differ & (rest != 0), rest - divisor, rest);
+  }
+  // The remainder of floats is exact only where their signs agree.
+  const Tensor wide = to(divisor, compute_dtype(dtype));
+  return to(remainder(to(dividend, wide.dtype()), where(signs_differ, -wide, wide)), dtype);
+}
+
 Tensor nan_to_num(const Tensor& x, std::optional<double> nan, std::optional<double> posinf,
                   std::optional<double> neginf) {
   const OpScope scope("nan_to_num");

@@ -51,6 +51,49 @@ constexpr Op kAtan = unary("atan", KernelId::kAtan, [](Arg x, Arg g) { return ch
 constexpr Op kSinh = steep(unary("sinh", KernelId::kSinh, [](Arg x, Arg g) { return steep_chain(g, cosh(x)); }));
 constexpr Op kCosh = steep(unary("cosh", KernelId::kCosh, [](Arg x, Arg g) { return steep_chain(g, sinh(x)); }));
 
+/// `magnitude`, with the sign of `x`. A zero keeps its own.
+Tensor signed_as(const Tensor& x, const Tensor& magnitude) { return where(x == 0, x, sign(x) * magnitude); }
+
+/// Far out, both asinh and acosh are log(2 x), and their `exact` forms overflow.
+Tensor or_log_of_twice(const Tensor& x, const Tensor& exact) {
+  return where(x > 0x1p28, log(x) + std::numbers::ln2, exact);
+}
+
+// DLMF 4.37.16, 4.37.19 and 4.37.24, each as log1p of a sum that does not cancel.
+constexpr Op kAsinh = unary_by_formula(
+    "asinh",
+    [](Arg x) {
+      const Tensor a = abs(x);
+      return signed_as(x, or_log_of_twice(a, log1p(a + a * a / (1 + sqrt(1 + a * a)))));
+    },
+    [](Arg x, Arg g) { return chain_div(g, hypot(x, number("asinh", 1, x))); });
+
+/// sqrt(x^2 - 1), which neither cancels nor overflows.
+Tensor sinh_of_acosh(const Tensor& x) { return sqrt(x - 1) * sqrt(x + 1); }
+
+constexpr Op kAcosh = steep(unary_by_formula(
+    "acosh", [](Arg x) { return or_log_of_twice(x, log1p(x - 1 + sinh_of_acosh(x))); },
+    [](Arg x, Arg g) { return steep_chain_div(g, sinh_of_acosh(x)); }));
+
+constexpr Op kAtanh = steep(unary_by_formula(
+    "atanh",
+    [](Arg x) {
+      const Tensor a = abs(x);
+      return signed_as(x, log1p(2 * a / (1 - a)) / 2);
+    },
+    [](Arg x, Arg g) { return steep_chain_div(g, where(abs(x.detach()) < 0.5, 1 - x * x, (1 - x) * (1 + x))); }));
+
+/// The nearest power of ten is taken out first, so that the result is exact at one.
+constexpr Op kLog10 = steep(unary_by_formula(
+    "log10",
+    [](Arg x) {
+      const auto rough = [](Arg wide) { return log(wide) * std::numbers::log10e; };
+      if (x.dtype() == kFloat32) return to(rough(to(x, kFloat64)), kFloat32);
+      const Tensor whole = clamp(round(rough(x)), -307, 308);
+      return whole + rough(x / pow(10, whole));
+    },
+    [](Arg x, Arg g) { return steep_chain_div(chain(g, number("log10", std::numbers::log10e, g)), x); }));
+
 Tensor hypot_slope(const Tensor& a, const Tensor& b);
 
 constexpr Op kAtan2{
@@ -136,8 +179,8 @@ constexpr Op kPow{
 }  // namespace
 
 OpList detail::elementary_ops() {
-  return {&kSqrt, &kRsqrt, &kExp,  &kExpm1, &kLog,  &kLog1p, &kLog2,  &kSin,        &kCos, &kTan,
-          &kAsin, &kAcos,  &kAtan, &kSinh,  &kCosh, &kAtan2, &kHypot, &kHypotSlope, &kPow};
+  return {&kSqrt, &kRsqrt, &kExp,  &kExpm1, &kLog,   &kLog1p,      &kLog2, &kSin,   &kCos,   &kTan,   &kAsin, &kAcos,
+          &kAtan, &kSinh,  &kCosh, &kAtan2, &kHypot, &kHypotSlope, &kPow,  &kAsinh, &kAcosh, &kAtanh, &kLog10};
 }
 
 Tensor sqrt(const Tensor& x) { return call_op(kSqrt, {x}); }
@@ -155,6 +198,13 @@ Tensor acos(const Tensor& x) { return call_op(kAcos, {x}); }
 Tensor atan(const Tensor& x) { return call_op(kAtan, {x}); }
 Tensor sinh(const Tensor& x) { return call_op(kSinh, {x}); }
 Tensor cosh(const Tensor& x) { return call_op(kCosh, {x}); }
+Tensor asinh(const Tensor& x) { return in_floats(kAsinh, x); }
+Tensor acosh(const Tensor& x) { return in_floats(kAcosh, x); }
+Tensor atanh(const Tensor& x) { return in_floats(kAtanh, x); }
+Tensor log10(const Tensor& x) { return in_floats(kLog10, x); }
+Tensor exp2(const Tensor& x) {
+  return in_floats("exp2", x, [](Arg wide) { return pow(2, wide); });
+}
 Tensor atan2(const Tensor& y, const Tensor& x) { return call_op(kAtan2, {y, x}); }
 Tensor hypot(const Tensor& a, const Tensor& b) { return call_op(kHypot, {a, b}); }
 

@@ -25,6 +25,25 @@ Tensor heights(const char* op, const Tensor& x) {
 
 Tensor kept_where(const Tensor& mask, const Tensor& x) { return where(mask, x, zeros({}, x.options())); }
 
+Tensor triangle_indices(const char* op, int64_t rows, int64_t columns, int64_t offset, bool is_upper,
+                        const TensorOptions& options) {
+  const OpScope scope(op);
+  if (std::min(rows, columns) < 0 || std::max(rows, columns) > (1 << 30))
+    fail(op, "the sizes ", rows, " and ", columns, " are not from 0 to 2^30");
+  // Row i has so many columns, plus i, on the lower side of the cut, as far as the matrix reaches.
+  const int64_t cut = std::clamp(offset, -rows, columns) + (is_upper ? 0 : 1);
+  const auto triangle = [](int64_t side) { return side > 0 ? side * (side - 1) / 2 : 0; };
+  const auto past = [&](int64_t column) { return triangle(cut + rows - column) - triangle(cut - column); };
+  const int64_t lower = past(0) - past(columns);
+  const TensorOptions counting = TensorOptions(kInt64).device(options.device());
+  const Tensor turns = arange(is_upper ? rows * columns - lower : lower, counting);
+  const Tensor cuts = clamp(arange(turns.numel() == 0 ? 0 : rows, counting) + cut, 0, columns);
+  const Tensor ends = cumsum(is_upper ? columns - cuts : cuts, 0);
+  const Tensor row = searchsorted(ends, turns, false, true);
+  const Tensor column = turns + gather(is_upper ? columns - ends : cuts - ends, 0, row);
+  return to(stack({row, column}), options);
+}
+
 Tensor rolled(const Tensor& x, int64_t shift, int64_t dim) {
   const int64_t length = x.size(dim);
   const int64_t tail = length == 0 ? 0 : (shift % length + length) % length;
@@ -215,6 +234,14 @@ Tensor tril(const Tensor& x, int64_t diagonal) {
 Tensor triu(const Tensor& x, int64_t diagonal) {
   const OpScope scope("triu");
   return kept_where(heights("triu", x) >= diagonal, x);
+}
+
+Tensor tril_indices(int64_t rows, int64_t columns, int64_t offset, const TensorOptions& options) {
+  return triangle_indices("tril_indices", rows, columns, offset, false, options);
+}
+
+Tensor triu_indices(int64_t rows, int64_t columns, int64_t offset, const TensorOptions& options) {
+  return triangle_indices("triu_indices", rows, columns, offset, true, options);
 }
 
 Tensor diag_embed(const Tensor& x, int64_t offset, int64_t dim1, int64_t dim2) {

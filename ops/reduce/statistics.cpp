@@ -1,3 +1,4 @@
+#include <spool/core/check.h>
 #include <spool/ops/common/rules.h>
 #include <spool/ops/ops.h>
 
@@ -26,6 +27,16 @@ double freedom(const char* op, const Tensor& x, IntArrayRef dims, bool unbiased)
 
 Tensor squared_size(const Tensor& x) { return x.is_complex() ? square(real(x)) + square(imag(x)) : square(x); }
 
+/// In float64, with ones for none.
+Tensor column_weights(const Tensor& given, const Tensor& rows) {
+  if (!given.defined()) return ones(rows.size(1), rows.options().dtype(kFloat64));
+  if (given.sizes() != Shape{rows.size(1)} || given.is_complex())
+    fail("cov", "weights that are ", given.dtype(), " ", given.sizes(), " do not fit ", rows.size(1), " columns");
+  check_values("cov", given >= 0, {given},
+               [](const Tensors& in) { fail("cov", "a weight is ", min(in[0]).item<double>()); });
+  return to(given, kFloat64);
+}
+
 }  // namespace
 
 Tensor any(const Tensor& x, IntArrayRef dims, bool keepdim) {
@@ -50,6 +61,24 @@ Tensor std(const Tensor& x, IntArrayRef dims, bool unbiased, bool keepdim) {
   check_fractional("std", x);
   return narrowed(norm(deviations(widened(x), dims), 2, dims, keepdim) / std::sqrt(freedom("std", x, dims, unbiased)),
                   x);
+}
+
+Tensor cov(const Tensor& x, int64_t correction, const Tensor& fweights, const Tensor& aweights) {
+  return in_floats("cov", x, [&](Arg wide) {
+    if (x.dim() > 2) fail("cov", "shape ", x.sizes(), " has more than two axes");
+    const Tensor rows = x.dim() == 2 ? wide : unsqueeze(flatten(wide), 0);
+    const Tensor importance = column_weights(aweights, rows);
+    const Tensor weights = column_weights(fweights, rows) * importance;
+    const Tensor shares = weights / sum(weights);
+    const Tensor divisor = clamp_min(sum(weights) - correction * sum(shares * importance), 0);
+    const auto centre = [&](Arg values) { return values - sum(values * to(shares, wide.dtype()), 1, true); };
+    const Tensor centred = centre(centre(rows));  // the second pass takes out what the rounded mean left in
+    const bool is_weighted = fweights.defined() || aweights.defined();
+    const Tensor sums = matmul(is_weighted ? centred * to(weights, wide.dtype()) : centred, t(centred));
+    return squeeze(is_weighted
+                       ? sums / to(divisor, wide.dtype())
+                       : sums / std::max(static_cast<double>(rows.size(1)) - static_cast<double>(correction), 0.0));
+  });
 }
 
 Tensor norm(const Tensor& x, const Scalar& p, IntArrayRef dims, bool keepdim) {

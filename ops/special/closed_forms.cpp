@@ -76,6 +76,35 @@ constexpr Op kNdtrRatio{
 constexpr Op kLogNdtr =
     unary("log_ndtr", KernelId::kLogNdtr, [](Arg x, Arg g) { return chain(g, call_op(kNdtrRatio, {x})); });
 
+/// The x <= 0 at which ndtr is `p`. Abramowitz and Stegun's 26.2.23 is within 5e-4, and each of Newton's steps on
+/// log_ndtr doubles the digits.
+Tensor lower_normal_quantile(const Tensor& p, int steps) {
+  const Tensor target = log(p);
+  const Tensor t = sqrt(-2 * target);
+  Tensor x = (2.515517 + t * (0.802853 + t * 0.010328)) / (1 + t * (1.432788 + t * (0.189269 + t * 0.001308))) - t;
+  for (int step = 0; step < steps; ++step) x = x - (log_ndtr(x) - target) / call_op(kNdtrRatio, {x});
+  return where(p == 0, target, x);
+}
+
+constexpr Op kNdtri{
+    .name = "ndtri",
+    .kind = Kind::kElementwise,
+    .forward =
+        [](const Call& call) {
+          const Tensor p = to(call.input(0), kFloat64);
+          const Tensor tail = minimum(p, 1 - p);
+          const Tensor lower = lower_normal_quantile(tail, call.view(0).dtype == kFloat64 ? 3 : 2);
+          // In the middle 2 p - 1 is exact, and erfinv keeps the digits of a result near 0.
+          const Tensor x = where(tail >= 0.25, std::numbers::sqrt2 * erfinv(2 * p - 1), where(p < 0.5, lower, -lower));
+          return to(x, call.view(0).dtype);
+        },
+    .saves = Saves::kOutput,
+    .is_steep = true,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      return {steep_chain(g, exp(e.output() * e.output() / 2) / kNormalPeak)};
+    },
+};
+
 extern const Op kGeluGrad;
 Tensor gelu_grad(const Tensor& x, const Tensor& g) { return call_op(kGeluGrad, {x, g}); }
 
@@ -220,9 +249,9 @@ Tensor logaddexp_grad(const Tensor& a, const Tensor& b, const Tensor& g) { retur
 }  // namespace
 
 OpList detail::special_ops() {
-  return {&kErf,       &kErfc,  &kErfinv,   &kNdtr,      &kLogNdtr,       &kNdtrRatio,
-          &kGaussGrad, &kGelu,  &kGeluGrad, &kGeluTanh,  &kGeluTanhGrad,  &kLogit,
-          &kLogitGrad, &kXlogy, &kXlog1py,  &kLogaddexp, &kLogaddexpGrad, &kLog1mexp};
+  return {&kErf,     &kErfc,      &kErfinv,        &kNdtr,         &kLogNdtr, &kNdtrRatio, &kGaussGrad,
+          &kGelu,    &kGeluGrad,  &kGeluTanh,      &kGeluTanhGrad, &kLogit,   &kLogitGrad, &kXlogy,
+          &kXlog1py, &kLogaddexp, &kLogaddexpGrad, &kLog1mexp,     &kNdtri};
 }
 
 Tensor erf(const Tensor& x) { return call_op(kErf, {x}); }
@@ -230,6 +259,7 @@ Tensor erfc(const Tensor& x) { return call_op(kErfc, {x}); }
 Tensor erfinv(const Tensor& x) { return call_op(kErfinv, {x}); }
 Tensor ndtr(const Tensor& x) { return call_op(kNdtr, {x}); }
 Tensor log_ndtr(const Tensor& x) { return call_op(kLogNdtr, {x}); }
+Tensor ndtri(const Tensor& p) { return in_floats(kNdtri, p); }
 
 Tensor logit(const Tensor& x, std::optional<double> eps) {
   const OpScope scope("logit");
