@@ -7,6 +7,7 @@
 #include <spool/nn/layers.h>
 #include <spool/nn/linear.h>
 #include <spool/nn/losses.h>
+#include <spool/nn/norms.h>
 #include <spool/nn/recurrent.h>
 #include <spool/nn/sequential.h>
 #include <spool/nn/serialize.h>
