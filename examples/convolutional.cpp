@@ -45,12 +45,13 @@ int main(int argc, char** argv) try {
   const Network network;
   network.to(device);
   optim::AdamW adam(network.parameters(), 4e-3);
-  const int64_t steps = kEpochs * ((train.labels.size(0) + kBatch - 1) / kBatch);
+  const auto loader = data::make_data_loader(dataset_of(train), kBatch);
+  const int64_t steps = kEpochs * loader->steps_per_epoch();
   optim::Scheduler schedule(adam, optim::warmup_cosine(steps / 10, steps));
   for (int epoch = 1; epoch <= kEpochs; ++epoch) {
-    for (const Tensor& batch : split(randperm(train.labels.size(0), device), kBatch)) {
+    for (const auto& batch : *loader) {
       adam.zero_grad();
-      cross_entropy_loss(network(train.images.index({batch})), train.labels.index({batch})).backward();
+      cross_entropy_loss(network(batch.data), batch.target).backward();
       adam.step();
       schedule.step();
     }

@@ -21,20 +21,19 @@ void run(const distributed::World& world, const Options& options) {
   if (options.words.size() > 1) throw Error(std::string("it takes one folder\n") + kUsage);
   const auto epochs = options.number<int64_t>("--epochs", 1);
   const Device device(options.text("--device"));
-  const fashion::Data data =
+  const fashion::Data train =
       fashion::load(options.words.empty() ? "/usr/share/datasets/fashion-mnist" : options.words[0], "train", device);
   const nn::Sequential model(nn::Linear(784, 128), nn::Tanh(), nn::Linear(128, 10));
   model.to(device, kFloat64);
   optim::Adam adam(model.parameters(), 2e-3);
 
   const distributed::DataParallel parallel(world, model);
-  const distributed::Sampler sampler(world, data.labels.size(0), options.number<int64_t>("--batch", 1));
-  const auto step = capture([&](const Tensors& in) {
-    const Tensor& batch = in[0];
+  const distributed::Sampler sampler(world, train.labels.size(0), options.number<int64_t>("--batch", 1));
+  const auto loader = data::make_data_loader(dataset_of(train), sampler);
+  const auto step = capture([&](const Tensors& batch) {
     adam.zero_grad();
-    const Tensor logits = model(index_select(data.images, 0, batch).to(kFloat64));
-    const Tensor loss = cross_entropy_loss(logits, index_select(data.labels, 0, batch));
-    parallel.backward(loss, batch.size(0));
+    const Tensor loss = cross_entropy_loss(model(batch[0].to(kFloat64)), batch[1]);
+    parallel.backward(loss, batch[1].size(0));
     adam.step();
     return Tensors{loss.detach()};
   });
@@ -47,10 +46,11 @@ void run(const distributed::World& world, const Options& options) {
   for (int64_t epoch = done + 1; epoch <= epochs; ++epoch) {
     Tensor total = zeros({}, TensorOptions(kFloat64).device(device));
     int64_t samples = 0;
-    for (const Tensor& batch : sampler.batches(epoch)) {
-      const Tensor loss = step({batch.to(device)})[0];
-      if (batch.size(0) > 0) total += loss * batch.size(0);
-      samples += batch.size(0);
+    loader->set_epoch(epoch);
+    for (const auto& [images, labels] : *loader) {
+      const Tensor loss = step({images, labels})[0];
+      if (labels.size(0) > 0) total += loss * labels.size(0);
+      samples += labels.size(0);
     }
     const auto loss = world.average(total / samples, samples).item<double>();
     if (!options.text("--save").empty()) world.save_checkpoint(options.text("--save"), state, epoch);

@@ -21,16 +21,16 @@ namespace {
 constexpr double kLearningRate = 2e-3;
 
 /// Returns the mean loss.
-double train_one_epoch(const CapturedFunction& step, const Data& data, const std::string& name) {
-  const int64_t count = data.labels.size(0);
-  const Tensor order = randperm(count, data.labels.device());
+double train_one_epoch(const CapturedFunction& step, const Data& train, const std::string& name) {
+  const int64_t count = train.labels.size(0);
+  const auto loader = data::make_data_loader(dataset_of(train), kBatch);
   ProgressBar bar(name, count);
-  Tensor total = zeros({}, data.images.options().dtype(kFloat64));  // reading it makes the host wait for a GPU
-  for (int64_t done = 0; done < count;) {
-    const Tensor batch = slice(order, 0, done, done + kBatch);
-    const Tensor loss = step({batch})[0];
-    done += batch.size(0);
-    total += loss * batch.size(0);
+  Tensor total = zeros({}, train.images.options().dtype(kFloat64));  // reading it makes the host wait for a GPU
+  int64_t done = 0;
+  for (const auto& [images, labels] : *loader) {
+    const Tensor loss = step({images, labels})[0];
+    done += labels.size(0);
+    total += loss * labels.size(0);
     if (bar.is_due()) bar.show(done, total.item<double>() / static_cast<double>(done));
   }
   return total.item<double>() / static_cast<double>(count);
@@ -71,10 +71,8 @@ void run(const Options& options) {
     std::cout << train.images.device() << '\n';
   }
 
-  const auto step = capture([&](const Tensors& batch) {
-    return Tensors{
-        train_step(network, adam, index_select(train.images, 0, batch[0]), index_select(train.labels, 0, batch[0]))};
-  });
+  const auto step =
+      capture([&](const Tensors& batch) { return Tensors{train_step(network, adam, batch[0], batch[1])}; });
   const std::vector<io::CheckpointPart> state{{"model", network}, {"optimizer", adam}, {"schedule", schedule}};
   const int64_t done = options.text("--resume").empty() ? 0 : io::load_checkpoint(options.text("--resume"), state);
   for (int64_t epoch = done + 1; epoch <= epochs; ++epoch) {

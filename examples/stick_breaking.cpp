@@ -63,16 +63,15 @@ Tensor sheet(const Tensor& images, int64_t columns) {
 int main(int argc, char** argv) try {
   if (argc < 2 || argc > 3 || argv[1][0] == '-') throw Error("usage: stick_breaking FASHION_MNIST_FOLDER [OUTPUT.png]");
   const std::string path = argc == 3 ? argv[2] : "stick_breaking.png";
-  const Tensor train = fashion::load(argv[1], "train", kCPU).images;
+  const auto loader = data::make_data_loader(dataset_of(fashion::load(argv[1], "train", kCPU)), kBatch);
   const Tensor test = fashion::load(argv[1], "t10k", kCPU).images;
 
   const Autoencoder model;
   optim::Adam adam(model.parameters(), 2e-3);
   for (int epoch = 1; epoch <= kEpochs; ++epoch) {
-    const Tensor order = randperm(train.size(0));
-    for (int64_t first = 0; first < train.size(0); first += kBatch) {
+    for (const auto& batch : *loader) {
       adam.zero_grad();
-      mean(model.loss(index_select(train, 0, slice(order, 0, first, first + kBatch)))).backward();
+      mean(model.loss(batch.data)).backward();
       adam.step();
     }
     const NoGradGuard no_grad;
