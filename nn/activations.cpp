@@ -34,6 +34,7 @@ Tensor functional::elu(const Tensor& x, const ELUOptions& options) {
 }
 
 Tensor functional::gelu(const Tensor& x, const GELUOptions& options) { return spool::gelu(x, options.approximate()); }
+Tensor functional::glu(const Tensor& x, const GLUOptions& options) { return spool::glu(x, options.dim()); }
 
 Tensor functional::softplus(const Tensor& x, const SoftplusOptions& options) {
   return spool::softplus(x, options.beta(), options.threshold());
@@ -71,6 +72,7 @@ std::string ELUOptions::summary() const { return concat("alpha=", alpha_); }
 std::string GELUOptions::summary() const { return "approximate=" + approximate_; }
 std::string SoftplusOptions::summary() const { return concat("beta=", beta_, ", threshold=", threshold_); }
 std::string SoftmaxOptions::summary() const { return concat("dim=", dim_); }
+std::string GLUOptions::summary() const { return concat("dim=", dim_); }
 std::string PReLUOptions::summary() const { return concat(num_parameters_); }
 std::string DropoutOptions::summary() const { return concat("p=", p_); }
 

@@ -49,6 +49,13 @@ class SoftmaxOptions {
 };
 using LogSoftmaxOptions = SoftmaxOptions;
 
+class GLUOptions {
+ public:
+  GLUOptions(int64_t dim = -1) : dim_(dim) {}
+  std::string summary() const;
+  SPOOL_OPTION(int64_t, dim);
+};
+
 class PReLUOptions {
  public:
   std::string summary() const;
@@ -78,6 +85,7 @@ Tensor relu6(const Tensor& x, const ReLU6Options& options = {});
 Tensor leaky_relu(const Tensor& x, const LeakyReLUOptions& options = {});
 Tensor elu(const Tensor& x, const ELUOptions& options = {});
 Tensor gelu(const Tensor& x, const GELUOptions& options = {});
+Tensor glu(const Tensor& x, const GLUOptions& options = {});
 Tensor softplus(const Tensor& x, const SoftplusOptions& options = {});
 Tensor softmax(const Tensor& x, const SoftmaxOptions& options);
 Tensor log_softmax(const Tensor& x, const SoftmaxOptions& options);
@@ -109,6 +117,7 @@ SPOOL_LAYER(ReLU6, FunctionLayer, ReLU6Options, functional::relu6);
 SPOOL_LAYER(LeakyReLU, FunctionLayer, LeakyReLUOptions, functional::leaky_relu);
 SPOOL_LAYER(ELU, FunctionLayer, ELUOptions, functional::elu);
 SPOOL_LAYER(GELU, FunctionLayer, GELUOptions, functional::gelu);
+SPOOL_LAYER(GLU, FunctionLayer, GLUOptions, functional::glu);
 SPOOL_LAYER(Softplus, FunctionLayer, SoftplusOptions, functional::softplus);
 SPOOL_LAYER(Softmax, FunctionLayer, SoftmaxOptions, functional::softmax);
 SPOOL_LAYER(LogSoftmax, FunctionLayer, SoftmaxOptions, functional::log_softmax);

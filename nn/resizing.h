@@ -114,7 +114,7 @@ namespace functional {
 
 class PadFuncOptions {
  public:
-  PadFuncOptions(Extents pad) : pad_(std::move(pad)) {}
+  PadFuncOptions(std::vector<int64_t> pad) : pad_(std::move(pad)) {}
   PadFuncOptions(std::initializer_list<int64_t> pad) : pad_(pad) {}
 
   SPOOL_OPTION(Extents, pad);

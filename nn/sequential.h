@@ -1,8 +1,10 @@
+// Lists of layers whose types differ.
 #pragma once
 
 #include <spool/nn/module.h>
 
 #include <any>
+#include <span>
 
 namespace spool::nn {
 
@@ -20,44 +22,67 @@ struct Functional : Module<Functional> {
       : forward([=](const Tensor& x) { return function(x, first, rest...); }) {}
 };
 
-/// Layers, or functions, of one tensor, each applied to the result of the last. By default their names are
-/// their positions.
-class Sequential : public Module<Sequential> {
+/// A layer of any type, or a function of one tensor, and its name.
+class NamedLayer {
  public:
-  /// A layer of any type, and its name.
-  class Step {
-   public:
-    template <std::derived_from<ModuleBase> Layer>
-    Step(std::string name, Layer layer)
-        : name_(std::move(name)),
-          layer_(std::move(layer)),
-          base_([](std::any& held) -> ModuleBase* { return std::any_cast<Layer>(&held); }),
-          call_([](std::any& held, const Tensor& x) -> Tensor { return std::any_cast<Layer&>(held)(x); }),
-          list_([](const Step& step, Members& add) { add(step.name_, std::any_cast<Layer&>(step.layer_)); }) {}
-    template <class Function>
-    Step(std::string name, Function function) : Step(std::move(name), Functional(std::move(function))) {}
+  template <std::derived_from<ModuleBase> Layer>
+  NamedLayer(std::string label, Layer layer)
+      : name(std::move(label)),
+        layer_(std::move(layer)),
+        base_([](std::any& held) -> ModuleBase* { return std::any_cast<Layer>(&held); }),
+        call_(call<Layer>),
+        list_([](NamedLayer& self, Members& add) { add(self.name, std::any_cast<Layer&>(self.layer_)); }) {}
+  template <class Function>
+  NamedLayer(std::string label, Function function) : NamedLayer(std::move(label), Functional(std::move(function))) {}
 
-    template <std::same_as<Tensor> Result = Tensor>
-    Result forward(const Tensor& x) const {
-      return call_(layer_, x);
-    }
-    LayerPointer ptr() const { return LayerPointer(base_(layer_)); }
+  /// For a layer that takes up to three tensors, and gives one.
+  template <std::same_as<Tensor> Result = Tensor, std::same_as<Tensor>... More>
+  Result forward(const Tensor& x, const More&... more) const {
+    return call_(layer_, x, std::array<Tensor, sizeof...(More)>{more...});
+  }
+  LayerPointer ptr() const { return LayerPointer(base_(layer_)); }
+  LayerPointer operator->() const { return ptr(); }
+  void add_to(Members& add) { list_(*this, add); }
 
-   private:
-    friend class Sequential;
+  std::string name;
 
-    std::string name_;
-    mutable std::any layer_;  // a user's forward need not be const
-    ModuleBase* (*base_)(std::any& held);
-    Tensor (*call_)(std::any& held, const Tensor& x);
-    void (*list_)(const Step& step, Members& add);
+ private:
+  template <class Layer, class... Inputs>
+  static constexpr bool kTakes = requires(Layer layer, const Inputs&... inputs) {
+    { layer.forward(inputs...) } -> std::convertible_to<Tensor>;
   };
 
-  Sequential() = default;
-  explicit Sequential(std::initializer_list<Step> named) : steps_(named) {}
+  template <class Layer>
+  static Tensor call(std::any& held, [[maybe_unused]] const Tensor& x, std::span<const Tensor> more) {
+    auto& layer = std::any_cast<Layer&>(held);
+    if constexpr (kTakes<Layer, Tensor>) {
+      if (more.empty()) return layer(x);
+    }
+    if constexpr (kTakes<Layer, Tensor, Tensor>) {
+      if (more.size() == 1) return layer(x, more[0]);
+    }
+    if constexpr (kTakes<Layer, Tensor, Tensor, Tensor>) {
+      if (more.size() == 2) return layer(x, more[0], more[1]);
+    }
+    detail::fail("Sequential", layer.name(), " has no forward that makes a tensor from ", more.size() + 1);
+  }
+
+  mutable std::any layer_;  // a user's forward need not be const
+  ModuleBase* (*base_)(std::any& held);
+  Tensor (*call_)(std::any& held, const Tensor& x, std::span<const Tensor> more);
+  void (*list_)(NamedLayer& self, Members& add);
+};
+
+/// By default, the layers' names are their positions.
+template <class Self>
+class LayerList : public Module<Self> {
+ public:
+  LayerList() = default;
+  explicit LayerList(std::initializer_list<NamedLayer> named) : layers_(named) {}
 
   template <class... Layers>
-  requires(sizeof...(Layers) > 1 || !(std::same_as<Layers, Sequential> && ...)) explicit Sequential(Layers... layers) {
+  requires(sizeof...(Layers) > 1 ||
+           !(std::derived_from<Layers, LayerList> && ...)) explicit LayerList(Layers... layers) {
     (push_back(std::move(layers)), ...);
   }
 
@@ -67,46 +92,60 @@ class Sequential : public Module<Sequential> {
   }
   template <class Layer>
   void push_back(std::string label, Layer layer) {
-    steps_.emplace_back(std::move(label), std::move(layer));
+    layers_.emplace_back(std::move(label), std::move(layer));
   }
   /// Adds the other's layers, which are named by their new positions.
-  void extend(const Sequential& other) {
-    for (Step& step : std::vector(other.steps_)) {
-      step.name_ = std::to_string(size());
-      steps_.push_back(std::move(step));
+  void extend(const Self& other) {
+    for (NamedLayer& layer : std::vector(other.layers_)) {
+      layer.name = std::to_string(size());
+      layers_.push_back(std::move(layer));
     }
   }
 
-  size_t size() const { return steps_.size(); }
-  bool is_empty() const { return steps_.empty(); }
-  auto begin() const { return steps_.begin(); }
-  auto end() const { return steps_.end(); }
+  size_t size() const { return layers_.size(); }
+  bool is_empty() const { return layers_.empty(); }
+  auto begin() const { return layers_.begin(); }
+  auto end() const { return layers_.end(); }
 
-  LayerPointer ptr(size_t position) const {
-    if (position >= size()) detail::fail("Sequential", "of its ", size(), " layers, there is none at ", position);
-    return steps_[position].ptr();
+  LayerPointer operator[](size_t position) const {
+    if (position >= size()) detail::fail(this->name(), "of its ", size(), " layers, there is none at ", position);
+    return layers_[position].ptr();
   }
-  LayerPointer operator[](size_t position) const { return ptr(position); }
-
   /// The layer at that position, which must have that type.
-  template <class Layer>
-  Layer& at(size_t position) {
-    auto* found = ptr(position)->as<Layer>();
-    if (found == nullptr) detail::fail("Sequential", "the layer at ", position, " is a ", ptr(position)->name());
-    return *found;
+  template <class Layer = ModuleBase>
+  Layer* ptr(size_t position) const {
+    const LayerPointer layer = (*this)[position];
+    if (!layer->as<Layer>()) detail::fail(this->name(), "the layer at ", position, " is a ", layer->name());
+    return layer->as<Layer>();
   }
-
-  Tensor forward(Tensor x) const {
-    for (const Step& step : steps_) x = step.forward(x);
-    return x;
+  template <class Layer>
+  Layer& at(size_t position) const {
+    return *ptr<Layer>(position);
   }
 
   void members(Members& add) {
-    for (const Step& step : steps_) step.list_(step, add);
+    for (NamedLayer& layer : layers_) layer.add_to(add);
   }
 
  private:
-  std::vector<Step> steps_;
+  std::vector<NamedLayer> layers_;
+};
+
+struct ModuleList : LayerList<ModuleList> {
+  using LayerList::LayerList;
+};
+
+/// The first layer is given the inputs, and each other the result of the last.
+struct Sequential : LayerList<Sequential> {
+  using LayerList::LayerList;
+
+  template <std::same_as<Tensor>... More>
+  Tensor forward(const Tensor& x, const More&... more) const {
+    if (is_empty()) return x;
+    Tensor result = begin()->forward(x, more...);
+    for (auto layer = begin() + 1; layer != end(); ++layer) result = layer->forward(result);
+    return result;
+  }
 };
 using SequentialImpl = Sequential;
 

@@ -41,11 +41,11 @@ template <detail::HasState Owner>
 void load(const std::shared_ptr<Owner>& owner, const std::string& path) {
   load(*owner, path);
 }
-/// The same, and then it moves the model to that device.
-template <detail::HasState Model>
-void load(Model& model, const std::string& path, Device device) {
-  load(model, path);
-  model.to(device);
+/// The same, and then it moves a model to that device. An optimizer's state stays with its parameters.
+template <detail::HasState Owner>
+void load(Owner& owner, const std::string& path, [[maybe_unused]] Device device) {
+  load(owner, path);
+  if constexpr (requires { owner.to(device); }) owner.to(device);
 }
 /// In place if it has the file's shape and dtype, which one that needs a gradient must. Else it becomes a new tensor,
 /// on the CPU.

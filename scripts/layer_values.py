@@ -2,7 +2,8 @@
 """Writes tests/nn/layer_values.safetensors, which holds Spool's layers to PyTorch's. Needs torch and safetensors.
 
 Each case has its state, the result of a call while training, and the gradient by its input. Its `rest` is the
-parameters' gradients, the buffers, and the result of a call after `eval`. All is computed in float64 and kept in float32.
+parameters' gradients, the buffers, and the result of a call after `eval`. All is computed in float64, and kept in
+float32.
 """
 
 import math
@@ -62,6 +63,7 @@ def cases() -> dict[str, tuple[Sequence[int], Layer]]:
         "PReLU": (LINE, nn.PReLU(2)),
         "ELU": (ROWS, nn.ELU(0.5)),
         "SELU": (ROWS, nn.SELU()),
+        "GLU": (ROWS, nn.GLU(1)),
         "GELU": (ROWS, nn.GELU("tanh")),
         "Mish": (ROWS, nn.Mish()),
         "ReLU6": (ROWS, nn.ReLU6()),

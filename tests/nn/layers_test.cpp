@@ -11,12 +11,13 @@ Tensor irregular(IntArrayRef shape, double pace) {
   return sin(pace * square(count)).view(shape).to(devices().back());
 }
 
-/// The step's name is that of the case.
-void expect_pytorch(const std::vector<nn::Sequential::Step>& cases) {
+/// The layer's name is that of the case.
+void expect_pytorch(const std::vector<nn::NamedLayer>& cases) {
   static const StateDict file = io::load_safetensors(SPOOL_TESTS_DIR "/nn/layer_values.safetensors");
-  for (const nn::Sequential::Step& each : cases) {
+  for (const nn::NamedLayer& each : cases) {
     nn::Sequential layer({each});
-    const std::string name = layer.to(devices().back(), kFloat64).named_children()[0].key();
+    layer.to(devices().back(), kFloat64);
+    const std::string& name = each.name;
     SCOPED_TRACE(name);
     const std::string prefix = name + "/state/";
     StateDict state;
@@ -90,6 +91,7 @@ TEST(AsInPyTorch, NormsAndActivations) {
       {"PReLU", PReLU(PReLUOptions().num_parameters(2))},
       {"ELU", ELU(ELUOptions().alpha(0.5))},
       {"SELU", SELU()},
+      {"GLU", GLU(GLUOptions(1))},
       {"GELU", GELU(GELUOptions().approximate("tanh"))},
       {"Mish", Mish()},
       {"ReLU6", ReLU6()},
@@ -141,6 +143,7 @@ TEST(LayerOptions, FunctionsTakeThemToo) {
   EXPECT_TRUE(equal(F::log_softmax(x, 1), log_softmax(x, 1)));
   EXPECT_TRUE(equal(F::max_pool2d(x, 2), max_pool2d(x, 2)));
   EXPECT_TRUE(has_values(F::pad(vec({1}), F::PadFuncOptions({1, 0}).value(5)), {5, 1}));
+  EXPECT_TRUE(has_values(F::pad(vec({1}), Sizes{0, 1}), {1, 0}));
   EXPECT_TRUE(nn::Identity()(x).is_same(x));
 }
 

@@ -71,6 +71,17 @@ TEST(Walk, ASequenceGivesItsSteps) {
   EXPECT_FAILS(net[4], "Sequential", "none at 4");
 }
 
+TEST(Walk, ListsHoldLayersOfSeveralInputs) {
+  nn::ModuleList list(nn::GRU(1, 1), nn::Sequential(nn::L1Loss(kSum), [](const Tensor& x) { return -x; }));
+  list->push_back(Block());
+  EXPECT_EQ(list.named_parameters().back().key(), "2.gain");
+  EXPECT_EQ((*list.begin())->name(), "GRU");
+  const auto* loss = list->ptr<nn::Sequential>(1);
+  EXPECT_TRUE(has_values(loss->forward(vec({1, 2}), vec({4, 4})), {-5}));
+  EXPECT_FAILS(loss->forward(vec({1})), "Sequential", "L1Loss has no forward that makes a tensor from 1");
+  EXPECT_FAILS(list->ptr<Block>(0), "ModuleList", "at 0 is a GRU");
+}
+
 TEST(Walk, AnErrorNamesTheInnermostLayerAndKeepsItsType) {
   Tower net;
   net.blocks[1].fc = nn::Linear(5, 3);
@@ -102,7 +113,7 @@ TEST_F(Saving, AModelAndItsOptimizerGoOnAsIfNeverStopped) {
   save(first, folder / "net.pt");
   save(first_adam, path);
   load(second, folder / "net.pt");
-  load(second_adam, path);
+  load(second_adam, path, kCPU);
   step(first, first_adam);
   step(*second, second_adam);
   for (const auto& [name, values] : first.state_dict())
