@@ -1,9 +1,10 @@
-foreach(name IN ITEMS convolutional count_regression custom_op eight_schools fashion_mnist physics private_sgd
-                      stick_breaking volume_rendering)
+foreach(name IN ITEMS convolutional count_regression custom_op diffusion eight_schools fashion_mnist physics
+                      private_sgd stick_breaking volume_rendering)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE spool::spool)
   spool_add_warnings(${name})
 endforeach()
+target_link_libraries(diffusion PRIVATE ZLIB::ZLIB)
 target_link_libraries(stick_breaking PRIVATE ZLIB::ZLIB)
 target_link_libraries(volume_rendering PRIVATE ZLIB::ZLIB)
 

@@ -38,6 +38,14 @@ TEST_F(Demo, TheAutoencoderLearnsAndWritesAPicture) {
   EXPECT_GT(std::filesystem::file_size(folder / "samples.png"), 1000);
 }
 
+TEST_F(Demo, TheDiffusionModelLearnsAndWritesAPicture) {
+  const std::string program = std::filesystem::path(SPOOL_DEMO).replace_filename("diffusion");
+  const std::string output = run(detail::concat("--steps 20 --batch 8 --rows 1 --output ", path), 0, program.c_str());
+  const auto loss_at = [&](size_t position) { return std::stod(output.substr(position + 5)); };
+  EXPECT_LT(loss_at(output.rfind("loss ")), loss_at(output.find("loss ")) / 2) << output;
+  EXPECT_GT(std::filesystem::file_size(path), 1000);
+}
+
 TEST_F(Demo, TheConvolutionalNetworkLearns) {
   const std::string output = run("", 0, SPOOL_CONVOLUTIONAL);
   EXPECT_GE(std::stod(output.substr(output.rfind(' '))), 0.3) << output;  // after three steps
