@@ -26,7 +26,7 @@ Tensor logdet(const Tensor& a);
 Tensor linalg_det(const Tensor& a);
 inline Tensor det(const Tensor& a) { return linalg_det(a); }
 
-/// I + A + A^2 / 2 + ... A norm past 2^64 is an error. A graph cannot see the norm, so it always takes 65 squarings.
+/// I + A + A^2 / 2 + ... A graph cannot see the norm, so it always takes 65 squarings, and refuses one past 2^64.
 Tensor linalg_matrix_exp(const Tensor& a);
 inline Tensor matrix_exp(const Tensor& a) { return linalg_matrix_exp(a); }
 

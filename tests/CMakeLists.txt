@@ -30,7 +30,7 @@ target_compile_definitions(spool_test_objects PRIVATE SPOOL_TESTS_DIR="${CMAKE_C
 
 # These few spend their time in their own reference formulas.
 set(references ops/elementwise_records.cpp ops/special_records.cpp ops/structural_records.cpp ops/model_records.cpp
-               ops/op_record.cpp ops/op_table_test.cpp backends/cpu_test.cpp)
+               ops/composed_records.cpp ops/op_record.cpp ops/op_table_test.cpp backends/cpu_test.cpp)
 set_source_files_properties(${references} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 
 add_executable(spool_tests)

@@ -70,7 +70,7 @@ Tensor linalg_cross(const Tensor& a, const Tensor& b, int64_t dim) {
 // By scaling and squaring: exp(A) is exp(A / 2^s), squared s times.
 Tensor linalg_matrix_exp(const Tensor& a) {
   constexpr const char* kName = "matrix_exp";
-  constexpr int64_t kMostSquarings = 65;
+  constexpr int64_t kSquaringsInGraph = 65;
   const OpScope scope(kName);
   if (!a.is_floating_point()) fail(kName, "dtype ", a.dtype(), " is not supported");
   if (a.dim() < 2 || a.size(-1) != a.size(-2)) fail(kName, "shape ", a.sizes(), " is not of square matrices");
@@ -81,10 +81,10 @@ Tensor linalg_matrix_exp(const Tensor& a) {
   // A matrix that is not finite is scaled by NaN, and so all of its result is NaN.
   const Tensor count = where(isfinite(norms), needed, std::numeric_limits<double>::quiet_NaN());
   const Tensor finite_count = nan_to_num(count);
-  check_values(kName, finite_count <= kMostSquarings, {norms}, [](const Tensors& in) {
-    fail(kName, "a norm of ", max(nan_to_num(in[0], 0, 0)).item<double>(), " is past the limit of 2^64");
+  const int64_t most = tracing.sees_ops ? kSquaringsInGraph : max(finite_count).item<int64_t>();
+  check_values(kName, finite_count <= most, {norms}, [](const Tensors& in) {
+    fail(kName, "a norm of ", max(nan_to_num(in[0], 0, 0)).item<double>(), " is past a graph's limit of 2^64");
   });
-  const int64_t most = tracing.sees_ops ? kMostSquarings : max(finite_count).item<int64_t>();
   return to(squared_over(matrix_expm1(wide * unsqueeze(exp2(-count), -1)), count, most), a.dtype());
 }
 

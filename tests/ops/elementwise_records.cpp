@@ -3,6 +3,15 @@
 #include <cmath>
 
 namespace spool::test {
+namespace {
+
+double normal_quantile_by_halving(double p) {
+  double x = 0;
+  for (int k = 0; k < 54; ++k) x += std::ldexp(std::erfc(-x * M_SQRT1_2) < 2 * p ? 1 : -1, -k);
+  return x;
+}
+
+}  // namespace
 
 std::vector<OpRecord> elementwise_records() {
   // clang-format off
@@ -85,7 +94,25 @@ std::vector<OpRecord> elementwise_records() {
       {CALL("pow__scalar", pow(in[0], 1.7)), numbers(OF_X(std::pow(x, 1.7))), to_floating, {kPositive}},
       {CALL("pow__cube", pow(in[0], 3.0)), numbers(OF_X(x * x * x)), to_floating, {kAny}},
       {CALL("pow__base", pow(1.7, in[0])), numbers(OF_X(std::pow(1.7, x))), to_floating, {kAny}},
+      {UNARY(asinh), reals(OF_X(std::asinh(x))), to_floating, {kAny}},
+      {UNARY(acosh), reals(OF_X(std::acosh(x))), to_floating, {{1.2, 5}}},
+      {UNARY(atanh), reals(OF_X(std::atanh(x))), to_floating, {kUnit}},
+      {UNARY(log10), reals(OF_X(std::log10(x))), to_floating, {kPositive}},
+      {UNARY(exp2), reals(OF_X(std::exp2(x))), to_floating, {kAny}},
+      {UNARY(ndtri), reals(OF_X(normal_quantile_by_halving(x))), to_floating, {{0.05, 0.95}}, {}, SIZE_MAX, false},
+      {UNARY(trunc), reals(OF_X(std::trunc(x))), same, {kAny}},
+      {CALL("fmod", fmod(in[0], 0.75)), reals(OF_X(std::fmod(x, 0.75))), to_floating, {kAny}},
+      {CALL("maximum__number", maximum(in[0], 0.25)), reals(OF_X(std::max(x, 0.25))), to_floating, {kAny}},
+      {CALL("minimum__number", minimum(1, in[0])), reals(OF_X(std::min(x, 1.0))), [](Dtype d) { return std::optional(d == kBool ? kInt64 : d); }, {kAny}},
 
+      {UNARY(mish), reals(OF_X(x * std::tanh(std::log1p(std::exp(x))))), to_floating, {kAny}},
+      {UNARY(log_sigmoid), reals(OF_X(std::log(logistic(x)))), to_floating, {kAny}},
+      {CALL("elu", elu(in[0], 1.5, 0.5, 2)), reals(OF_X(x > 0 ? x / 2 : 0.75 * std::expm1(2 * x))), to_floating, {kAny}},
+      {UNARY(selu), reals(OF_X(x > 0 ? 1.0507009873554805 * x : 1.7580993408473768 * std::expm1(x))), to_floating, {kAny}},
+      {CALL("hardtanh", hardtanh(in[0], -0.5, 1.25)), reals(OF_X(std::clamp(x, -0.5, 1.25))), to_floating, {kAny}},
+      {UNARY(relu6), reals(OF_X(std::clamp(x, 0.0, 6.0))), [](Dtype d) { return std::optional(d == kBool ? kInt64 : d); }, {{-2, 8}}},
+      {UNARY(hardsigmoid), reals(OF_X(std::clamp(x / 6 + 0.5, 0.0, 1.0))), to_floating, {{-4, 4}}},
+      {UNARY(hardswish), reals(OF_X(x * std::clamp(x / 6 + 0.5, 0.0, 1.0))), to_floating, {{-4, 4}}},
       {UNARY(relu), reals(OF_X(std::max(x, 0.0))), same, {kAny}},
       {UNARY(tanh), numbers(OF_X(std::tanh(x))), to_floating, {kAny}},
       {UNARY(sigmoid), reals(OF_X(logistic(x))), to_floating, {kAny}},

@@ -28,7 +28,7 @@ std::vector<OpRecord> make_records() {
     record.cases = elementwise_cases(record.ranges.size());
     record.is_elementwise = true;
   }
-  for (const auto family : {structural_records, model_records, linalg_records}) {
+  for (const auto family : {structural_records, model_records, composed_records, linalg_records}) {
     for (OpRecord& record : family()) records.push_back(std::move(record));
   }
   return records;

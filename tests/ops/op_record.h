@@ -116,6 +116,7 @@ std::vector<OpRecord> elementwise_records();
 std::vector<OpRecord> special_records();
 std::vector<OpRecord> structural_records();
 std::vector<OpRecord> model_records();
+std::vector<OpRecord> composed_records();
 std::vector<OpRecord> linalg_records();
 /// With the usual cases for the elementwise ones.
 const std::vector<OpRecord>& all_records();
