@@ -42,6 +42,14 @@ constexpr Op kReluGrad{
 
 constexpr Op kMarkedReluGrad = elementwise_op("marked_relu_grad", KernelId::kMarkedReluGrad, floating_elementwise,
                                               Saves::kFirstInput, kReluGrad.gradient);
+
+/// Of (x, min, max).
+constexpr Op kHardtanh =
+    elementwise_op("hardtanh", KernelId::kClamp, elementwise, Saves::kInputs, [](const Context& e, Arg g) -> Gradients {
+      const Tensor x = widened(e.input(0).detach());
+      return {relu_grad(minimum(x - e.input(1), e.input(2) - x), g), Tensor(), Tensor()};
+    });
+
 constexpr Op kTanh = unary_by_output("tanh", KernelId::kTanh, [](Arg y, Arg g) { return tanh_grad(y, g); });
 
 constexpr Op kTanhGrad{
@@ -99,8 +107,8 @@ Tensor scaled_by(const Tensor& x, double factor) { return factor == 1 ? x : x * 
 }  // namespace
 
 OpList detail::activation_ops() {
-  return {&kRelu,    &kReluGrad,    &kMarkedReluGrad, &kTanh,        &kTanhGrad,
-          &kSigmoid, &kSigmoidGrad, &kSoftplus,       &kSoftplusGrad};
+  return {&kRelu,    &kReluGrad,    &kMarkedReluGrad, &kTanh,         &kTanhGrad,
+          &kSigmoid, &kSigmoidGrad, &kSoftplus,       &kSoftplusGrad, &kHardtanh};
 }
 
 Tensor relu(const Tensor& x) { return call_op(kRelu, {x}); }
@@ -166,8 +174,8 @@ Tensor prelu(const Tensor& x, const Tensor& weight) {
 Tensor hardtanh(const Tensor& x, const Scalar& min, const Scalar& max) {
   const OpScope scope("hardtanh");
   if (!(min.to<double>() <= max.to<double>())) fail("hardtanh", "the bounds ", min, " and ", max, " are not in order");
-  const Tensor value = x.detach();
-  return where((value <= min) | (value >= max), clamp(value, min, max), x);
+  if (is_integral(x.dtype())) return clamp(x, min, max);
+  return call_op(kHardtanh, {x, number("hardtanh", min, x), number("hardtanh", max, x)});
 }
 
 Tensor relu6(const Tensor& x) {

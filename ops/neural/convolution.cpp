@@ -330,6 +330,13 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
     }
     if (shape[2] < 1 || shape[3] < 1 || shape[2] > INT32_MAX / shape[3])
       fail(kName, "the result would have shape ", shape, ", and not from 1 to 2^31 - 1 pixels");
+    // A generator's first layer spreads single pixels, and that is one product for the whole batch.
+    const bool is_plain = groups == 1 && window.down.padding + window.across.padding == 0 &&
+                          window.down.dilation * window.across.dilation == 1;
+    if (is_plain && images.size(2) * images.size(3) == 1 && shape[2] * shape[3] == weight.size(2) * weight.size(3)) {
+      const Tensor y = view(matmul(flatten(images, 1), flatten(weight, 1)), shape);
+      return bias.defined() ? y + reshape(bias, {-1, 1, 1}) : y;
+    }
     return bias.defined() ? call_op(kConvInputGrad, {images, weight, bias}, window.attributes(), shape)
                           : call_op(kConvInputGrad, {images, weight}, window.attributes(), shape);
   });

@@ -65,21 +65,33 @@ constexpr Op kLayerNorm{
 
 Tensor standardised_groups(const Tensor& x, double eps) { return layer_norm(x, {x.size(-2), x.size(-1)}, {}, {}, eps); }
 
-/// The gradient by x, from that by `standardised_groups(x)`.
-Tensor through_groups(const Context& e, const Tensor& x, const Tensor& dz) {
-  const Tensor rows = flatten(x, -2);
-  if (!takes_fused_gradient() || !is_fused(rows)) {
-    const Moments group(x, {-2, -1}, e.as<Normalising>().eps);
-    return group.gradient(group.standardised(), dz, {-2, -1});
+/// The standardised groups, and 1 / sqrt(variance + eps) for each.
+std::pair<Tensor, Tensor> standardised_with_slopes(const Tensor& x, double eps) {
+  if (!takes_fused_gradient() || x.numel() == 0) {
+    const Moments group(x, {-2, -1}, eps);
+    return {group.standardised(), group.scale * group.unit};
   }
-  const Tensor dx = empty_like(rows);
-  // Only a GPU's kernel can do without the parameters and their gradients.
-  const Tensor weight = ones(x.is_cpu() ? rows.size(-1) : 0, x.options());
-  const Tensors unused{empty_like(weight), empty_like(weight)};
-  const auto by_parameter = [&](size_t k) { return x.is_cpu() ? view_of(unused[k]) : nullptr; };
-  launch(e.op().name, KernelId::kLayerNormGrad, x.dtype(), {view_of(dx), by_parameter(0), by_parameter(1)},
-         {view_of(rows), view_of(weight), view_of(contiguous(flatten(dz, -2)))}, e.attributes());
-  return view(dx, x.sizes());
+  // The kernel is quicker, but keeps the slope to itself. It is the ratio of the ranges, unless eps swamps the
+  // variance.
+  const Tensor z = standardised_groups(x, eps);
+  const auto half_range = [](Arg values) {
+    return amax(values, {-2, -1}, true) / 2 - amin(values, {-2, -1}, true) / 2;
+  };
+  const Tensor rise = half_range(z);
+  return {z, where(rise < 1e-9, 1 / std::sqrt(eps), rise / half_range(x))};
+}
+
+/// The means over a group come from the sums for each channel, which the parameters need anyway.
+Gradients group_gradients(const Context& e, const Tensor& g) {
+  const Tensor& x = e.input(0);
+  const Tensor& weight = e.input(1);
+  auto [z, slopes] = standardised_with_slopes(x, e.as<Normalising>().eps);
+  const Tensor by_weight = sum(g * z, -1, true);
+  const Tensor by_bias = sum(g, -1, true);
+  const Tensor shares = slopes / (x.size(-2) * x.size(-1));
+  z = z * (sum(by_weight * weight, -2, true) * shares);
+  z = z + sum(by_bias * weight, -2, true) * shares;
+  return {g * (weight * slopes) - z, by_weight, by_bias};
 }
 
 /// Of a dense x of [..., groups, channels in each, the rest], and a weight and a bias of [groups, channels in each, 1].
@@ -92,12 +104,7 @@ constexpr Op kGroupNorm{
     },
     .saves = Saves::kInputs,
     .loses_marks = true,
-    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      const Tensor& x = e.input(0);
-      const Tensor by_weight =
-          if_needed(e, 1, [&] { return sum(g * standardised_groups(x, e.as<Normalising>().eps), -1, true); });
-      return {if_needed(e, 0, [&] { return through_groups(e, x, g * e.input(1)); }), by_weight, g};
-    },
+    .gradient = group_gradients,
     .batch =
         [](const Batch& batch) {
           const int64_t rank = batch.shape_of(0).rank();
@@ -144,7 +151,6 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const T
   check_norm_arguments("group_norm", x, eps, {weight, bias}, x.size(1));
   const int64_t each = x.size(1) / groups;
   const Tensor grouped = unflatten(x.dim() == 2 ? unsqueeze(x, 2) : flatten(x, 2), 1, {groups, each});
-  if (!weight.defined() && !bias.defined()) return reshape(standardised_groups(grouped, eps), x.sizes());
   const Tensor wide = contiguous(widened(grouped));
   const auto column = [&](const Tensor& given, double absent) {
     return given.defined() ? reshape(to(given, wide.dtype()), {groups, each, 1})

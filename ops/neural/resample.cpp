@@ -32,14 +32,16 @@ void check_floating_images(const char* op, const Tensor& x) {
   if (!x.is_floating_point()) fail(op, "dtype ", x.dtype(), " is not supported");
 }
 
-/// So that a vector broadcasts along that axis of `x`.
-Tensor lying_along(const Tensor& vector, const Tensor& x, int64_t axis) {
-  return axis == x.dim() - 1 ? vector : unsqueeze(vector, 1);
+/// `change`, which works along the last axis but one, along either of the last two. Whole rows are many times quicker
+/// to pick than single elements, which pays for turning the images over.
+template <class Change>
+Tensor by_whole_rows(const Tensor& x, int64_t axis, const Change& change) {
+  return axis < x.dim() - 1 ? change(x) : contiguous(mT(change(contiguous(mT(x)))));
 }
 
 using Scales = std::initializer_list<std::optional<double>>;
 
-/// `resample(x, axis, size, scale)` along each axis that changes. The last is the costly one to pick along, so it goes
+/// `resample(x, axis, size, scale)` along each axis that changes. The last costs more, so it goes
 /// while the tensor is smaller.
 template <class Resample>
 Tensor axis_by_axis(const char* op, const Tensor& x, IntArrayRef sizes, Scales scales, const Resample& resample) {
@@ -59,16 +61,12 @@ Tensor axis_by_axis(const char* op, const Tensor& x, IntArrayRef sizes, Scales s
 Tensor nearest_along(const Tensor& x, int64_t axis, int64_t size, std::optional<double> scale) {
   const int64_t length = x.size(axis);
   const int64_t times = size / length;
-  if (size % length == 0 && scale.value_or(times) == static_cast<double>(times)) {
-    // A few long strided copies are quicker than many short ones.
-    if (axis == x.dim() - 1 && times <= 4) return flatten(stack(Tensors(times, x), -1), -2);
-    return repeat_interleave(x, times, axis);
-  }
-  if (!scale)
-    return index_select(x, axis, floor_divide(to(arange(size, x.device()) * length, kFloat64), size).to(kInt64));
+  if (axis == x.dim() - 1 && size % length == 0 && times <= 8 && scale.value_or(times) == static_cast<double>(times))
+    return flatten(stack(Tensors(times, x), -1), -2);
   constexpr double kNudge = 1 + 0x1p-50;  // so that 33 / 1.1 is 30
-  const Tensor places = arange(size, x.options().dtype(kFloat64)) * (kNudge / *scale);
-  return index_select(x, axis, to(clamp_max(places, length - 1), kInt64));
+  const Tensor steps = arange(size, x.options().dtype(kFloat64));
+  const Tensor places = scale ? clamp_max(steps * (kNudge / *scale), length - 1) : floor_divide(steps * length, size);
+  return by_whole_rows(x, axis, [&](Arg rows) { return index_select(rows, -2, to(places, kInt64)); });
 }
 
 Tensor upsample_nearest(const char* op, const Tensor& x, IntArrayRef sizes, Scales scales) {
@@ -89,13 +87,14 @@ Tensor upsample_linear(const char* op, const Tensor& x, IntArrayRef sizes, Scale
   const auto along = [&](const Tensor& from, int64_t axis, int64_t size, std::optional<double> scale) {
     const Tensor places = sample_places(from, from.size(axis), size, scale, align_corners);
     const Tensor below = floor(places);
-    // Not lerp, which would keep both neighbours on the tape. An infinite pixel with no share stays out.
-    const auto part = [&](const Tensor& neighbours, const Tensor& shares) {
-      return product_or_zero(index_select(from, axis, to(neighbours, kInt64)),
-                             lying_along(to(shares, from.dtype()), from, axis));
-    };
-    const Tensor first = part(below, below + 1 - places);
-    return first + part(ceil(places), places - below);
+    return by_whole_rows(from, axis, [&](Arg rows) {
+      // Not lerp, which would keep both neighbours on the tape. An infinite pixel with no share stays out.
+      const auto part = [&](Arg neighbours, Arg shares) {
+        return product_or_zero(index_select(rows, -2, to(neighbours, kInt64)), unsqueeze(to(shares, rows.dtype()), 1));
+      };
+      const Tensor first = part(below, below + 1 - places);
+      return first + part(ceil(places), places - below);
+    });
   };
   return narrowed(axis_by_axis(op, widened(x), sizes, scales, along), x);
 }
@@ -137,8 +136,9 @@ Tensor adaptive_mean(const char* op, const Tensor& x, int64_t axes, IntArrayRef 
     }
     const AdaptiveWindows windows(x.size(axis), shape[axis], x.device());
     const Tensor shares = to(windows.steps() < windows.count, result.dtype()) / windows.count;
-    result =
-        sum(product_or_zero(windows.of(result, axis), axis == x.dim() - 1 ? shares : unsqueeze(shares, 2)), axis + 1);
+    result = by_whole_rows(result, axis, [&](Arg rows) {
+      return sum(product_or_zero(windows.of(rows, x.dim() - 2), unsqueeze(shares, 2)), -2);
+    });
   }
   return narrowed(result, x);
 }

@@ -248,9 +248,21 @@ TEST(Composed, TransposedConvolutionIsTheAdjoint) {
     const Tensor other = leaf(randn_like(y));
     const Tensor back = conv2d(other, weight, {}, {1, 2}, {1, 0}, {3, 1}, 2).slice(2, 0, 3);
     EXPECT_TRUE(is_near(y, gradient(back * x, other), 1e-14));
+    const Tensor pixels = x.slice(2, 0, 1);
+    const Tensor bias = randn({3}, kFloat64).to(device);
+    EXPECT_TRUE(
+        is_near(conv_transpose2d(pixels, weight, bias, 2), conv_transpose2d(x, weight, bias, 2).slice(2, 0, 2), 1e-14));
     EXPECT_FAILS(conv_transpose2d(x, weight, {}, 2, 0, 2), "conv_transpose2d", "output padding");
     EXPECT_FAILS(conv_transpose2d(x, weight, {}, 1, 9), "conv_transpose2d", "the result would have shape");
   }
+}
+
+TEST(Composed, GroupNormHasOneGradientByBothPaths) {
+  // The groups are constant, nearly so, far from 0, and vast.
+  const Tensor x = leaf(reshape(vec({2, 2, 2, 0, 1e-12, 3e-12, 1e9, 1e9 + 1, 1e9 + 3, 1e150, 0, -3e150}), {1, 4, 3}));
+  const Tensor y = group_norm(x, 4) * vec({1, 5, 2});
+  const Tensor recorded = gradient(y, x);
+  EXPECT_TRUE(has_values(autograd::grad({sum(y)}, {x})[0], values_of(recorded), 1e-13));
 }
 
 TEST(Composed, InstanceNormKeepsRunningStatistics) {
