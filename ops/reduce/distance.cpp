@@ -35,7 +35,7 @@ Tensor distances_by_product(const Tensor& a, const Tensor& b) {
 /// Of the p-norm `length` by each of the `differences`.
 Tensor norm_slopes(const Tensor& differences, const Tensor& length, double p) {
   if (p == 2) return differences / length;
-  const Tensor sides = sign(differences.detach());
+  Tensor sides = sign(differences.detach());
   if (p == 1) return sides;
   if (std::isfinite(p)) {
     // So that a difference of zero has the right second derivative, 0 above p = 2 and none below.
@@ -47,10 +47,10 @@ Tensor norm_slopes(const Tensor& differences, const Tensor& length, double p) {
 }
 
 Gradients distance_gradients(const Context& e, const Tensor& g) {
-  const auto [p, is_by_product] = e.as<Metric>();
+  const double p = e.as<Metric>().p;
   if (p == 0 || e.input(0).size(-1) == 0) return Gradients(2);
   const Tensor length = where(e.output() == 0, 1, e.output());
-  if (is_by_product) {
+  if (e.as<Metric>().is_by_product) {
     const Tensor a = to(e.input(0), kFloat64);
     const Tensor b = to(e.input(1), kFloat64);
     const Tensor pulls = to(g, kFloat64) / length;
@@ -75,7 +75,7 @@ constexpr Op kDistances{
         [](const Call& call) {
           const Tensor& a = call.input(0);
           const Tensor& b = call.input(1);
-          const Metric metric = call.as<Metric>();
+          const auto metric = call.as<Metric>();
           if (metric.is_by_product) return to(distances_by_product(to(a, kFloat64), to(b, kFloat64)), a.dtype());
           Tensors blocks;
           for_each_block_of_pairs(a, b, [&](const auto& /*rows*/, const Tensor& differences) {

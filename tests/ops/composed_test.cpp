@@ -25,7 +25,7 @@ void expect_derivatives(UnaryFunction f, const Values& points, const Values& fir
   EXPECT_TRUE(has_values(gradient(slope, x), second, 1e-12));
 }
 
-Tensor counted(IntArrayRef sizes) { return reshape(arange(empty(sizes).numel(), kFloat64), sizes); }
+Tensor counting_up(IntArrayRef sizes) { return reshape(arange(empty(sizes).numel(), kFloat64), sizes); }
 
 TEST(Composed, InverseHyperbolicsKeepTheirDigits) {
   const Values points{0,  5e-324, 1e-200, -1e-9,  0.5,     1 - 1e-16, 1,     1 + 1e-15,
@@ -169,7 +169,7 @@ TEST(Composed, QuantilesAndSearches) {
   for (const auto& [kind, expected] :
        {std::pair{"linear", 2.5}, {"lower", 2.0}, {"higher", 4.0}, {"midpoint", 3.0}, {"nearest", 2.0}})
     EXPECT_TRUE(has_values(quantile(x, vec({0, 1.25 / 3, 1}), {}, false, kind), {1, expected, 8}, 1e-15)) << kind;
-  EXPECT_EQ(quantile(counted({2, 3}), vec({0.5}), 0, true).sizes(), (Shape{1, 1, 3}));
+  EXPECT_EQ(quantile(counting_up({2, 3}), vec({0.5}), 0, true).sizes(), (Shape{1, 1, 3}));
   EXPECT_TRUE(has_values(quantile(vec({1, kInf, kInf}), vec({0, 0.25, 0.75})), {1, kInf, kInf}));
   EXPECT_TRUE(has_values(quantile(vec({1, kNan, 2}), 0), {kNan}));
   EXPECT_FAILS(quantile(x, 1.5), "quantile", "1.5 is not in [0, 1]");
@@ -200,14 +200,14 @@ TEST(Composed, TriangleIndicesAreThoseThatAreKept) {
 }
 
 TEST(Composed, ViewsShareTheirElements) {
-  const Tensor x = counted({2, 6});
+  const Tensor x = counting_up({2, 6});
   for (const Tensor& seen : {movedim(x, {0, 1}, {1, 0}), unflatten(x, 1, {2, -1}), unfold(x, 1, 3, 3),
                              unfold(x, 1, 2, 3), meshgrid({x[0], x[1]})[0]})
     EXPECT_EQ(seen.data_ptr<double>(), x.data_ptr<double>());
 }
 
 TEST(Composed, ResamplingTakesScalesAndKeepsInfinitiesLocal) {
-  const Tensor x = counted({1, 1, 3});
+  const Tensor x = counting_up({1, 1, 3});
   EXPECT_TRUE(has_values(upsample_nearest1d(x, 4), {0, 0, 1, 2}));
   EXPECT_TRUE(has_values(upsample_nearest1d(x, 4, 1.6), {0, 0, 1, 1}));
   EXPECT_TRUE(has_values(upsample_linear1d(x, 4, false, 1.6), {0, 0.4375, 1.0625, 1.6875}, 1e-15));
@@ -235,8 +235,8 @@ TEST(Composed, GridSamplerInEveryMode) {
                                      {2.71875, 5.2578125, kNan}};
   for (int64_t k = 0; k < 9; ++k)
     EXPECT_TRUE(has_values(grid_sampler(x, grid, k / 3, k % 3, true), expected[k], 1e-15)) << k;
-  EXPECT_TRUE(
-      has_values(grid_sampler(counted({1, 1, 2, 2, 2}), reshape(vec({1, 0, -1}), {1, 1, 1, 1, 3}), 0, 0, true), {2}));
+  EXPECT_TRUE(has_values(
+      grid_sampler(counting_up({1, 1, 2, 2, 2}), reshape(vec({1, 0, -1}), {1, 1, 1, 1, 3}), 0, 0, true), {2}));
 }
 
 TEST(Composed, TransposedConvolutionIsTheAdjoint) {
