@@ -9,6 +9,7 @@ namespace {
 
 constexpr int64_t kBlockBytes = 4 * kGemmColumnBytes * (sizeof(Floats) == 64 ? 1 : 2);  // across a block of b
 constexpr int64_t kRowsPerPack = 8 * kGemmRows;
+constexpr int kFewRows = 4;  // fewer would be no quicker, since each sum waits for its last term
 
 template <class T>
 Grid grid_of(const Rows<const T>& rows) {
@@ -23,14 +24,15 @@ struct Strip {
   std::array<const T*, kGemmRows> a;
   std::array<const T*, kGemmRows> start;
   std::array<T*, kGemmRows> c;
+  const int64_t* a_columns;
   int64_t a_step, rows;
 };
 
-template <class T, int Vectors>
+template <class T, int Vectors, int Height, bool IsListed>
 [[gnu::noinline]] void multiply_panel(const Strip<T>& strip, const T* panel, int64_t depth, int64_t column,
                                       int64_t width) {
   using L = LaneOf<T>;
-  L sums[kGemmRows][Vectors] = {};
+  L sums[Height][Vectors] = {};
   const std::array a = strip.a;
   const int64_t step = strip.a_step;
   SPOOL_UNROLL
@@ -38,7 +40,11 @@ template <class T, int Vectors>
     SPOOL_UNROLL
     for (int v = 0; v < Vectors; ++v) __builtin_prefetch(row + column + v * kWidth<L>, 1);
   }
-  for (int64_t p = 0, at = 0; p < depth; ++p, at += step, panel += Vectors * kWidth<L>) {
+  const int64_t* listed = strip.a_columns;
+  int64_t at = 0;
+  for (const T* const end = panel + depth * Vectors * kWidth<L>; panel != end;
+       at += step, panel += Vectors * kWidth<L>) {
+    if constexpr (IsListed) at = *listed++;
     L b[Vectors];
     SPOOL_UNROLL
     for (int v = 0; v < Vectors; ++v) {
@@ -46,14 +52,14 @@ template <class T, int Vectors>
       __builtin_prefetch(panel + (v + 8 * Vectors) * kWidth<L>);
     }
     SPOOL_UNROLL
-    for (int i = 0; i < kGemmRows; ++i) {
+    for (int i = 0; i < Height; ++i) {
       const L factor = math::splat<L>(a[i][at]);
       SPOOL_UNROLL
       for (int v = 0; v < Vectors; ++v) sums[i][v] = math::fma(factor, b[v], sums[i][v]);
     }
   }
   SPOOL_UNROLL
-  for (int i = 0; i < kGemmRows; ++i) {
+  for (int i = 0; i < Height; ++i) {
     if (i >= strip.rows) break;
     const T* start = strip.start[i];
     T* c = strip.c[i] + column;
@@ -73,21 +79,59 @@ SPOOL_INLINE void multiply_narrowest(const Strip<T>& strip, const T* panel, int6
     if (width <= (Vectors - 1) * kWidth<LaneOf<T>>)
       return multiply_narrowest<T, Vectors - 1>(strip, panel, depth, column, width);
   }
-  multiply_panel<T, Vectors>(strip, panel, depth, column, width);
+  if (strip.a_columns != nullptr)
+    return multiply_panel<T, Vectors, kGemmRows, true>(strip, panel, depth, column, width);
+  if (strip.rows <= kFewRows) return multiply_panel<T, Vectors, kFewRows, false>(strip, panel, depth, column, width);
+  multiply_panel<T, Vectors, kGemmRows, false>(strip, panel, depth, column, width);
 }
+
+/// The room for a panel of that depth. It is odd, so that the panels do not all start in one set of the cache.
+int64_t padded(int64_t depth) { return depth | 1; }
 
 /// Rows `first` on of b, from `column`. They are padded with zeros to whole lanes.
 template <class T>
 void pack_panel(T* panel, const Rows<const T>& b, int64_t first, int64_t depth, int64_t column, int64_t width) {
   constexpr int64_t kLane = kWidth<LaneOf<T>>;
   const int64_t pitch = round_up(width, kLane);
-  if (b.step != 1) {
+  if (b.step != 1 || (b.offsets == nullptr && width < kLane)) {
     if (pitch != width) std::fill_n(panel, depth * pitch, T{});
     return copy_grid(dense_grid(panel, pitch), grid_of(b).at(first, column), depth, width);
   }
   for (int64_t p = 0; p < depth; ++p, panel += pitch) {
     const T* row = b[first + p] + column;
     for (int64_t j = 0; j < width; j += kLane) store(panel + j, load_some(row + j, width - j));
+  }
+}
+
+/// The same for all the panels of a block. Rows that are dense are read along their length, which the hardware
+/// foresees.
+template <class T>
+void pack_block(T* packed, const Rows<const T>& b, int64_t first, int64_t depth, int64_t left, int64_t right) {
+  constexpr int64_t kPanel = kGemmColumnBytes / sizeof(T);
+  const int64_t whole = b.step == 1 ? (right - left) / kPanel * kPanel : 0;
+  for (int64_t p = 0; p < depth && whole > 0; ++p) {
+    const T* row = b[first + p] + left;
+    for (int64_t j = 0; j < whole; j += kPanel) {
+      SPOOL_UNROLL
+      for (int64_t v = 0; v < kPanel; v += kWidth<LaneOf<T>>)
+        store(packed + j * padded(depth) + p * kPanel + v, load<LaneOf<T>>(row + j + v));
+    }
+  }
+  for (int64_t j = whole; j < right - left; j += kPanel)
+    pack_panel(packed + j * padded(depth), b, first, depth, left + j, std::min(kPanel, right - left - j));
+}
+
+/// Some rows of a transposed a, whose columns are `step` apart. Each strip becomes dense, and so stays in the cache.
+template <class T>
+void pack_strips(T* packed, const T* column, int64_t step, int64_t depth, int64_t rows) {
+  constexpr int64_t kAhead = 8;  // the hardware does not foresee short runs that lie far apart
+  const int64_t whole = rows - rows % kGemmRows;
+  for (int64_t p = 0; p < depth; ++p, column += step, packed += kGemmRows) {
+    for (int64_t i = 0; i <= kRowsPerPack && p + kAhead < depth; i += 64 / sizeof(T))
+      __builtin_prefetch(column + kAhead * step + i);
+    for (int64_t i = 0; i < whole; i += kGemmRows)
+      std::memcpy(packed + i * padded(depth), column + i, sizeof(T[kGemmRows]));
+    for (int64_t i = whole; i < rows; ++i) packed[whole * padded(depth) + i - whole] = column[i];
   }
 }
 
@@ -98,34 +142,34 @@ void gemm(const GemmSizes& sizes, Rows<const T> a, Rows<const T> b, Rows<T> c, R
   constexpr int64_t kPanel = kGemmColumnBytes / sizeof(T);
   const auto [m, n, k] = sizes;
   const int64_t most_depth = divide_up(k, divide_up(k, kGemmDepth));
-  const int64_t block = std::min<int64_t>(kBlockBytes / sizeof(T), round_up(n, kPanel));
-  const bool packs_a = a.step != 1 && a.step * most_depth * sizeof(T) > 16384;
-  const Scratch<T> packed(most_depth * (block + (packs_a ? kRowsPerPack : 0)));
-  T* const packed_a = packed.data() + most_depth * block;
+  const bool packs_a = a.pitch == 1 && a.step != 1 && a.step * most_depth * sizeof(T) > 16384;
+  const int64_t most_columns = kBlockBytes / sizeof(T) * (packs_a ? 2 : 1);  // a is packed again for each block
+  const int64_t block = round_up(divide_up(n, std::max<int64_t>(divide_up(n, most_columns), 1)), kPanel);
+  const Scratch<T> packed(padded(most_depth) * (block + (packs_a ? kRowsPerPack : 0)));
+  T* const packed_a = packed.data() + padded(most_depth) * block;
 
   for (int64_t first = 0; first < k; first += most_depth, start = c) {
     const int64_t depth = std::min(most_depth, k - first);
     for (int64_t left = 0; left < n; left += block) {
       const int64_t right = std::min(left + block, n);
-      for (int64_t j = left; j < right; j += kPanel) {
-        pack_panel(&packed[(j - left) * depth], b, first, depth, j, std::min(kPanel, right - j));
-      }
-      for (int64_t top = 0; top < m; top += kGemmRows) {
-        if (packs_a && top % kRowsPerPack == 0) {
-          copy_grid(dense_grid(packed_a, kRowsPerPack), grid_of(a).at(top, first).transposed(), depth,
-                    std::min(kRowsPerPack, m - top));
-        }
-        Strip<T> strip;
-        strip.a_step = packs_a ? kRowsPerPack : a.step;
-        strip.rows = std::min(kGemmRows, m - top);
+      pack_block(packed.data(), b, first, depth, left, right);
+      Strip<T> strip;
+      strip.a_step = packs_a ? kGemmRows : a.step;
+      strip.a_columns = a.columns != nullptr ? a.columns + first : nullptr;
+      const int64_t skipped = a.columns != nullptr ? 0 : first * a.step;
+      for (int64_t top = 0; top < m; top += strip.rows) {
+        if (packs_a && top % kRowsPerPack == 0)
+          pack_strips(packed_a, a[top] + skipped, a.step, depth, std::min(kRowsPerPack, m - top));
+        const bool ends_in_two_short = !packs_a && m - top > kGemmRows && m - top <= 2 * kFewRows;
+        strip.rows = ends_in_two_short ? kFewRows : std::min(kGemmRows, m - top);
         for (int i = 0; i < kGemmRows; ++i) {
-          const int64_t row = std::min(top + i, m - 1);
-          strip.a[i] = packs_a ? packed_a + row % kRowsPerPack : a[row] + first * a.step;
+          const int64_t row = top + std::min<int64_t>(i, strip.rows - 1);
+          strip.a[i] = packs_a ? packed_a + top % kRowsPerPack * padded(depth) + (row - top) : a[row] + skipped;
           strip.start[i] = start.data != nullptr ? start[row] : nullptr;
           strip.c[i] = c[row];
         }
         for (int64_t j = left; j < right; j += kPanel) {
-          multiply_narrowest(strip, &packed[(j - left) * depth], depth, j, std::min(kPanel, right - j));
+          multiply_narrowest(strip, &packed[(j - left) * padded(depth)], depth, j, std::min(kPanel, right - j));
         }
       }
     }

@@ -18,10 +18,11 @@ struct Rows {
   int64_t pitch = 0;
   int64_t step = 1;  // along a row; 1 where there is a list
   const int64_t* offsets = nullptr;
+  const int64_t* columns = nullptr;  // a left factor may also list where the elements of each row lie
 
   T* operator[](int64_t row) const { return data + (offsets != nullptr ? offsets[row] : row * pitch); }
   Rows transposed() const { return {data, step, pitch}; }
-  operator Rows<const T>() const requires(!std::is_const_v<T>) { return {data, pitch, step, offsets}; }
+  operator Rows<const T>() const requires(!std::is_const_v<T>) { return {data, pitch, step, offsets, columns}; }
 };
 
 struct GemmSizes {

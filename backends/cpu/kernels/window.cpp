@@ -1,10 +1,16 @@
-// Convolution and pooling. An image is padded, and split into a plane for each phase of the strides. Then what one tap
-// of the window meets, over all its places, is a single stretch of memory, and serves as a row of a matrix as it lies.
-// Between the rows of places, that stretch has a few that are no use; they are computed and dropped.
+// Convolution and pooling, with no unfolded copy of the windows. There are two layouts.
+//
+// With many channels, the lanes of a vector are channels. Some images are padded (`Padded`), and the matrix of their
+// windows is read from there by two lists: where each place of the window starts, and how far on each tap lies.
+//
+// With few, the lanes are places. An image is padded, and split into a plane for each phase of the strides (`Phases`).
+// Then what one tap meets, over all its places, is a single stretch of memory, and serves as a row of a matrix as it
+// lies. Between the rows of places, that stretch has a few that are no use; they are computed and dropped.
 #include <spool/backends/cpu/kernels/gemm.h>
 #include <spool/backends/cpu/kernels/grid.h>
 #include <spool/backends/cpu/kernels/kernels.h>
 #include <spool/backends/cpu/thread_pool.h>
+#include <spool/core/device.h>
 #include <spool/core/memory.h>
 #include <spool/core/window.h>
 
@@ -12,6 +18,8 @@
 
 namespace spool::detail::cpu {
 namespace {
+
+constexpr int64_t kManyChannels = 16;
 
 /// Of a tensor with four axes.
 Grid plane_of(const View& view, int64_t first, int64_t second) {
@@ -93,14 +101,13 @@ struct Convolution : Phases {
 
   Rows<T> by_tap(T* phases) const { return {phases, 0, 1, starts.data()}; }
 
-  /// Between a weight and a matrix with a row for each filter, and a column for each tap.
-  void exchange_weight(Grid matrix, const View& weight, bool is_inward) const {
+  /// To a matrix with a row for each filter, and a column for each tap.
+  void copy_weight(Grid matrix, const View& weight) const {
     for (int64_t tap = 0; tap < depth / channels; ++tap) {
       const int64_t bytes = element_size(weight.dtype);
       const Grid outer{plane_of(weight, 0, 0).at(tap / weight.sizes[3], tap % weight.sizes[3]).data, weight.dtype,
                        weight.strides[0] * bytes, weight.strides[1] * bytes};
-      const Grid inner = matrix.at(0, tap * channels);
-      copy_grid(is_inward ? inner : outer, is_inward ? outer : inner, weight.sizes[0], channels);
+      copy_grid(matrix.at(0, tap * channels), outer, weight.sizes[0], channels);
     }
   }
 
@@ -116,14 +123,14 @@ struct Convolution : Phases {
 
 /// The bias is one more tap, which meets a row of ones.
 template <class T>
-void convolve(const KernelCall& call) {
+void convolve_phases(const KernelCall& call) {
   const View& x = *call.inputs[0];
   const View& y = *call.outputs[0];
   Convolution<T> conv(call, x, *call.inputs[1], y);
   const bool has_bias = call.inputs.size() > 2;
   const int64_t pitch = conv.depth + (has_bias ? 1 : 0);
   const Scratch<T> weight(y.sizes[1] * pitch);
-  conv.exchange_weight(dense_grid(weight.data(), pitch), *call.inputs[1], true);
+  conv.copy_weight(dense_grid(weight.data(), pitch), *call.inputs[1]);
   if (has_bias) {
     const View& bias = *call.inputs[2];
     copy_grid(dense_grid(&weight[conv.depth], pitch),
@@ -145,13 +152,13 @@ void convolve(const KernelCall& call) {
 }
 
 template <class T>
-void input_grad(const KernelCall& call) {
+void input_grad_phases(const KernelCall& call) {
   const View& g = *call.inputs[0];
   const View& dx = *call.outputs[0];
   const Convolution<T> conv(call, dx, *call.inputs[1], g);
   const int64_t all_filters = g.sizes[1];
   const Scratch<T> weight(conv.depth * all_filters);
-  conv.exchange_weight(dense_grid(weight.data(), all_filters).transposed(), *call.inputs[1], true);
+  conv.copy_weight(dense_grid(weight.data(), all_filters).transposed(), *call.inputs[1]);
   parallel_for(Partition(g.sizes[0] * conv.groups, conv.work, 1, 32), [&](int64_t begin, int64_t end) {
     const Scratch<T> phases(conv.size);
     const Filled<T> seeds(conv.filters * conv.places);
@@ -169,31 +176,238 @@ void input_grad(const KernelCall& call) {
   });
 }
 
-/// Each share of the images has a sum of its own.
+/// Copies between the planes of some channels of an image, and rows of pixels that have those channels side by side.
 template <class T>
-void weight_grad(const KernelCall& call) {
-  const View& x = *call.inputs[0];
-  const View& g = *call.inputs[1];
-  const View& dw = *call.outputs[0];
-  const Convolution<T> conv(call, x, dw, g);
-  const Partition shares(x.sizes[0], conv.work * conv.groups, 1, std::clamp<int64_t>((1 << 22) / dw.numel, 2, 16));
-  const Filled<T> sums(shares.pieces() * dw.numel);
-  parallel_for(shares.pieces() * conv.groups, [&](int64_t item) {
-    const auto [share, group] = std::div(item, conv.groups);
-    const Filled<T> phases(conv.size);
-    const Filled<T> seeds(conv.filters * conv.places);
-    const Rows<T> sum{&sums[share * dw.numel + group * conv.filters], g.sizes[1]};
-    for (int64_t image = shares.begin(share); image < shares.end(share); ++image) {
-      conv.exchange(phases.data(), x, image, group * conv.channels, true);
-      conv.exchange_result(seeds.data(), g, image, group, true);
-      gemm<T>({conv.depth, conv.filters, conv.places}, conv.by_tap(phases.data()), {seeds.data(), 1, conv.places}, sum,
-              sum);
+void exchange_pixels(T* pixels, int64_t row_pitch, const View& images, int64_t image, int64_t first, int64_t channels,
+                     int64_t rows, int64_t columns, bool is_inward) {
+  if (row_pitch == columns * channels && images.strides[2] == columns * images.strides[3])
+    columns *= std::exchange(rows, 1);
+  const Grid plane = plane_of(images, image, first);
+  for (int64_t row = 0; row < rows && columns > 0; ++row) {
+    const Grid outer{plane.at(row, 0).data, plane.dtype, plane.column_stride,
+                     images.strides[1] * element_size(plane.dtype)};
+    const Grid inner = dense_grid(pixels + row * row_pitch, channels);
+    copy_grid(is_inward ? inner : outer, is_inward ? outer : inner, columns, channels);
+  }
+}
+
+/// The layout of a run of images, each with the channels of one group, as far as the windows reach.
+struct Padded {
+  /// Each product packs its right factor, so it should have about this many places.
+  static constexpr int64_t kEnoughPlaces = 512;
+  static constexpr int64_t kMostElements = 1 << 19;  // in a run of several images
+
+  const View &x, &y;
+  Window window;
+  int64_t channels, groups = x.sizes[1] / channels, filters = y.sizes[1] / groups;
+  int64_t taps = window.down.size * window.across.size, depth = channels * taps, places = y.sizes[2] * y.sizes[3];
+  int64_t height = reach(window.down, y.sizes[2]), width = reach(window.across, y.sizes[3]);
+  int64_t size = checked_numel("conv", {channels, height, width});
+  int64_t rows = std::clamp<int64_t>(height - window.down.padding, 0, x.sizes[2]);  // of the image, within that
+  int64_t columns = std::clamp<int64_t>(width - window.across.padding, 0, x.sizes[3]);
+  int64_t corner = rows > 0 && columns > 0 ? window.down.padding* width + window.across.padding : 0;
+  int64_t work = filters * depth * places / 16 + filters * places + size;  // for one image and group
+
+  Padded(const KernelCall& call, const View& images, const View& weight, const View& result)
+      : x(images), y(result), window(Window::of(call.attributes)), channels(weight.sizes[1]) {}
+
+  static int64_t reach(const Slide& slide, int64_t count) {
+    return (count - 1) * slide.stride + (slide.size - 1) * slide.dilation + 1;
+  }
+
+  /// How many of `count` images to take at once, in runs of one length whose number is a multiple of `parts`.
+  int64_t run_length(int64_t count, int64_t parts) const {
+    const int64_t most = std::clamp<int64_t>(kMostElements / size, 1, divide_up(kEnoughPlaces, places));
+    return divide_up(count, round_up(divide_up(count, most), parts));
+  }
+
+  /// Where each place of each image starts, if pixels are `step` apart.
+  std::vector<int64_t> place_starts(int64_t images, int64_t step) const {
+    std::vector<int64_t> starts;
+    starts.reserve(images * places);
+    for (int64_t image = 0; image < images; ++image) {
+      for (int64_t i = 0; i < y.sizes[2]; ++i) {
+        for (int64_t j = 0; j < y.sizes[3]; ++j)
+          starts.push_back(image * size + (i * window.down.stride * width + j * window.across.stride) * step);
+      }
+    }
+    return starts;
+  }
+
+  /// In pixels, from the start of a place.
+  int64_t tap_start(int64_t tap) const {
+    return tap / window.across.size * window.down.dilation * width + tap % window.across.size * window.across.dilation;
+  }
+
+  /// For a plane to each channel, in the order of a filter's weights.
+  std::vector<int64_t> tap_starts() const {
+    std::vector<int64_t> starts(depth);
+    for (int64_t k = 0; k < depth; ++k) starts[k] = k < taps ? tap_start(k) : starts[k - taps] + height * width;
+    return starts;
+  }
+
+  /// Copies `count` channels of an image to such planes, whose padding it leaves alone.
+  template <class T>
+  void fill_planes(T* planes, int64_t image, int64_t first, int64_t count) const {
+    for (int64_t k = 0; k < count && rows > 0 && columns > 0; ++k)
+      copy_grid(dense_grid(planes + k * height * width + corner, width), plane_of(x, image, first + k), rows, columns);
+  }
+
+  /// Between a result and a matrix with a row for each place of some images, and a column for each filter of a group.
+  template <class T>
+  void exchange_result(T* matrix, int64_t first, int64_t images, int64_t group, bool is_inward) const {
+    for (int64_t k = 0; k < images; ++k) {
+      exchange_pixels(matrix + k * places * filters, y.sizes[3] * filters, y, first + k, group * filters, filters,
+                      y.sizes[2], y.sizes[3], is_inward);
+    }
+  }
+};
+
+/// All the images and groups, in runs for the threads. An element's bits do not depend on these cuts.
+struct Runs {
+  const Padded& conv;
+  int64_t length = conv.run_length(conv.x.sizes[0], divide_up(get_num_threads(), conv.groups));
+  Partition pieces{divide_up(conv.x.sizes[0], length) * conv.groups, conv.work* length, 1, 4 * get_num_threads()};
+
+  /// Its first image, how many it has, and its group.
+  std::array<int64_t, 3> operator[](int64_t run) const {
+    const int64_t first = run / conv.groups * length;
+    return {first, std::min(length, conv.x.sizes[0] - first), run % conv.groups};
+  }
+};
+
+/// A matrix with a row for each filter. Its columns go by channel and then by tap, or the other way round.
+template <class T>
+void copy_filters(T* matrix, const View& weight, bool is_by_tap) {
+  const int64_t channels = weight.sizes[1];
+  const int64_t depth = weight.numel / weight.sizes[0];
+  const int64_t across = weight.sizes[3];
+  parallel_for(Partition(weight.sizes[0], depth), [&](int64_t begin, int64_t end) {
+    for (int64_t filter = begin; filter < end; ++filter) {
+      T* const row = matrix + filter * depth;
+      if (is_by_tap)
+        exchange_pixels(row, across * channels, weight, filter, 0, channels, weight.sizes[2], across, true);
+      for (int64_t k = 0; k < channels && !is_by_tap; ++k)
+        copy_grid(dense_grid(row + k * depth / channels, across), plane_of(weight, filter, k), weight.sizes[2], across);
     }
   });
-  for (int64_t share = 1; share < shares.pieces(); ++share) {
-    for (int64_t i = 0; i < dw.numel; ++i) sums[i] += sums[share * dw.numel + i];
+}
+
+template <class T>
+void convolve(const KernelCall& call) {
+  const View& weight = *call.inputs[1];
+  const Padded conv(call, *call.inputs[0], weight, *call.outputs[0]);
+  // Turning a large result round costs more than packing a few taps.
+  if (conv.filters < kManyChannels || (conv.depth < 2 * conv.filters && conv.places > 128))
+    return convolve_phases<T>(call);
+  const bool is_ready = weight.dtype == dtype_of<T>() && weight.contiguous;
+  const Scratch<T> copied(is_ready ? 0 : weight.numel);
+  if (!is_ready) copy_filters(copied.data(), weight, false);
+  const T* const filters = is_ready ? reinterpret_cast<const T*>(weight.data) : copied.data();
+  const View* const given = call.inputs.size() > 2 ? call.inputs[2] : nullptr;
+  const Scratch<T> bias(weight.sizes[0]);
+  if (given != nullptr) {
+    copy_grid(dense_grid(bias.data(), 0),
+              {given->data, given->dtype, 0, given->strides[0] * element_size(given->dtype)}, 1, weight.sizes[0]);
   }
-  conv.exchange_weight(dense_grid(sums.data(), g.sizes[1]).transposed(), dw, false);
+  const Runs runs{conv};
+  const std::vector<int64_t> places = conv.place_starts(runs.length, 1);
+  const std::vector<int64_t> taps = conv.tap_starts();
+  parallel_for(runs.pieces, [&](int64_t begin, int64_t end) {
+    const Filled<T> planes(runs.length * conv.size);
+    const Scratch<T> result(runs.length * conv.places * conv.filters);
+    for (int64_t run = begin; run < end; ++run) {
+      const auto [first, images, group] = runs[run];
+      for (int64_t k = 0; k < images; ++k)
+        conv.fill_planes(&planes[k * conv.size], first + k, group * conv.channels, conv.channels);
+      gemm<T>({images * conv.places, conv.filters, conv.depth}, {planes.data(), 0, 1, places.data(), taps.data()},
+              {filters + group * conv.filters * conv.depth, 1, conv.depth}, {result.data(), conv.filters},
+              {given != nullptr ? &bias[group * conv.filters] : nullptr});
+      conv.exchange_result(result.data(), first, images, group, false);
+    }
+  });
+}
+
+/// Each tap adds a product to the pixels that it met, which have their channels side by side.
+template <class T>
+void input_grad(const KernelCall& call) {
+  const View& weight = *call.inputs[1];
+  const View& dx = *call.outputs[0];
+  const Padded conv(call, dx, weight, *call.inputs[0]);
+  if (conv.channels < kManyChannels) return input_grad_phases<T>(call);
+  const Scratch<T> filters(weight.numel);
+  copy_filters(filters.data(), weight, true);
+  const Runs runs{conv};
+  const std::vector<int64_t> places = conv.place_starts(runs.length, conv.channels);
+  if (conv.rows < dx.sizes[2] || conv.columns < dx.sizes[3])  // no window reaches the rest
+    std::memset(dx.data, 0, dx.numel * element_size(dx.dtype));
+  parallel_for(runs.pieces, [&](int64_t begin, int64_t end) {
+    const Scratch<T> pixels(runs.length * conv.size);
+    const Scratch<T> seeds(runs.length * conv.places * conv.filters);
+    for (int64_t run = begin; run < end; ++run) {
+      const auto [first, images, group] = runs[run];
+      conv.exchange_result(seeds.data(), first, images, group, true);
+      std::fill_n(pixels.data(), images * conv.size, T{});
+      for (int64_t tap = 0; tap < conv.taps; ++tap) {
+        const Rows<T> sums{&pixels[conv.tap_start(tap) * conv.channels], 0, 1, places.data()};
+        gemm<T>({images * conv.places, conv.channels, conv.filters}, {seeds.data(), conv.filters},
+                {&filters[group * conv.filters * conv.depth + tap * conv.channels], conv.depth}, sums, sums);
+      }
+      for (int64_t k = 0; k < images; ++k) {
+        exchange_pixels(&pixels[k * conv.size + conv.corner * conv.channels], conv.width * conv.channels, dx, first + k,
+                        group * conv.channels, conv.channels, conv.rows, conv.columns, false);
+      }
+    }
+  });
+}
+
+/// Each share of the images has a sum of its own. Where those are too few for the threads, they are cut by channels.
+template <class T>
+void weight_grad(const KernelCall& call) {
+  const View& dw = *call.outputs[0];
+  const Padded conv(call, *call.inputs[0], dw, *call.inputs[1]);
+  const int64_t count = conv.x.sizes[0];
+  const int64_t worthwhile = std::min((1 << 20) / dw.numel, count * conv.places / Padded::kEnoughPlaces);
+  const Partition shares(count, conv.work * conv.groups, 1, std::clamp<int64_t>(worthwhile, 1, 16));
+  const int64_t items = shares.pieces() * conv.groups;
+  const Partition bands(conv.channels, conv.work * shares.per_piece / conv.channels, 1,
+                        divide_up(get_num_threads(), items));
+  const int64_t length = conv.run_length(shares.per_piece, 1);
+  const std::vector<int64_t> places = conv.place_starts(length, 1);
+  const std::vector<int64_t> taps = conv.tap_starts();
+  const int64_t per_group = conv.depth * conv.filters;
+  const Scratch<T> sums(items * per_group);
+  parallel_for(items * bands.pieces(), [&](int64_t piece) {
+    const auto [band, item] = std::div(piece, items);
+    const auto [share, group] = std::div(item, conv.groups);
+    const int64_t channels = bands.end(band) - bands.begin(band);
+    const Filled<T> planes(length * conv.size);
+    const Scratch<T> seeds(length * conv.places * conv.filters);
+    const Rows<T> sum{&sums[item * per_group + bands.begin(band) * conv.taps * conv.filters], conv.filters};
+    for (int64_t first = shares.begin(share); first < shares.end(share); first += length) {
+      const int64_t images = std::min(length, shares.end(share) - first);
+      for (int64_t k = 0; k < images; ++k)
+        conv.fill_planes(&planes[k * conv.size], first + k, group * conv.channels + bands.begin(band), channels);
+      conv.exchange_result(seeds.data(), first, images, group, true);
+      gemm<T>({channels * conv.taps, conv.filters, images * conv.places},
+              {planes.data(), 0, 1, taps.data(), places.data()}, {seeds.data(), conv.filters}, sum,
+              first > shares.begin(share) ? sum : Rows<T>{});
+    }
+  });
+  const Partition rows(conv.depth, conv.filters * shares.pieces(), 16);
+  parallel_for(Partition(conv.groups * rows.pieces(), rows.per_piece * conv.filters), [&](int64_t begin, int64_t end) {
+    for (int64_t piece = begin; piece < end; ++piece) {
+      const auto [group, part] = std::div(piece, rows.pieces());
+      const int64_t height = rows.end(part) - rows.begin(part);
+      T* const total = &sums[group * per_group + rows.begin(part) * conv.filters];
+      for (int64_t share = 1; share < shares.pieces(); ++share) {
+        for (int64_t i = 0; i < height * conv.filters; ++i) total[i] += total[share * dw.numel + i];
+      }
+      const int64_t bytes = element_size(dw.dtype);
+      const Grid by_tap{dw.data + group * per_group * bytes, dw.dtype, bytes, conv.depth * bytes};
+      copy_grid(by_tap.at(rows.begin(part), 0), dense_grid(total, conv.filters), height, conv.filters);
+    }
+  });
 }
 
 /// Each element's position is laid out as the element is, with -1 in the padding.
