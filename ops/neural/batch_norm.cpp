@@ -81,6 +81,69 @@ struct FusedBatchNorm : RuntimeOp {
   }
 };
 
+/// The result in ops, from the same five, and while training the batch's moments. It writes the running statistics.
+std::pair<Tensor, std::optional<Moments>> composed_batch_norm(const Tensors& in, const Normalising& settings) {
+  const Tensor& x = in[0];
+  const Tensor wide = by_channel(x);
+  const int64_t channels = x.size(1);
+  const auto count = static_cast<double>(wide.size(0) * wide.size(2));
+  const auto column = [&](size_t k) { return column_for(wide, in[k]); };
+  const auto has = [&](size_t k) { return in[k].defined() && in[k].numel() == channels; };
+  const double eps = settings.eps;
+  std::optional<Moments> batch;
+  if (settings.is_training && x.numel() > 0) batch.emplace(wide, IntArrayRef{0, 2}, eps);
+  if (batch && has(3)) {
+    const NoGradGuard off_the_tape;
+    const double momentum = settings.momentum;
+    in[3].copy_(lerp(column(3), batch->mean / batch->unit, momentum).view(channels));
+    const Tensor unbiased = batch->variance * (count / (count - 1)) / batch->unit / batch->unit;
+    in[4].copy_(lerp(column(4), unbiased, momentum).view(channels));
+  }
+  Tensor y = batch ? std::exchange(batch->centred, Tensor()) : wide;  // so that it is freed early
+  Tensor scale = batch ? batch->scale : ones({}, wide.options());
+  if (!settings.is_training) {
+    y = wide - column(3);
+    scale = rsqrt(column(4) + eps);
+  }
+  y = y * (has(1) ? scale * column(1) : scale);
+  return {reshape(narrowed(has(2) ? y + column(2) : y, x), x.sizes()), batch};
+}
+
+/// For training where there is no such kernel. It keeps only x and the moments, and its first gradient makes a third of
+/// the passes that the tape would, all in the memory of the result.
+struct TrainingBatchNorm : RuntimeOp {
+  TrainingBatchNorm() {
+    name = "batch_norm";
+    is_repeatable = false;
+    loses_marks = true;
+    forward_many = [](const Call& call) {
+      const auto [y, found] = composed_batch_norm(tensors_of(call.inputs), call.as<Normalising>());
+      return Outputs{{y, cat({found->unit, found->mean, found->rest, found->scale})}, {0, 1, 6}};
+    };
+    gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensors saved = e.chosen();
+      if (!takes_fused_gradient()) return composed_gradients(e, saved, g);
+      const Tensors kept = unbind(saved[2], 0);
+      const Tensor &unit = kept[0], &rest = kept[2], &scale = kept[3];
+      const Tensor seed = by_channel(g);
+      const auto count = static_cast<double>(seed.size(0) * seed.size(2));
+      const Tensor work = (by_channel(saved[0]) * unit).sub_(kept[1]);  // centred, but for `rest`
+      const Tensor by_bias = sum_to(seed, unit.sizes(), seed.dtype());
+      const Tensor products = empty_like(unit);
+      launch(e.op().name, KernelId::kMul, seed.dtype(), {view_of(products)}, {view_of(seed), view_of(work)});
+      const Tensor by_weight = (products - rest * by_bias) * scale;
+      Tensor dx;
+      if (e.needs(0)) {  // Moments::gradient, with the terms of each channel gathered
+        const Tensor tilt = by_weight * scale / count;
+        work.mul_(-tilt).add_(rest * tilt - by_bias / count).add_(seed);
+        work.mul_(saved[1].numel() > 0 ? column_for(seed, saved[1]) * scale * unit : scale * unit);
+        dx = reshape(work, g.sizes());
+      }
+      return {dx, flatten(by_weight), flatten(by_bias), Tensor(), Tensor()};
+    };
+  }
+};
+
 }  // namespace
 
 Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& running_mean,
@@ -97,33 +160,18 @@ Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, con
   const auto is_plain = [](const Tensor& running) {
     return !running.defined() || (running.is_contiguous() && !running.requires_grad());
   };
-  const Attributes attributes = Normalising{eps, momentum, training};
+  const Normalising settings{eps, momentum, training};
+  const Attributes attributes = settings;
+  Tensors in{x, weight, bias, running_mean, running_var};
   // A graph must see the writes, and know how to batch each op.
-  if (count > 0 && !tracing.sees_ops && is_plain(running_mean) && is_plain(running_var) &&
-      has_kernel(KernelId::kBatchNorm, x.dtype(), {"batch_norm", {}, std::array{view_of(x)}, attributes})) {
-    static const auto* const op = new std::shared_ptr(std::make_shared<const FusedBatchNorm>());
-    Tensors in{contiguous(x)};
-    for (const Tensor& each : {weight, bias, running_mean, running_var}) in.push_back(dense_or_empty(each, x));
-    return call_many(**op, in, attributes)[0];
-  }
-
-  const Tensor wide = by_channel(x);
-  const auto column = [&](const Tensor& values) { return column_for(wide, values); };
-  const std::optional<Moments> batch = training && count > 0 ? std::optional(Moments(wide, {0, 2}, eps)) : std::nullopt;
-  if (batch && running_mean.defined()) {
-    const NoGradGuard off_the_tape;
-    running_mean.copy_(lerp(column(running_mean), batch->mean / batch->unit, momentum).view(channels));
-    const Tensor unbiased = batch->variance * (count / (count - 1)) / batch->unit / batch->unit;
-    running_var.copy_(lerp(column(running_var), unbiased, momentum).view(channels));
-  }
-  Tensor centred = batch ? batch->centred : wide;
-  Tensor scale = batch ? batch->scale : ones({}, wide.options());
-  if (!training) {
-    centred = wide - column(running_mean);
-    scale = rsqrt(column(running_var) + eps);
-  }
-  const Tensor scaled = centred * (weight.defined() ? scale * column(weight) : scale);
-  return reshape(narrowed(bias.defined() ? scaled + column(bias) : scaled, x), x.sizes());
+  const bool may_be_one_op = count > 0 && !tracing.sees_ops && is_plain(running_mean) && is_plain(running_var);
+  const bool is_fused = may_be_one_op && has_kernel(KernelId::kBatchNorm, x.dtype(),
+                                                    {"batch_norm", {}, std::array{view_of(x)}, attributes});
+  if (!is_fused && !(may_be_one_op && training)) return composed_batch_norm(in, settings).first;
+  for (Tensor& each : in) each = dense_or_empty(each, x);
+  static const auto* const ops = new std::array<std::shared_ptr<const RuntimeOp>, 2>{
+      std::make_shared<const TrainingBatchNorm>(), std::make_shared<const FusedBatchNorm>()};
+  return call_many(*(*ops)[is_fused ? 1 : 0], in, attributes)[0];
 }
 
 Tensor instance_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& running_mean,

@@ -17,12 +17,12 @@ Tensor unit_for(const Tensor& spread, double eps) {
   return where(spread > 0, pow(2, -floor(log2(clamp(spread, std::max(std::sqrt(eps), least), 1 / least)))), 1);
 }
 
-/// The second pass takes out what the rounded mean left in.
 Moments::Moments(const Tensor& x, IntArrayRef dims, double eps)
     : unit(unit_of(x.detach(), dims, eps)), centred(x * unit) {
   mean = spool::mean(centred.detach(), dims, true);
   centred = centred - mean;
-  centred = centred - spool::mean(centred, dims, true);
+  rest = spool::mean(centred, dims, true);
+  centred = centred - rest;
   variance = spool::mean(square(centred), dims, true);
   scale = rsqrt(variance + eps * unit * unit);
 }

@@ -10,7 +10,7 @@ Tensor unit_for(const Tensor& spread, double eps);
 
 /// Of x times `unit`, a power of two that brings its spread near 1, so that its squares stay in range. All in ops.
 struct Moments {
-  Tensor unit, mean, centred, variance, scale;
+  Tensor unit, mean, rest, centred, variance, scale;  // `rest` is what the rounded mean left in
 
   Moments(const Tensor& x, IntArrayRef dims, double eps);
 
