@@ -16,6 +16,7 @@ namespace special = spool;
 #include <functional>
 #include <memory>
 #include <random>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -73,9 +74,9 @@ Step forward_and_backward(const Tensors& inputs, const std::function<Tensor(cons
 bool records_losses = false;
 
 /// Forward, backward and an Adam update.
-Step training(const Tensors& parameters, const std::function<Tensor()>& loss_of) {
+Step training(const Tensors& parameters, const std::function<Tensor()>& loss_of, double rate = 1e-3) {
   for (const Tensor& parameter : parameters) parameter.requires_grad_();
-  const auto adam = std::make_shared<lib::optim::Adam>(parameters, 1e-3);
+  const auto adam = std::make_shared<lib::optim::Adam>(parameters, rate);
   std::function<Tensors(const Tensors&)> losses = [loss_of](const Tensors& /*none*/) { return Tensors{loss_of()}; };
 #ifndef SPOOL_BENCH_LIBTORCH
   if (records_losses) losses = lib::record(losses, {});
@@ -326,6 +327,137 @@ Step transformer(int64_t width, int64_t tokens) {
   });
 }
 
+/// Convolutions with no bias, and batch norms. Each is made where it is first called, and `rewind` starts the next
+/// pass.
+class ImageLayers {
+ public:
+  Tensors parameters;
+
+  void rewind() { next_ = next_statistic_ = 0; }
+
+  Tensor conv(const Tensor& x, int64_t out, int64_t size, int64_t stride, int64_t padding) {
+    return lib::conv2d(x, weight({out, x.size(1), size, size}), {}, stride, padding);
+  }
+
+  Tensor conv_transpose(const Tensor& x, int64_t out, int64_t size, int64_t stride, int64_t padding) {
+    return lib::conv_transpose2d(x, weight({x.size(1), out, size, size}), {}, stride, padding);
+  }
+
+  Tensor norm(const Tensor& x) {
+    if (next_ == parameters.size()) {
+      parameters.insert(parameters.end(), {lib::ones({x.size(1)}), lib::zeros({x.size(1)})});
+      statistics_.insert(statistics_.end(), {lib::zeros({x.size(1)}), lib::ones({x.size(1)})});
+    }
+    const Tensor* own = &parameters[std::exchange(next_, next_ + 2)];
+    const Tensor* running = &statistics_[std::exchange(next_statistic_, next_statistic_ + 2)];
+    return lib::batch_norm(x, own[0], own[1], running[0], running[1], true, 0.1, 1e-5, false);
+  }
+
+ private:
+  Tensor weight(const Sizes& sizes) {
+    const double bound = 1 / std::sqrt(static_cast<double>(sizes[1] * sizes[2] * sizes[3]));
+    if (next_ == parameters.size()) parameters.push_back(uniform(sizes, -bound, bound));
+    return parameters[next_++];
+  }
+
+  Tensors statistics_;
+  size_t next_ = 0, next_statistic_ = 0;
+};
+
+struct ImageNetwork {
+  std::shared_ptr<ImageLayers> layers = std::make_shared<ImageLayers>();
+  Tensor (*forward)(ImageLayers&, const Tensor&);
+
+  ImageNetwork(Tensor (*function)(ImageLayers&, const Tensor&), const Tensor& sample) : forward(function) {
+    (*this)(sample);
+    for (const Tensor& parameter : layers->parameters) parameter.requires_grad_();
+  }
+
+  Tensor operator()(const Tensor& x) const {
+    layers->rewind();
+    return forward(*layers, x);
+  }
+};
+
+Tensor generate(ImageLayers& net, const Tensor& noise) {
+  Tensor x = lib::relu(net.norm(net.conv_transpose(noise, 256, 4, 1, 0)));
+  x = lib::relu(net.norm(net.conv_transpose(x, 128, 3, 2, 1)));
+  x = lib::relu(net.norm(net.conv_transpose(x, 64, 4, 2, 1)));
+  return lib::tanh(net.conv_transpose(x, 1, 4, 2, 1));
+}
+
+Tensor discriminate(ImageLayers& net, const Tensor& images) {
+  Tensor x = lib::leaky_relu(net.conv(images, 64, 4, 2, 1), 0.2);
+  for (const int64_t width : {128, 256}) x = lib::leaky_relu(net.norm(net.conv(x, width, 4, 2, 1)), 0.2);
+  return lib::sigmoid(net.conv(x, 1, 3, 1, 0)).flatten();
+}
+
+/// A DCGAN (Radford, Metz and Chintala, 2016) for 64 images of 28 by 28: a step of each of its two networks.
+Step dcgan() {
+  const Tensor noise = uniform({64, 100, 1, 1}, -2, 2);
+  const Tensor real = uniform({64, 1, 28, 28}, -1, 1);
+  const Tensor yes = uniform({64}, 0.8, 1);
+  const ImageNetwork generator(generate, noise.slice(0, 0, 2));
+  const ImageNetwork discriminator(discriminate, real.slice(0, 0, 2));
+  const auto generators_adam = std::make_shared<lib::optim::Adam>(generator.layers->parameters, 2e-4);
+  const auto discriminators_adam = std::make_shared<lib::optim::Adam>(discriminator.layers->parameters, 2e-4);
+  return [=] {
+    discriminators_adam->zero_grad();
+    lib::binary_cross_entropy(discriminator(real), yes).backward();
+    const Tensor fake = generator(noise);
+    lib::binary_cross_entropy(discriminator(fake.detach()), lib::zeros_like(yes)).backward();
+    discriminators_adam->step();
+
+    generators_adam->zero_grad();
+    const Tensor loss = lib::binary_cross_entropy(discriminator(fake), yes);
+    loss.backward();
+    generators_adam->step();
+    return Tensors{loss, generator.layers->parameters[0].grad()};
+  };
+}
+
+/// One level of a U-Net, with those below it.
+Tensor down_and_up(ImageLayers& net, const Tensor& input, int64_t width) {
+  const auto block = [&](Tensor x) {
+    for (int i = 0; i < 2; ++i) x = lib::relu(net.norm(net.conv(x, width, 3, 1, 1)));
+    return x;
+  };
+  Tensor skipped = block(input);
+  if (width == 256) return skipped;
+  const Tensor below = down_and_up(net, lib::max_pool2d(skipped, 2), 2 * width);
+  return block(lib::cat({skipped, net.conv_transpose(below, width, 2, 2, 0)}, 1));
+}
+
+/// A U-Net (Ronneberger, Fischer and Brox, 2015) of four levels, from 32 to 256 channels, for 8 images of 64 by 64.
+Step unet() {
+  const Tensor x = uniform({8, 3, 64, 64}, 0, 1);
+  const Tensor y = (x.slice(1, 0, 1) > 0.5).to(kFloat32);
+  const ImageNetwork network(
+      [](ImageLayers& net, const Tensor& images) { return net.conv(down_and_up(net, images, 32), 1, 1, 1, 0); },
+      x.slice(0, 0, 1));
+  constexpr double kRate = 1e-5;  // with more, rounding in the first step would move the checksum of the second
+  return training(
+      network.layers->parameters, [=] { return lib::binary_cross_entropy_with_logits(network(x), y); }, kRate);
+}
+
+/// A language model with two layers of 200 (Zaremba, Sutskever and Vinyals, 2014), on 20 sequences of 35 words.
+Step lstm(int words) {
+  constexpr int64_t kWidth = 200;
+  lib::nn::LSTM layers(lib::nn::LSTMOptions(kWidth, kWidth).num_layers(2));
+  Tensors p = Network({kWidth, words}, nullptr).parameters;
+  p.insert(p.begin(), uniform({words, kWidth}, -1, 1));
+  for (const Tensor& parameter : layers->parameters()) {
+    parameter.detach().copy_(uniform(parameter.sizes().vec(), -0.1, 0.1));
+    p.push_back(parameter);
+  }
+  const Tensor text = labels(35 * 20, words).view({35, 20});
+  const Tensor next = labels(35 * 20, words);
+  return training(p, [=]() mutable {
+    const Tensor states = std::get<0>(layers->forward(lib::embedding(p[0], text)));
+    return lib::cross_entropy_loss(lib::linear(states, p[1], p[2]).view({-1, words}), next);
+  });
+}
+
 /// LibTorch has nothing like it, and takes the plain step.
 Step captured(const Step& step) {
 #ifdef SPOOL_BENCH_LIBTORCH
@@ -434,6 +566,10 @@ TRAINING(transformer_32x50, transformer(32, 50));
 TRAINING(transformer_32x128, transformer(32, 128));
 TRAINING(transformer_128x64, transformer(128, 64));
 TRAINING(transformer_256x128, transformer(256, 128));
+WORKLOAD(step_dcgan, dcgan());
+WORKLOAD(step_unet, unet());
+WORKLOAD(step_lstm_words, lstm(5000));
+WORKLOAD(step_lstm_letters, lstm(64));
 
 }  // namespace
 
