@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <iosfwd>
 #include <string_view>
@@ -18,6 +19,8 @@ class Device {
   Device(DeviceType type, int64_t index);
   /// "cpu", "cuda" or "cuda:1".
   explicit Device(std::string_view name);
+  template <std::convertible_to<std::string_view> Name>
+  Device(const Name& name) : Device(std::string_view(name)) {}
 
   constexpr DeviceType type() const { return type_; }
   constexpr bool is_cpu() const { return type_ == kCPU; }

@@ -37,6 +37,7 @@ inline constexpr Dtype kLong = kInt64;
 inline constexpr Dtype kHalf = kFloat16;
 inline constexpr Dtype kFloat = kFloat32;
 inline constexpr Dtype kDouble = kFloat64;
+inline constexpr Dtype kU8 = kUInt8, kI32 = kInt32, kI64 = kInt64, kF16 = kFloat16, kF32 = kFloat32, kF64 = kFloat64;
 inline constexpr Dtype kComplexFloat = kComplex64;
 inline constexpr Dtype kComplexDouble = kComplex128;
 

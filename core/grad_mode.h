@@ -30,4 +30,10 @@ class NoGradGuard : AutoGradMode {
   NoGradGuard() : AutoGradMode(false) {}
 };
 
+/// LibTorch's other guard. Here it does no more than NoGradGuard, so what is made under it may join the tape later.
+class InferenceMode : AutoGradMode {
+ public:
+  explicit InferenceMode(bool enabled = true) : AutoGradMode(!enabled) {}
+};
+
 }  // namespace spool

@@ -9,7 +9,7 @@ using namespace detail;
 namespace {
 
 Port& port_of(const char* op, const Tensor& tensor) {
-  const Edge& edge = tensor.impl(op).edge;
+  const Edge& edge = tensor.edge(op);
   if (!edge.entry) fail(op, "the tensor does not require a gradient");
   return edge.entry->port(edge.output);
 }

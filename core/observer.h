@@ -55,6 +55,8 @@ class Observer {
   virtual void on_replaced(const Tensor& /*gradient*/) {}
   /// A tensor is about to be read or written outside any op: by `item`, by `data_ptr`, or in place.
   virtual void on_touch(const Tensor& /*tensor*/) {}
+  /// A write to `target` is about to go on the tape.
+  virtual void on_taped_write(const Tensor& /*target*/) {}
   /// The host is about to read its elements, or with `may_write` is given a pointer to them.
   virtual void on_read(const char* /*op*/, const Tensor& /*tensor*/, bool /*may_write*/) {}
   /// New memory, perhaps at the address of some that was freed. This alone is told even while they are muted.

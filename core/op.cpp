@@ -51,9 +51,28 @@ bool is_recorded(const Call& call) {
   return check_inputs(call) && (call.op.gradient != nullptr || call.op.adjoint != nullptr);
 }
 
+/// Notes what the output of a `forward` function is a view of. What that made for itself is no base.
+void set_base(const Call& call, const Tensor& output) {
+  if (!output.defined() || output.impl().owners() > 1) return;
+  TensorImpl& impl = output.impl();
+  impl.base = {};
+  impl.is_stray = false;
+  if (!call.op.is_view || impl.storage.get() != call.input(0).impl().storage.get()) return;
+  TensorImpl* base = &call.input(0).impl();
+  if (base->base) base = base->base.get();
+  if (base->edge.entry && !GradMode::is_enabled()) {
+    impl.is_stray = true;
+    return;
+  }
+  if (base->leaf != nullptr && base->edge.entry && !base->leaf->is_result) base = &base->leaf->alias.impl();
+  base->retain();
+  impl.base = Ref(base);
+}
+
 Tensor run_one(const Call& call) {
   const bool recorded = is_recorded(call);
   Tensor output = call.op.forward != nullptr ? run_forward(call.op.forward, call) : run_kernel(call);
+  if (call.op.forward != nullptr) set_base(call, output);
   if (recorded && !is_integral(output.dtype())) add_to_tape(call, {&output, 1});
   return output;
 }
@@ -65,6 +84,7 @@ Tensors run_many(const Call& call) {
   if (outputs.tensors.size() > UINT16_MAX) {
     fail(call.op.name, outputs.tensors.size(), " outputs are past the limit of ", UINT16_MAX);
   }
+  for (const Tensor& output : outputs.tensors) set_base(call, output);
   if (recorded) add_to_tape(call, outputs.tensors, outputs.chosen);
   return std::move(outputs.tensors);
 }
@@ -84,12 +104,12 @@ bool check_inputs(const Call& call) {
   for (const Input& input : call.inputs) {
     const View& view = input->impl(call.op.name).view;
     on_gpu = on_gpu || !view.device.is_cpu();
-    needs_gradient = needs_gradient || input->requires_grad();
+    if (GradMode::is_enabled() && input->requires_grad()) needs_gradient = true;
   }
   // An op that needs the host may mix devices, as a draw does with its keys. The ops inside it check their own.
   for (size_t i = 0; on_gpu && !call.op.needs_host && i < call.inputs.size(); ++i)
     check_device(call.op.name, call.device(), call.view(i), true);
-  return needs_gradient && GradMode::is_enabled();
+  return needs_gradient;
 }
 
 void launch(KernelId id, Dtype dtype, const KernelCall& call) {
@@ -107,6 +127,7 @@ void launch(KernelId id, Dtype dtype, const KernelCall& call) {
 
 Tensors call_many(const Call& call) {
   if (!Observer::any()) return run_many(call);
+  for (const Input& input : call.inputs) input->requires_grad();  // a view catches up by an op, which must come first
   Tensors outputs;
   Observer::notify([&](Observer& observer, const auto& proceed) { observer.on_op(call, outputs, proceed); },
                    [&] { outputs = run_many(call); });

@@ -134,6 +134,11 @@ struct Op {
   const Op* adjoint = nullptr;
   /// The op on a batch of examples, in place of the rule for its kind (ops/common/batching.h).
   Tensors (*batch)(const Batch& batch) = nullptr;
+  /// Whether its result, if that has the memory of its first input, is a view that writes on the tape go through.
+  bool is_view = false;
+  /// Whether it changes a part of its first input. Its gradient function may then change `g` in place, if that has one
+  /// owner, so that N such ops cost O(N).
+  bool changes_part = false;
   /// Whether, in a graph, its inputs may not be written to afterwards.
   bool freezes_inputs = false;
   /// Whether it does more than launch kernels, so that a plan cannot take its place.

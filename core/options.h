@@ -20,6 +20,8 @@ class TensorOptions {
   TensorOptions(Dtype dtype) : dtype_(dtype) {}
   TensorOptions(Device device) : device_(device) {}
   TensorOptions(DeviceType device) : device_(device) {}
+  template <std::convertible_to<std::string_view> Name>
+  TensorOptions(const Name& device) : device_(Device(device)) {}
 
   [[nodiscard]] TensorOptions dtype(Dtype value) const { return {value, device_, requires_grad_}; }
   [[nodiscard]] TensorOptions device(Device value) const { return {dtype_, value, requires_grad_}; }

@@ -31,6 +31,11 @@ class Scalar {
   T to() const {
     return detail::is_integral(dtype_) ? detail::convert<T>(integer_) : detail::convert<T>(number_);
   }
+  float toFloat() const { return to<float>(); }
+  double toDouble() const { return to<double>(); }
+  bool toBool() const { return to<bool>(); }
+  int toInt() const { return exactly<int>("toInt"); }
+  int64_t toLong() const { return exactly<int64_t>("toLong"); }
 
   /// Whether `to<T>()` only rounds or truncates: it does not wrap, saturate or drop an imaginary part.
   template <class T>
@@ -42,12 +47,20 @@ class Scalar {
     return true;
   }
 
+  [[noreturn]] void refuse(const char* op) const;
+
   friend std::ostream& operator<<(std::ostream& out, const Scalar& scalar) {
     if (detail::is_integral(scalar.dtype_)) return out << scalar.integer_;
     return scalar.dtype_ == kFloat64 ? out << scalar.number_.real() : out << scalar.number_;
   }
 
  private:
+  template <class T>
+  T exactly(const char* op) const {
+    if (!fits<T>()) refuse(op);
+    return to<T>();
+  }
+
   std::complex<double> number_;
   int64_t integer_ = 0;
   Dtype dtype_;

@@ -11,7 +11,7 @@ namespace spool::detail {
 namespace {
 
 // A few elements, or a user's deleter, lie in the same block, right behind the Storage.
-constexpr size_t kHeaderBytes = 32;
+constexpr size_t kHeaderBytes = 48;
 static_assert(sizeof(Storage) <= kHeaderBytes);
 
 std::byte* behind(void* header) { return static_cast<std::byte*>(header) + kHeaderBytes; }

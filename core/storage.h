@@ -29,6 +29,10 @@ class Storage : public Counted {
   uint32_t version() const { return version_.load(std::memory_order_relaxed); }
   void mark_written() { version_.fetch_add(1, std::memory_order_relaxed); }
 
+  /// Counts those that went on the tape, so that each tensor of this memory can tell that its edge is out of date.
+  uint32_t taped_writes() const { return taped_writes_; }
+  void mark_written_on_tape() { ++taped_writes_; }
+
   /// Whether a user has a pointer to the memory, and so may write to it with no change of the version.
   bool is_exposed() const { return watch_.load(std::memory_order_relaxed) >= kExposed; }
   /// If the tape has saved some of it before, this takes a fingerprint of it all.
@@ -36,6 +40,7 @@ class Storage : public Counted {
   void mark_saved() {
     if (watch_.load(std::memory_order_relaxed) == kPrivate) watch_.store(kSaved, std::memory_order_relaxed);
   }
+  bool may_be_saved() const { return watch_.load(std::memory_order_relaxed) != kPrivate; }
   /// For a value that was saved before the memory was exposed.
   bool has_changed_since_exposed() const;
 
@@ -66,6 +71,7 @@ class Storage : public Counted {
   Origin origin_;
   std::atomic<uint8_t> holders_{0};
   std::atomic<uint32_t> watch_;
+  uint32_t taped_writes_ = 0;
 };
 
 void destroy(Storage* storage) noexcept;

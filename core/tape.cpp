@@ -168,10 +168,50 @@ void Entry::release_hooks() {
   }
 }
 
-void Entry::disown_leaves() {
-  for (SavedValue& value : saved()) {
-    if (value.tensor.defined() && value.tensor.impl().leaf != nullptr) value.tensor = without_leaf(value.tensor);
+void Entry::isolate(size_t place, bool only_if_changed) {
+  Tensor& tensor = saved()[place].tensor;
+  const size_t input = op_->saves == Saves::kChosen ? extras_->chosen[place] : place;
+  if (!tensor.defined() || input >= inputs_) return;
+  const TensorImpl& impl = tensor.impl();
+  const Edge& edge = inputs()[input];
+  const bool has_changed = impl.edge.entry.get() != edge.entry.get() || impl.edge.output != edge.output ||
+                           impl.leaf != nullptr || (impl.base && impl.base->leaf != nullptr);
+  const bool may_change = (impl.owners() > 1 || impl.base) && !is_leaf_edge(edge);
+  if (impl.is_number || !(has_changed || (may_change && !only_if_changed))) return;
+  tensor = tensor.detach();
+  tensor.impl().edge = edge;
+}
+
+void Entry::isolate_changed() {
+  for (size_t place = 0; place < saved_; ++place) isolate(place, true);
+}
+
+void Entry::isolate_all() {
+  std::vector<Entry*> waiting{this};
+  while (!waiting.empty()) {
+    Entry* entry = waiting.back();
+    waiting.pop_back();
+    if (entry->is_isolated_ || entry->inputs_ == 0) continue;
+    entry->is_isolated_ = true;
+    for (size_t place = 0; place < entry->saved_; ++place) entry->isolate(place, false);
+    for (const Edge& edge : entry->inputs()) {
+      if (edge.entry) waiting.push_back(edge.entry.get());
+    }
   }
+}
+
+void move_edge(const Tensor& tensor, Edge edge) {
+  TensorImpl& impl = tensor.impl();
+  if (impl.leaf != nullptr && impl.leaf->is_result && edge.entry) {
+    impl.edge.entry->port(impl.edge.output).leaf.reset();
+    edge.entry->port(edge.output).leaf = impl.leaf;
+    impl.leaf->alias = tensor.detach();
+    impl.leaf->alias.impl().edge = edge;
+  } else {
+    impl.leaf = nullptr;
+  }
+  impl.edge = std::move(edge);
+  impl.writes_seen.store(impl.storage->taped_writes(), std::memory_order_release);
 }
 
 Leaf& leaf_of(const Tensor& tensor) {

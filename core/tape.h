@@ -7,6 +7,8 @@
 // A tensor that the user made has an entry with no inputs, and a *Leaf*, in which its `grad()` adds up. Hooks and
 // leaves are attached to a *Port*, of which an entry has one for each output.
 //
+// A write in place gives its target a new entry, as any op would (ops/layout/overwrite.cpp).
+//
 // A backward pass is a *Sweep*. It finds the entries behind the outputs, and takes them from the newest to the oldest.
 // For each it calls the op's gradient function with a *Context*, and adds the results to the gradients of its inputs.
 // Gradient functions are written in ops, so a sweep can itself go on the tape, which gives every higher derivative.
@@ -112,8 +114,12 @@ class Entry : public Counted {
   void release_saved();
   /// A hook that holds its own tensor would else never be freed. To call one afterwards is an error.
   void release_hooks();
-  /// Lets go of the Leaf of any input whose `retain_grad` came after this entry had saved it.
-  void disown_leaves();
+  /// An entry saves the user's own handle. This puts a private one, as it was then, in the place of any that has since
+  /// been given a Leaf or another edge, as by `retain_grad` or `detach_`.
+  void isolate_changed();
+  /// The same for every handle that may yet change, here and in all the entries behind, each once. A tensor whose new
+  /// edge led to an entry that holds it would never be freed.
+  void isolate_all();
 
  private:
   friend class Context;
@@ -127,9 +133,11 @@ class Entry : public Counted {
   };
 
   Entry(const Op& op, const Attributes& attributes) : op_(&op), attributes_(attributes) {}
+  void isolate(size_t place, bool only_if_changed);
 
   uint32_t inputs_ = 0;
-  uint32_t saved_ : 29 = 0;
+  uint32_t saved_ : 28 = 0;
+  uint32_t is_isolated_ : 1 = 0;
   uint32_t numbers_ : 3 = 0;  // a bit for each input that is saved as a number
   uint16_t outputs_ = 0;
   bool released_ = false;
@@ -142,6 +150,12 @@ class Entry : public Counted {
   Attributes attributes_;
   std::unique_ptr<Extras> extras_;
 };
+
+/// Whether it ends at a tensor that the user made, and not at the result of an op.
+inline bool is_leaf_edge(const Edge& edge) { return edge.entry && edge.entry->inputs().empty(); }
+
+/// Gives all the handles of `tensor` another place on the tape, or none. `retain_grad` follows, and hooks stay behind.
+void move_edge(const Tensor& tensor, Edge edge);
 
 /// Puts `outputs`, fresh tensors that `call` produced, on the tape. Undefined ones and integers
 /// are skipped. `chosen` is as in Outputs.

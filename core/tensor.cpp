@@ -51,7 +51,7 @@ using namespace detail;
 
 void Tensor::refuse_undefined(const char* op) { fail(op, "the tensor is undefined"); }
 
-void Tensor::refuse_item(const Scalar& value) { fail("item", value, " does not fit the type that was asked for"); }
+void Scalar::refuse(const char* op) const { fail(op, *this, " does not fit the type that was asked for"); }
 
 int64_t Tensor::size(int64_t dim) const { return sizes()[existing_axis("size", dim, sizes())]; }
 int64_t Tensor::stride(int64_t dim) const { return strides()[existing_axis("stride", dim, sizes())]; }
@@ -94,6 +94,18 @@ Scalar Tensor::item() const {
   return visit_dtype(view.dtype, [&]<class T>(T) { return Scalar(*reinterpret_cast<const T*>(view.data)); });
 }
 
+Tensor Tensor::dense_on_host(Dtype dtype) const {
+  const Dtype own = impl("to_vector").view.dtype;
+  if (promote_types(own, dtype) != dtype && !(is_floating(own) && is_floating(dtype)))
+    fail("to_vector", "the elements are ", own, ", and may not fit ", dtype, "; call to() first");
+  const OpScope scope("to_vector");
+  Observer::tell(&Observer::on_touch, *this);
+  Observer::tell(&Observer::on_read, "to_vector", *this, false);
+  Tensor dense = detach().to(kCPU, dtype).contiguous();
+  settle(dense.impl().view, false);
+  return dense;
+}
+
 Tensor Tensor::detach() const {
   const TensorImpl& self = impl("detach");
   Tensor detached = make_tensor(self.view, self.storage);
@@ -102,7 +114,7 @@ Tensor Tensor::detach() const {
 }
 
 bool Tensor::is_leaf() const {
-  return !impl("is_leaf").edge.entry || (impl_->leaf != nullptr && !impl_->leaf->is_result);
+  return !edge("is_leaf").entry || (impl_->leaf != nullptr && !impl_->leaf->is_result);
 }
 
 const Tensor& Tensor::requires_grad_(bool wanted) const {
@@ -113,6 +125,8 @@ const Tensor& Tensor::requires_grad_(bool wanted) const {
   if (is_integral(dtype())) fail("requires_grad_", "a tensor of dtype ", dtype(), " cannot have a gradient");
   Leaf& leaf = leaf_of(*this);
   leaf.wanted = wanted;
+  self.base = {};
+  self.is_stray = false;
   self.edge = wanted ? leaf.alias.impl().edge : Edge{};
   return *this;
 }

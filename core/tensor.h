@@ -40,10 +40,21 @@ class TensorOrScalar {
   Scalar number_ = 0;
 };
 
+/// The elementwise functions of one and of two arguments that are methods too: `x.exp()`, and in place `x.exp_()`.
+// clang-format off
+#define SPOOL_ELEMENTWISE_METHODS(U, B)                                                                            \
+  U(neg) U(abs) U(sign) U(floor) U(ceil) U(round) U(reciprocal) U(square) U(sqrt) U(rsqrt) U(logical_not)          \
+  U(exp) U(expm1) U(log) U(log1p) U(log2) U(sin) U(cos) U(tan) U(asin) U(acos) U(atan) U(sinh) U(cosh)             \
+  U(tanh) U(sigmoid) U(relu) U(lgamma) U(digamma) U(erf) U(erfc) U(erfinv)                                         \
+  B(pow) B(floor_divide) B(remainder) B(eq) B(ne) B(lt) B(le) B(gt) B(ge) B(igamma) B(igammac) B(xlogy) B(logaddexp)
+// clang-format on
+
 /// A counted handle to an array of numbers. Copies and views share the elements; `clone()` does not.
 class Tensor {
  public:
   Tensor() = default;
+  /// An absent argument, as `{}` is.
+  Tensor(std::nullopt_t /*none*/) {}
   Tensor(const Tensor&) = default;
   Tensor(Tensor&&) noexcept = default;
   ~Tensor() = default;
@@ -90,12 +101,19 @@ class Tensor {
   template <class T>
   T item() const {
     const Scalar value = item();
-    if (!value.fits<T>()) refuse_item(value);
+    if (!value.fits<T>()) value.refuse("item");
     return value.to<T>();
+  }
+  /// The elements in row-major order, from any device. T must be floating, or hold every value of the dtype.
+  template <class T>
+  std::vector<T> to_vector() const {
+    const Tensor dense = dense_on_host(detail::dtype_of<T>());
+    const auto* first = reinterpret_cast<const T*>(dense.impl().view.data);
+    return std::vector<T>(first, first + dense.numel());
   }
 
   // The tape
-  bool requires_grad() const { return impl_ && impl_->edge.entry.get() != nullptr; }
+  bool requires_grad() const { return impl_ && edge().entry; }
   const Tensor& requires_grad_(bool wanted = true) const;
   const Tensor& set_requires_grad(bool wanted) const { return requires_grad_(wanted); }
   bool is_leaf() const;
@@ -123,10 +141,12 @@ class Tensor {
   /// Takes what register_hook returned.
   void remove_hook(unsigned position) const;
   Tensor detach() const;
+  /// Takes this tensor, with all its handles, off the tape.
+  const Tensor& detach_() const;
   Tensor data() const { return detach(); }
   void backward(const Tensor& gradient = {}, std::optional<bool> retain_graph = {}, bool create_graph = false) const;
 
-  // Writing in place: off the tape, or under NoGradGuard.
+  // Writing in place (ops/in_place.h).
   const Tensor& copy_(const Tensor& source) const;
   const Tensor& fill_(const Scalar& value) const;
   const Tensor& zero_() const;
@@ -139,7 +159,19 @@ class Tensor {
   const Tensor& div_(const Tensor& other) const;
   const Tensor& div_(const Scalar& other) const;
   const Tensor& clamp_(const std::optional<Scalar>& min, const std::optional<Scalar>& max = {}) const;
-  const Tensor& masked_fill_(const Tensor& mask, const Scalar& value) const;
+  const Tensor& clamp_min_(const Scalar& min) const;
+  const Tensor& clamp_max_(const Scalar& max) const;
+  const Tensor& lerp_(const Tensor& end, const TensorOrScalar& weight) const;
+  const Tensor& addcmul_(const Tensor& a, const Tensor& b, const Scalar& value = 1) const;
+  const Tensor& addcdiv_(const Tensor& a, const Tensor& b, const Scalar& value = 1) const;
+  const Tensor& polygamma_(int64_t n) const;
+  const Tensor& logit_(std::optional<double> eps = {}) const;
+  const Tensor& mvlgamma_(int64_t p) const;
+  const Tensor& nan_to_num_(std::optional<double> nan = {}, std::optional<double> posinf = {},
+                            std::optional<double> neginf = {}) const;
+  const Tensor& tril_(int64_t diagonal = 0) const;
+  const Tensor& triu_(int64_t diagonal = 0) const;
+  const Tensor& masked_fill_(const Tensor& mask, const TensorOrScalar& value) const;
   const Tensor& index_put_(const std::vector<indexing::TensorIndex>& indices, const Tensor& values,
                            bool accumulate = false) const;
   const Tensor& index_put_(const std::vector<indexing::TensorIndex>& indices, const Scalar& value) const;
@@ -153,10 +185,29 @@ class Tensor {
   const Tensor& uniform_(double low, double high, const Generator& generator) const;
   const Tensor& normal_(double mean, double deviation, const Generator& generator) const;
   const Tensor& bernoulli_(double p, const Generator& generator) const;
+  // These change how all its handles see the elements.
+  const Tensor& unsqueeze_(int64_t dim) const;
+  const Tensor& squeeze_() const;
+  const Tensor& squeeze_(int64_t dim) const;
+  const Tensor& transpose_(int64_t dim0, int64_t dim1) const;
+  const Tensor& t_() const;
+
+#define SPOOL_UNARY(f) \
+  Tensor f() const;    \
+  const Tensor& f##_() const;
+#define SPOOL_BINARY(f)                         \
+  Tensor f(const TensorOrScalar& other) const; \
+  const Tensor& f##_(const TensorOrScalar& other) const;
+  SPOOL_ELEMENTWISE_METHODS(SPOOL_UNARY, SPOOL_BINARY)
+#undef SPOOL_UNARY
+#undef SPOOL_BINARY
 
   // The rest are the free functions of the same names, for chaining.
   Tensor to(const TensorOptions& options) const;
+  Tensor to(const TensorOptions& options, bool /*non_blocking*/) const { return to(options); }
   Tensor to(Device device, Dtype dtype) const;
+  Tensor to(const Tensor& other) const { return to(other.options()); }
+  Tensor toType(Dtype dtype) const { return to(dtype); }
   Tensor cpu() const;
   Tensor cuda() const;
   Tensor clone() const;
@@ -207,43 +258,17 @@ class Tensor {
   Tensor sub(const TensorOrScalar& other) const;
   Tensor mul(const TensorOrScalar& other) const;
   Tensor div(const TensorOrScalar& other) const;
-  Tensor pow(const TensorOrScalar& exponent) const;
-  Tensor eq(const TensorOrScalar& other) const;
   Tensor clamp(const std::optional<Scalar>& min, const std::optional<Scalar>& max = {}) const;
   Tensor lerp(const Tensor& end, const TensorOrScalar& weight) const;
+  /// This plus value a b, and plus value a / b.
+  Tensor addcmul(const Tensor& a, const Tensor& b, const Scalar& value = 1) const;
+  Tensor addcdiv(const Tensor& a, const Tensor& b, const Scalar& value = 1) const;
   Tensor matmul(const Tensor& other) const;
   Tensor mm(const Tensor& other) const;
-  Tensor neg() const;
-  Tensor abs() const;
   Tensor conj() const;
-  Tensor reciprocal() const;
-  Tensor square() const;
-  Tensor sqrt() const;
-  Tensor exp() const;
-  Tensor log() const;
-  Tensor log1p() const;
-  Tensor sin() const;
-  Tensor cos() const;
-  Tensor tanh() const;
-  Tensor sigmoid() const;
-  Tensor relu() const;
-  Tensor lgamma() const;
-  Tensor digamma() const;
   Tensor polygamma(int64_t n) const;
-  Tensor erf() const;
-  Tensor erfc() const;
-  Tensor erfinv() const;
   Tensor logit(std::optional<double> eps = {}) const;
   Tensor mvlgamma(int64_t p) const;
-  Tensor igamma(const TensorOrScalar& other) const;
-  Tensor igammac(const TensorOrScalar& other) const;
-  Tensor xlogy(const TensorOrScalar& other) const;
-  Tensor logaddexp(const TensorOrScalar& other) const;
-  Tensor ne(const TensorOrScalar& other) const;
-  Tensor lt(const TensorOrScalar& other) const;
-  Tensor le(const TensorOrScalar& other) const;
-  Tensor gt(const TensorOrScalar& other) const;
-  Tensor ge(const TensorOrScalar& other) const;
   bool equal(const Tensor& other) const;
   Tensor add(const Tensor& other, const Scalar& alpha) const;
   Tensor sub(const Tensor& other, const Scalar& alpha) const;
@@ -255,23 +280,9 @@ class Tensor {
   Tensor view_as(const Tensor& other) const;
   Tensor reshape_as(const Tensor& other) const;
   Tensor type_as(const Tensor& other) const;
-  Tensor sign() const;
-  Tensor floor() const;
-  Tensor ceil() const;
-  Tensor round() const;
-  Tensor rsqrt() const;
-  Tensor expm1() const;
-  Tensor log2() const;
-  Tensor tan() const;
-  Tensor asin() const;
-  Tensor acos() const;
-  Tensor atan() const;
-  Tensor sinh() const;
-  Tensor cosh() const;
   Tensor isnan() const;
   Tensor isinf() const;
   Tensor isfinite() const;
-  Tensor logical_not() const;
   Tensor mT() const;
   Tensor repeat(IntArrayRef repeats) const;
   std::vector<Tensor> split(int64_t size, int64_t dim = 0) const;
@@ -302,8 +313,6 @@ class Tensor {
   Tensor norm(const Scalar& p = 2, IntArrayRef dims = {}, bool keepdim = false) const;
   Tensor clamp_min(const Scalar& min) const;
   Tensor clamp_max(const Scalar& max) const;
-  Tensor floor_divide(const TensorOrScalar& other) const;
-  Tensor remainder(const TensorOrScalar& other) const;
   Tensor nan_to_num(std::optional<double> nan = {}, std::optional<double> posinf = {},
                     std::optional<double> neginf = {}) const;
   bool allclose(const Tensor& other, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false) const;
@@ -363,10 +372,17 @@ class Tensor {
     if (!impl_) refuse_undefined(op);
     return *impl_;
   }
+  /// Where it is on the tape, after any write there to its elements.
+  const detail::Edge& edge(const char* op = "Tensor") const {
+    if (impl(op).is_behind()) [[unlikely]]
+      catch_up();
+    return impl_->edge;
+  }
 
  private:
+  void catch_up() const;
+  Tensor dense_on_host(Dtype dtype) const;
   [[noreturn]] static void refuse_undefined(const char* op);
-  [[noreturn]] static void refuse_item(const Scalar& value);
   void check_accessor(int64_t rank) const;
   unsigned add_hook(std::function<Tensor(Tensor)> hook) const;
   void* data_as(Dtype dtype) const;
@@ -396,7 +412,7 @@ void clear_gradient(const Tensor& parameter, bool drops);
 /// Whether no other handle or view, and no user, can see the elements.
 inline bool is_sole_owner(const Tensor& tensor) {
   const TensorImpl& impl = tensor.impl();
-  return impl.owners() == 1 && impl.storage->owners() == 1 && !impl.storage->is_users();
+  return impl.owners() == 1 && impl.storage->owners() == impl.share_of_storage() && !impl.storage->is_users();
 }
 
 }  // namespace detail

@@ -264,6 +264,16 @@ void Tracer::on_touch(const Tensor& tensor) {
   if (!handles_.contains(&tensor.impl())) seen_outside_.push_back(hold(tensor));
 }
 
+/// A program can change the elements of a tensor from outside, but not its place on the tape.
+void Tracer::on_taped_write(const Tensor& target) {
+  const Memory& memory = memory_of(target);
+  if (memory.why_unwritable != nullptr) refuse("write", concat("writes to ", memory.why_unwritable), "write to a clone()");
+  if (!memory.is_inside) {
+    refuse("write", "writes to a tensor from outside, and the target or the source may need a gradient",
+           "return the values, or write under NoGradGuard");
+  }
+}
+
 void Tracer::on_read(const char* op, const Tensor& tensor, bool may_write) {
   if (call_ != nullptr) return note_hidden_use(tensor);
   const Memory& memory = memory_of(tensor);

@@ -64,6 +64,7 @@ class Tracer : Observer {
   void on_op(const Call& call, const Tensors& outputs, const Proceed& proceed) override;
   void on_kernel(const KernelCall& call, const Proceed& proceed) override;
   void on_touch(const Tensor& tensor) override;
+  void on_taped_write(const Tensor& target) override;
   void on_read(const char* op, const Tensor& tensor, bool may_write) override;
   void on_allocated(const Storage& storage) override;
   void on_mode(const std::shared_ptr<const bool>& is_training) override;

@@ -52,7 +52,7 @@ std::string to_dot(const Tensors& outputs, const std::map<std::string, Tensor>& 
     return place->second;
   };
   for (size_t k = 0; k < outputs.size(); ++k) {
-    if (!outputs[k].impl("to_dot").edge.entry) fail("to_dot", "output ", k, " is not on the tape, so it has no graph");
+    if (!outputs[k].edge("to_dot").entry) fail("to_dot", "output ", k, " is not on the tape, so it has no graph");
     number_of(outputs[k].impl().edge.entry.get());
   }
   const size_t output_count = entries.size();

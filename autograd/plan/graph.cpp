@@ -109,7 +109,15 @@ Tensors Graph::operator()(const Tensors& arguments) const {
   }
   check_unchanged(*recorded_);
   std::ranges::copy(recorded_->closed_over, inputs.begin() + arguments.size());
-  return recorded_->planned(inputs);
+  Tensors outputs = recorded_->planned(inputs);
+  for (const Tensor& output : outputs) {
+    // A plan's results do not know what they are views of.
+    TensorImpl& impl = output.impl();
+    if (impl.storage->owners() == 1 || impl.base || impl.owners() > 1) continue;
+    const auto shares_memory = [&](const Input& x) { return x->impl().storage.get() == impl.storage.get(); };
+    impl.is_stray = !impl.edge.entry || std::ranges::any_of(inputs, shares_memory);
+  }
+  return outputs;
 }
 
 size_t Graph::size() const { return recorded_ != nullptr ? recorded_->program.nodes.size() : 0; }

@@ -17,7 +17,7 @@ Tensors autograd::grad(const Tensors& outputs, const Tensors& inputs, const Tens
   if (inputs.empty()) fail("grad", "the list of inputs is empty");
   uint64_t lowest = UINT64_MAX;
   for (size_t k = 0; k < inputs.size(); ++k) {
-    const Edge& edge = inputs[k].impl("grad").edge;
+    const Edge& edge = inputs[k].edge("grad");
     if (!edge.entry) fail("grad", "input ", k, " does not require a gradient; call requires_grad_() before using it");
     lowest = std::min(lowest, edge.entry->number());
   }

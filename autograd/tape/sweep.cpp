@@ -15,6 +15,9 @@
 namespace spool::detail {
 namespace {
 
+/// So few terms, as at a residual connection or the query, key and value of attention, may be summed in 16 bits.
+constexpr int32_t kMostNarrowTerms = 3;
+
 /// Sums and casts a gradient to the shape and device of its tensor, and to that dtype.
 Tensor fit_gradient(Tensor g, const OutputType& type, Dtype dtype) {
   const View& view = *view_of(g);
@@ -213,8 +216,12 @@ void Sweep::plan() {
       }
       ++input;
     }
-    if (GradMode::is_enabled()) node.entry->disown_leaves();
+    if (GradMode::is_enabled()) node.entry->isolate_changed();
     if (!node.passes) continue;
+    if (node.entry->op().changes_part) {  // one sum runs through all such entries of a tensor
+      terms_[node.first_place] += kMostNarrowTerms + 1;
+      if (targets_[node.first_input] >= 0) terms_[targets_[node.first_input]] += kMostNarrowTerms;
+    }
     node.is_steep = is_steep(*node.entry);
     node.has_steep_below = node.has_steep_below || marks_all_;
     node.entry->check_saved(caller_);
@@ -222,14 +229,14 @@ void Sweep::plan() {
   }
 }
 
-/// A 16-bit sum stops growing once its terms are below its last bit, so it is carried in float32. But up to three
-/// terms, as at a residual connection or the query, key and value of attention, are rounded twice at most.
+/// A 16-bit sum stops growing once its terms are below its last bit, so it is carried in float32.
 Dtype Sweep::sum_dtype(int32_t place, Dtype dtype) const {
-  return is_half(dtype) && terms_[place] > 3 ? kFloat32 : dtype;
+  return is_half(dtype) && terms_[place] > kMostNarrowTerms ? kFloat32 : dtype;
 }
 
 /// For a node whose gradients have all arrived.
 void Sweep::complete(const Node& node) {
+  if (node.entry->op().changes_part && !node.wanted && node.entry->ports().empty()) return;
   Tensor* g = &gradients_[node.first_place];
   for (const OutputType& type : node.entry->outputs()) {
     if (is_half(type.dtype) && g->defined()) *g = to(*g, type.dtype);
@@ -292,6 +299,9 @@ void Sweep::pass_back(const Node& node) {
         [&] { found = gradients_of_inputs(node); });
     return found;
   };
+  // A second owner keeps the gradient function from changing what is still to be read.
+  const bool is_read_later = entry.op().changes_part && (node.wanted || (Observer::any() && !tracing.sees_ops));
+  const Tensor kept = is_read_later ? arrived[0] : Tensor();
   Gradients results = Observer::any() ? observed() : gradients_of_inputs(node);
   if (is_steep(entry)) {
     const KernelId kernel = entry.op().kernel;

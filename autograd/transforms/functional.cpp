@@ -98,7 +98,7 @@ class Linearisation {
     Tensors live = outputs;
     std::erase_if(live, [](const Tensor& output) { return !output.requires_grad(); });
     Sweep sweep(op_, live, 0);
-    const auto is_reached = [&](const Tensor& input) { return sweep.want(input.impl().edge) >= 0; };
+    const auto is_reached = [&](const Tensor& input) { return sweep.want(input.edge()) >= 0; };
     return sweep.count_leaves() > std::count_if(inputs.begin(), inputs.end(), is_reached);
   }
 

@@ -1,7 +1,70 @@
-// Tensor's methods for chaining. Each is the free function of the same name.
+// Tensor's methods for chaining. Each is the free function of the same name, in place if an underscore follows.
 #include <spool/ops/ops.h>
 
 namespace spool {
+
+#define SPOOL_UNARY(f)                                    \
+  Tensor Tensor::f() const { return spool::f(*this); } \
+  const Tensor& Tensor::f##_() const { return detail::in_place(#f "_", *this, {}, [](const Tensors& x) { return x[0].f(); }); }
+#define SPOOL_BINARY(f)                                                                        \
+  Tensor Tensor::f(const TensorOrScalar& other) const { return spool::f(*this, other); } \
+  const Tensor& Tensor::f##_(const TensorOrScalar& other) const { \
+    return detail::in_place(#f "_", *this, {other}, [&](const Tensors& x) { return x[0].f(detail::operand(other, x[1])); }); \
+  }
+SPOOL_ELEMENTWISE_METHODS(SPOOL_UNARY, SPOOL_BINARY)
+#undef SPOOL_UNARY
+#undef SPOOL_BINARY
+
+const Tensor& Tensor::clamp_(const std::optional<Scalar>& min, const std::optional<Scalar>& max) const {
+  return detail::in_place("clamp_", *this, {}, [&](const Tensors& x) { return x[0].clamp(min, max); });
+}
+const Tensor& Tensor::clamp_min_(const Scalar& min) const { return clamp_(min); }
+const Tensor& Tensor::clamp_max_(const Scalar& max) const { return clamp_({}, max); }
+const Tensor& Tensor::lerp_(const Tensor& end, const TensorOrScalar& weight) const {
+  return detail::in_place("lerp_", *this, {end, weight}, [&](const Tensors& x) { return x[0].lerp(x[1], detail::operand(weight, x[2])); });
+}
+const Tensor& Tensor::addcmul_(const Tensor& a, const Tensor& b, const Scalar& value) const {
+  return detail::in_place("addcmul_", *this, {a, b}, [&](const Tensors& x) { return x[0].addcmul(x[1], x[2], value); });
+}
+const Tensor& Tensor::addcdiv_(const Tensor& a, const Tensor& b, const Scalar& value) const {
+  return detail::in_place("addcdiv_", *this, {a, b}, [&](const Tensors& x) { return x[0].addcdiv(x[1], x[2], value); });
+}
+const Tensor& Tensor::polygamma_(int64_t n) const {
+  return detail::in_place("polygamma_", *this, {}, [&](const Tensors& x) { return x[0].polygamma(n); });
+}
+const Tensor& Tensor::logit_(std::optional<double> eps) const {
+  return detail::in_place("logit_", *this, {}, [&](const Tensors& x) { return x[0].logit(eps); });
+}
+const Tensor& Tensor::mvlgamma_(int64_t p) const {
+  return detail::in_place("mvlgamma_", *this, {}, [&](const Tensors& x) { return x[0].mvlgamma(p); });
+}
+const Tensor& Tensor::nan_to_num_(std::optional<double> nan, std::optional<double> posinf, std::optional<double> neginf) const {
+  return detail::in_place("nan_to_num_", *this, {}, [&](const Tensors& x) { return x[0].nan_to_num(nan, posinf, neginf); });
+}
+const Tensor& Tensor::tril_(int64_t diagonal) const {
+  return detail::in_place("tril_", *this, {}, [&](const Tensors& x) { return x[0].tril(diagonal); });
+}
+const Tensor& Tensor::triu_(int64_t diagonal) const {
+  return detail::in_place("triu_", *this, {}, [&](const Tensors& x) { return x[0].triu(diagonal); });
+}
+const Tensor& Tensor::masked_fill_(const Tensor& mask, const TensorOrScalar& value) const {
+  return detail::in_place("masked_fill_", *this, {mask, value}, [&](const Tensors& x) { return x[0].masked_fill(x[1], detail::operand(value, x[2])); });
+}
+const Tensor& Tensor::scatter_(int64_t dim, const Tensor& index, const Tensor& source) const {
+  return detail::in_place("scatter_", *this, {index, source}, [&](const Tensors& x) { return x[0].scatter(dim, x[1], x[2]); });
+}
+const Tensor& Tensor::scatter_(int64_t dim, const Tensor& index, const Scalar& value) const {
+  return detail::in_place("scatter_", *this, {index}, [&](const Tensors& x) { return x[0].scatter(dim, x[1], value); });
+}
+const Tensor& Tensor::scatter_add_(int64_t dim, const Tensor& index, const Tensor& source) const {
+  return detail::in_place("scatter_add_", *this, {index, source}, [&](const Tensors& x) { return x[0].scatter_add(dim, x[1], x[2]); });
+}
+const Tensor& Tensor::index_add_(int64_t dim, const Tensor& index, const Tensor& source, const Scalar& alpha) const {
+  return detail::in_place("index_add_", *this, {index, source}, [&](const Tensors& x) { return x[0].index_add(dim, x[1], x[2], alpha); });
+}
+
+Tensor Tensor::addcmul(const Tensor& a, const Tensor& b, const Scalar& value) const { return add(a * b, value); }
+Tensor Tensor::addcdiv(const Tensor& a, const Tensor& b, const Scalar& value) const { return add(a / b, value); }
 
 Tensor Tensor::to(const TensorOptions& options) const { return spool::to(*this, options); }
 Tensor Tensor::to(Device device, Dtype dtype) const { return to(TensorOptions(dtype).device(device)); }
@@ -58,36 +121,14 @@ Tensor Tensor::add(const TensorOrScalar& other) const { return spool::add(*this,
 Tensor Tensor::sub(const TensorOrScalar& other) const { return spool::sub(*this, other); }
 Tensor Tensor::mul(const TensorOrScalar& other) const { return spool::mul(*this, other); }
 Tensor Tensor::div(const TensorOrScalar& other) const { return spool::div(*this, other); }
-Tensor Tensor::pow(const TensorOrScalar& exponent) const { return spool::pow(*this, exponent); }
-Tensor Tensor::eq(const TensorOrScalar& other) const { return spool::eq(*this, other); }
 Tensor Tensor::clamp(const std::optional<Scalar>& min, const std::optional<Scalar>& max) const {
   return spool::clamp(*this, min, max);
 }
 Tensor Tensor::lerp(const Tensor& end, const TensorOrScalar& weight) const { return spool::lerp(*this, end, weight); }
 Tensor Tensor::matmul(const Tensor& other) const { return spool::matmul(*this, other); }
 Tensor Tensor::mm(const Tensor& other) const { return spool::mm(*this, other); }
-Tensor Tensor::neg() const { return spool::neg(*this); }
-Tensor Tensor::abs() const { return spool::abs(*this); }
 Tensor Tensor::conj() const { return spool::conj(*this); }
-Tensor Tensor::reciprocal() const { return spool::reciprocal(*this); }
-Tensor Tensor::square() const { return spool::square(*this); }
-Tensor Tensor::sqrt() const { return spool::sqrt(*this); }
-Tensor Tensor::exp() const { return spool::exp(*this); }
-Tensor Tensor::log() const { return spool::log(*this); }
-Tensor Tensor::log1p() const { return spool::log1p(*this); }
-Tensor Tensor::sin() const { return spool::sin(*this); }
-Tensor Tensor::cos() const { return spool::cos(*this); }
-Tensor Tensor::tanh() const { return spool::tanh(*this); }
-Tensor Tensor::sigmoid() const { return spool::sigmoid(*this); }
-Tensor Tensor::relu() const { return spool::relu(*this); }
-Tensor Tensor::lgamma() const { return spool::lgamma(*this); }
-Tensor Tensor::digamma() const { return spool::digamma(*this); }
 Tensor Tensor::polygamma(int64_t n) const { return spool::polygamma(n, *this); }
-Tensor Tensor::ne(const TensorOrScalar& other) const { return spool::ne(*this, other); }
-Tensor Tensor::lt(const TensorOrScalar& other) const { return spool::lt(*this, other); }
-Tensor Tensor::le(const TensorOrScalar& other) const { return spool::le(*this, other); }
-Tensor Tensor::gt(const TensorOrScalar& other) const { return spool::gt(*this, other); }
-Tensor Tensor::ge(const TensorOrScalar& other) const { return spool::ge(*this, other); }
 bool Tensor::equal(const Tensor& other) const { return spool::equal(*this, other); }
 Tensor Tensor::add(const Tensor& other, const Scalar& alpha) const { return spool::add(*this, other, alpha); }
 Tensor Tensor::sub(const Tensor& other, const Scalar& alpha) const { return spool::sub(*this, other, alpha); }
@@ -101,32 +142,11 @@ Tensor Tensor::scatter_add(int64_t dim, const Tensor& index, const Tensor& sourc
 Tensor Tensor::view_as(const Tensor& other) const { return view(other.sizes()); }
 Tensor Tensor::reshape_as(const Tensor& other) const { return reshape(other.sizes()); }
 Tensor Tensor::type_as(const Tensor& other) const { return to(other.options()); }
-Tensor Tensor::sign() const { return spool::sign(*this); }
-Tensor Tensor::floor() const { return spool::floor(*this); }
-Tensor Tensor::ceil() const { return spool::ceil(*this); }
-Tensor Tensor::round() const { return spool::round(*this); }
-Tensor Tensor::rsqrt() const { return spool::rsqrt(*this); }
-Tensor Tensor::expm1() const { return spool::expm1(*this); }
-Tensor Tensor::log2() const { return spool::log2(*this); }
-Tensor Tensor::tan() const { return spool::tan(*this); }
-Tensor Tensor::asin() const { return spool::asin(*this); }
-Tensor Tensor::acos() const { return spool::acos(*this); }
-Tensor Tensor::atan() const { return spool::atan(*this); }
-Tensor Tensor::sinh() const { return spool::sinh(*this); }
-Tensor Tensor::cosh() const { return spool::cosh(*this); }
 Tensor Tensor::isnan() const { return spool::isnan(*this); }
 Tensor Tensor::isinf() const { return spool::isinf(*this); }
 Tensor Tensor::isfinite() const { return spool::isfinite(*this); }
-Tensor Tensor::logical_not() const { return spool::logical_not(*this); }
-Tensor Tensor::erf() const { return spool::erf(*this); }
-Tensor Tensor::erfc() const { return spool::erfc(*this); }
-Tensor Tensor::erfinv() const { return spool::erfinv(*this); }
 Tensor Tensor::logit(std::optional<double> eps) const { return spool::logit(*this, eps); }
 Tensor Tensor::mvlgamma(int64_t p) const { return spool::mvlgamma(*this, p); }
-Tensor Tensor::igamma(const TensorOrScalar& other) const { return spool::igamma(*this, other); }
-Tensor Tensor::igammac(const TensorOrScalar& other) const { return spool::igammac(*this, other); }
-Tensor Tensor::xlogy(const TensorOrScalar& other) const { return spool::xlogy(*this, other); }
-Tensor Tensor::logaddexp(const TensorOrScalar& other) const { return spool::logaddexp(*this, other); }
 
 Tensor Tensor::mT() const { return spool::mT(*this); }
 Tensor Tensor::repeat(IntArrayRef repeats) const { return spool::repeat(*this, repeats); }
@@ -180,8 +200,6 @@ Tensor Tensor::norm(const Scalar& p, IntArrayRef dims, bool keepdim) const {
 }
 Tensor Tensor::clamp_min(const Scalar& min) const { return spool::clamp_min(*this, min); }
 Tensor Tensor::clamp_max(const Scalar& max) const { return spool::clamp_max(*this, max); }
-Tensor Tensor::floor_divide(const TensorOrScalar& other) const { return spool::floor_divide(*this, other); }
-Tensor Tensor::remainder(const TensorOrScalar& other) const { return spool::remainder(*this, other); }
 Tensor Tensor::nan_to_num(std::optional<double> nan, std::optional<double> posinf, std::optional<double> neginf) const {
   return spool::nan_to_num(*this, nan, posinf, neginf);
 }

@@ -34,6 +34,7 @@ constexpr Op kViewAsReal{
           return make_view(call.input(0), layout);
         },
     .gradient = [](const Context&, const Tensor& g) -> Gradients { return {view_as_complex(contiguous(g))}; },
+    .is_view = true,
 };
 
 constexpr Op kViewAsComplex{
@@ -66,6 +67,7 @@ constexpr Op kViewAsComplex{
           return batch.again(
               {x.stride(-1) == 1 && std::all_of(x.strides().begin(), x.strides().end() - 1, is_even) ? x : clone(x)});
         },
+    .is_view = true,
 };
 
 struct Part {
@@ -87,6 +89,7 @@ constexpr Op kComplexPart{
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       return {e.as<Part>().is_imaginary ? complex(number("complex", final_zero(g), g), g) : g};
     },
+    .is_view = true,
 };
 
 constexpr Op kComplex{

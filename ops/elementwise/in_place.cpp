@@ -1,9 +1,8 @@
 #include <spool/core/grad_mode.h>
 #include <spool/core/observer.h>
-#include <spool/ops/arithmetic.h>
 #include <spool/ops/common/rules.h>
-#include <spool/ops/copy.h>
-#include <spool/ops/in_place.h>
+#include <spool/ops/layout/overwrite.h>
+#include <spool/ops/ops.h>
 
 #include <utility>
 
@@ -12,20 +11,6 @@ namespace spool {
 using namespace detail;
 
 namespace {
-
-/// Whether two indices may name one element: some axis does not step past all the finer ones.
-bool overlaps_itself(const View& view) {
-  if (view.contiguous) return false;
-  for (int64_t axis = 0; axis < view.sizes.rank(); ++axis) {
-    int64_t reach = 0;
-    for (int64_t other = 0; other < view.sizes.rank(); ++other) {
-      if (other != axis && view.strides[other] <= view.strides[axis])
-        reach += (view.sizes[other] - 1) * view.strides[other];
-    }
-    if (view.sizes[axis] > 1 && view.strides[axis] <= reach) return true;
-  }
-  return false;
-}
 
 bool same_elements(const View& a, const View& b) {
   return a.data == b.data && a.dtype == b.dtype && a.sizes == b.sizes && a.strides == b.strides;
@@ -83,11 +68,83 @@ void check_result_fits(const char* op, Dtype result, const Tensor& target) {
     fail(op, "a ", result, " result does not fit a target of dtype ", target.dtype());
 }
 
+bool is_on_tape(const Tensor& target, const Tensor& source) {
+  if (!GradMode::is_enabled()) return false;
+  const bool is_source_on_tape = source.requires_grad();
+  return target.requires_grad() || is_source_on_tape;
+}
+
+void check_no_overlap(const char* op, const View& view) {
+  if (overlaps_itself(view))
+    fail(op, "a target of shape ", view.sizes, " with strides ", view.strides, " overlaps itself; write to a clone()");
+}
+
+const Tensor& copy_into(const char* op, const Tensor& target, const Tensor& source) {
+  const OpScope scope(op);
+  const bool is_taped = is_on_tape(target, source);
+  if (is_taped) {
+    check_no_overlap(op, target.impl(op).view);
+    check_overwritable(op, target);
+  } else {
+    check_writable(op, target, source);
+  }
+  check_broadcasts(op, target, source);
+  write(target, source, {KernelId::kCopy});
+  if (is_taped) record_overwrite(target, source);
+  return target;
+}
+
+/// Whether `target` could be given other memory, and nobody could tell.
+bool is_alone(const Tensor& target) {
+  if (tracing.general != 0) Observer::tell(&Observer::on_touch, target);  // a graph then holds one from outside
+  const TensorImpl& impl = target.impl();
+  const bool is_stray = impl.is_stray || (impl.base && (impl.base->is_stray || is_leaf_edge(impl.base->edge)));
+  return is_sole_owner(target) && impl.view.contiguous && !impl.storage->is_exposed() && impl.leaf == nullptr && !is_stray;
+}
+
+void check_result(const char* op, const Tensor& result, const Tensor& target) {
+  if (result.impl(op).view.sizes != target.sizes())
+    fail(op, "a result of shape ", result.sizes(), " does not fit the target's shape ", target.sizes());
+  check_result_fits(op, result.dtype(), target);
+}
+
+/// Gives all the handles of `target` the elements and the layout of `other`.
+void take_place_of(const Tensor& target, const Tensor& other) {
+  TensorImpl& impl = target.impl();
+  impl.view = other.impl().view;
+  impl.storage = other.impl().storage;
+  impl.writes_seen = impl.storage->taped_writes();
+}
+
+/// `target` as `f(target)`, which is a view of all of it.
+const Tensor& change_layout(const char* op, const Tensor& target, const std::function<Tensor(const Tensor&)>& f) {
+  const OpScope scope(op);
+  if (is_leaf_edge(target.edge(op))) fail(op, "the target is a leaf that needs a gradient; use the form that returns a view");
+  Observer::tell(&Observer::on_touch, target);
+  TensorImpl& impl = target.impl();
+  if (impl.owners() > 1) tell_side_effect(op, "use the form that returns a view");
+  const AutoGradMode recording(true);
+  const Tensor result = f(target);
+  // An entry that saved this very handle would now find another shape.
+  if (impl.owners() > (result.impl().base.get() == &impl ? 2U : 1U) && impl.storage->may_be_saved())
+    impl.storage->mark_written();
+  take_place_of(target, result);
+  move_edge(target, result.edge());
+  return target;
+}
+
 const Tensor& apply(const char* name, Update kind, const Tensor& target, const Tensor& other) {
   const Op& op = op_of(kind);
   const OpScope scope(name);
-  check_writable(name, target, other, op.name);
   check_broadcasts(name, target, other);
+  if (is_on_tape(target, other)) {
+    if (op.saves != Saves::kNothing || is_alone(target))
+      return in_place(name, target, {other}, [&](const Tensors& x) { return call_op(op, {x[0], x[1]}); });
+    const Tensor result = call_op(op, {target, other});
+    check_result(name, result, target);
+    return copy_into(name, target, result);
+  }
+  check_writable(name, target, other);
   const std::array<Input, 2> inputs{target, other};
   const Attributes none;
   const Call call{op, inputs, none};
@@ -105,9 +162,9 @@ Tensor scaled(const char* op, const Tensor& target, const Tensor& other, const S
 /// Whether `variable = variable + x` would look like a write in place to the rest of the program.
 bool can_rebind(const Tensor& variable) {
   const TensorImpl& impl = variable.impl();
-  uint32_t holders = 1;
+  uint32_t holders = impl.share_of_storage();
   if (impl.edge.entry) {
-    if (impl.leaf != nullptr) return false;
+    if (impl.leaf != nullptr || (impl.base && is_leaf_edge(impl.base->edge))) return false;
     for (const SavedValue& saved : impl.edge.entry->saved()) {  // its own entry may have saved it as the output
       if (saved.tensor.defined() && saved.tensor.impl().storage.get() == impl.storage.get()) ++holders;
     }
@@ -129,16 +186,43 @@ void check_writable(const char* op, const Tensor& target, const Tensor& source, 
   }
   Observer::tell(&Observer::on_touch, target);
   Observer::tell(&Observer::on_touch, source);
-  if (overlaps_itself(view)) {
-    fail(op, "a target of shape ", view.sizes, " with strides ", view.strides, " overlaps itself; write to a clone()");
-  }
+  check_no_overlap(op, view);
+}
+
+const Tensor& in_place(const char* op, const Tensor& target, std::initializer_list<TensorOrScalar> operands,
+                       const std::function<Tensor(const Tensors&)>& f) {
+  const OpScope scope(op);
+  const Storage* memory = target.impl(op).storage.get();
+  const auto shares_memory = [&](const TensorOrScalar& x) {
+    return !x.is_number() && x.tensor().impl(op).storage.get() == memory;
+  };
+  // With no other handle, the target simply takes the result's memory, and nothing is copied.
+  const bool may_swap = is_alone(target) && std::ranges::none_of(operands, shares_memory);
+  const auto needs_gradient = [](const TensorOrScalar& x) { return !x.is_number() && x.tensor().requires_grad(); };
+  const bool may_save = GradMode::is_enabled() && (target.requires_grad() || std::ranges::any_of(operands, needs_gradient));
+  Tensors before{may_swap ? target.detach() : may_save ? clone(target) : target};
+  if (may_swap && GradMode::is_enabled()) before[0].impl().edge = target.edge();
+  for (const TensorOrScalar& x : operands)
+    before.push_back(x.is_number() ? Tensor() : may_save && shares_memory(x) ? clone(x.tensor()) : x.tensor());
+  Tensor result = f(before);
+  check_result(op, result, target);
+  if (!may_swap) return copy_into(op, target, result);
+  if (target.requires_grad() && !result.requires_grad()) return copy_into(op, target, result);  // it keeps its edge
+
+  const bool is_fresh = result.impl().owners() == 1 && result.is_contiguous() && result.dtype() == target.dtype() &&
+                        result.device() == target.device() && can_rebind(result);
+  if (!is_fresh) result = clone(to(result, target.options()));
+  take_place_of(target, result);
+  target.impl().base = {};
+  if (GradMode::is_enabled()) move_edge(target, result.edge());
+  return target;
 }
 
 void update(Update kind, const Tensor& target, Tensor* variable, const Tensor& other) {
   static constexpr std::array kNames{"operator+=", "operator-=", "operator*=", "operator/="};
   const char* name = kNames.at(static_cast<size_t>(kind));
   const OpScope scope(name);
-  const bool on_tape = GradMode::is_enabled() && (target.requires_grad() || other.requires_grad());
+  const bool on_tape = is_on_tape(target, other);
   const bool changes_device =
       target.is_cpu() && target.dim() == 0 && !other.is_cpu();  // a total that began as zeros({})
   // A total widens as it would by `+`. An activation keeps its dtype, which the next layer expects.
@@ -176,12 +260,7 @@ const Tensor& Tensor::sub_(const Scalar& other) const { return sub_(number("sub_
 const Tensor& Tensor::mul_(const Scalar& other) const { return mul_(number("mul_", other, *this)); }
 const Tensor& Tensor::div_(const Scalar& other) const { return div_(number("div_", other, *this)); }
 
-const Tensor& Tensor::copy_(const Tensor& source) const {
-  check_writable("copy_", *this, source, "where, cat or stack");
-  const OpScope scope("copy_");
-  check_broadcasts("copy_", *this, source);
-  return write(*this, source, {KernelId::kCopy});
-}
+const Tensor& Tensor::copy_(const Tensor& source) const { return copy_into("copy_", *this, source); }
 
 const Tensor& Tensor::fill_(const Scalar& value) const {
   const OpScope scope("fill_");
@@ -194,12 +273,36 @@ const Tensor& Tensor::zero_() const {
   return fill_(0);
 }
 
-const Tensor& Tensor::clamp_(const std::optional<Scalar>& min, const std::optional<Scalar>& max) const {
-  const OpScope scope("clamp_");
-  check_writable("clamp_", *this, {}, "clamp");
-  const Tensor result = clamp(min, max);
-  check_result_fits("clamp_", result.dtype(), *this);
-  return copy_(result);
+const Tensor& in_place(const Tensor& x, const std::function<Tensor(const Tensor&)>& f) {
+  if (!f) fail("in_place", "the function is empty");
+  const Tensor second_owner = x;  // `f` may read `x` too, so that must keep its memory
+  return detail::in_place("in_place", x, {}, [&](const Tensors& before) { return f(before[0]); });
+}
+
+const Tensor& Tensor::unsqueeze_(int64_t dim) const {
+  return change_layout("unsqueeze_", *this, [&](Arg x) { return x.unsqueeze(dim); });
+}
+const Tensor& Tensor::squeeze_() const {
+  return change_layout("squeeze_", *this, [](Arg x) { return x.squeeze(); });
+}
+const Tensor& Tensor::squeeze_(int64_t dim) const {
+  return change_layout("squeeze_", *this, [&](Arg x) { return x.squeeze(dim); });
+}
+const Tensor& Tensor::transpose_(int64_t dim0, int64_t dim1) const {
+  return change_layout("transpose_", *this, [&](Arg x) { return x.transpose(dim0, dim1); });
+}
+const Tensor& Tensor::t_() const {
+  return change_layout("t_", *this, [](Arg x) { return x.t(); });
+}
+
+const Tensor& Tensor::detach_() const {
+  if (is_leaf_edge(impl("detach_").edge)) return requires_grad_(false);
+  Observer::tell(&Observer::on_touch, *this);
+  if (impl_->owners() > 1) tell_side_effect("detach_", "use detach()");
+  impl_->base = {};
+  impl_->is_stray = false;
+  if (impl_->edge.entry || impl_->is_behind()) move_edge(*this, {});
+  return *this;
 }
 
 Tensor& Tensor::operator=(const Tensor& source) && {

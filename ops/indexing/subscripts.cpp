@@ -205,7 +205,6 @@ Tensor Tensor::operator[](const Tensor& index) const {
 
 const Tensor& Tensor::index_put_(const Indices& indices, const Tensor& values, bool accumulate) const {
   const OpScope scope("index_put_");
-  check_writable("index_put_", *this, values, "index_put");
   const auto is_tensor = [](const TensorIndex& each) { return std::holds_alternative<Tensor>(each.value); };
   if (std::any_of(indices.begin(), indices.end(), is_tensor))
     return copy_(spool::index_put(*this, indices, values, accumulate));
@@ -218,35 +217,6 @@ const Tensor& Tensor::index_put_(const Indices& indices, const Tensor& values, b
 const Tensor& Tensor::index_put_(const Indices& indices, const Scalar& value) const {
   const OpScope scope("index_put_");
   return index_put_(indices, full({}, value, options()));
-}
-
-const Tensor& Tensor::masked_fill_(const Tensor& mask, const Scalar& value) const {
-  const OpScope scope("masked_fill_");
-  check_writable("masked_fill_", *this, {}, "masked_fill");
-  return copy_(masked_fill(mask, value));
-}
-
-const Tensor& Tensor::scatter_(int64_t dim, const Tensor& index, const Tensor& source) const {
-  const OpScope scope("scatter_");
-  check_writable("scatter_", *this, source, "scatter");
-  return copy_(scatter(dim, index, source));
-}
-
-const Tensor& Tensor::scatter_(int64_t dim, const Tensor& index, const Scalar& value) const {
-  const OpScope scope("scatter_");
-  return scatter_(dim, index, full({}, value, options()).expand(index.sizes()));
-}
-
-const Tensor& Tensor::scatter_add_(int64_t dim, const Tensor& index, const Tensor& source) const {
-  const OpScope scope("scatter_add_");
-  check_writable("scatter_add_", *this, source, "scatter_add");
-  return copy_(scatter_add(dim, index, source));
-}
-
-const Tensor& Tensor::index_add_(int64_t dim, const Tensor& index, const Tensor& source, const Scalar& alpha) const {
-  const OpScope scope("index_add_");
-  check_writable("index_add_", *this, source, "index_add");
-  return copy_(index_add(dim, index, source, alpha));
 }
 
 }  // namespace spool

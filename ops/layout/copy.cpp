@@ -110,6 +110,8 @@ void detail::move_leaves(const Tensors& leaves, const std::vector<TensorOptions>
     impl.view = values.impl().view;
     impl.storage = values.impl().storage;
     impl.edge = {};
+    impl.base = {};
+    impl.writes_seen = impl.storage->taped_writes();
     const std::shared_ptr<Leaf> before = std::exchange(impl.leaf, nullptr);
     if (before == nullptr) continue;
     Leaf& leaf = leaf_of(leaves[k].requires_grad_(wanted));

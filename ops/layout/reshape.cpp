@@ -46,6 +46,7 @@ constexpr Op kReshape{
           return make_view(source, layout);
         },
     .gradient = [](const Context& e, const Tensor& g) -> Gradients { return {reshape(g, e.input_shape(0))}; },
+    .is_view = true,
 };
 
 constexpr Op kExpand{
@@ -62,6 +63,7 @@ constexpr Op kExpand{
         },
     .gradient = pass_through,
     .batch = [](const Batch& batch) { return batch.again({batch.aligned(0, batch.call.shape->rank())}); },
+    .is_view = true,
 };
 
 /// For each axis of the result, the axis of the input that it is.
@@ -96,6 +98,7 @@ constexpr Op kPermute{
             shifted.sources[axis] = int8_t(batch.call.as<Permutation>().sources[axis - 1] + 1);
           return batch.again(batch.wholes(), shifted, {});
         },
+    .is_view = true,
 };
 
 /// `sizes` with its -1 worked out.

@@ -62,6 +62,7 @@ constexpr Op kSelect{
           return make_view(call.input(0), layout);
         },
     .adjoint = &kSelectGrad,
+    .is_view = true,
 };
 
 constexpr Op kSliceGrad{.name = "slice_grad",
@@ -82,6 +83,7 @@ constexpr Op kSlice{
           return make_view(call.input(0), layout);
         },
     .adjoint = &kSliceGrad,
+    .is_view = true,
 };
 
 constexpr Op kDiagonalGrad{
@@ -108,6 +110,7 @@ constexpr Op kDiagonal{
         },
     .adjoint = &kDiagonalGrad,
     .batch = batch_of_diagonals,
+    .is_view = true,
 };
 
 DiagonalAxes diagonal_attributes(const char* op, const Shape& shape, int64_t offset, int64_t dim1, int64_t dim2) {

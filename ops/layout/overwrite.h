@@ -1,0 +1,17 @@
+// What a write in place does to the tape.
+#pragma once
+
+#include <spool/core/tensor.h>
+
+namespace spool::detail {
+
+/// Whether two indices may name one element.
+bool overlaps_itself(const View& view);
+
+/// Refuses a target whose gradient could not follow a write, such as a leaf.
+void check_overwritable(const char* op, const Tensor& target);
+
+/// Records that `target` now holds `source`, which broadcasts to it. The elements have been written already.
+void record_overwrite(const Tensor& target, const Tensor& source);
+
+}  // namespace spool::detail
