@@ -113,9 +113,7 @@ Tensor Tensor::detach() const {
   return detached;
 }
 
-bool Tensor::is_leaf() const {
-  return !edge("is_leaf").entry || (impl_->leaf != nullptr && !impl_->leaf->is_result);
-}
+bool Tensor::is_leaf() const { return !edge("is_leaf").entry || (impl_->leaf != nullptr && !impl_->leaf->is_result); }
 
 const Tensor& Tensor::requires_grad_(bool wanted) const {
   TensorImpl& self = impl("requires_grad_");

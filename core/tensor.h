@@ -195,7 +195,7 @@ class Tensor {
 #define SPOOL_UNARY(f) \
   Tensor f() const;    \
   const Tensor& f##_() const;
-#define SPOOL_BINARY(f)                         \
+#define SPOOL_BINARY(f)                        \
   Tensor f(const TensorOrScalar& other) const; \
   const Tensor& f##_(const TensorOrScalar& other) const;
   SPOOL_ELEMENTWISE_METHODS(SPOOL_UNARY, SPOOL_BINARY)

@@ -40,7 +40,9 @@ struct TensorImpl : Counted {
 
   bool is_behind() const { return writes_seen.load(std::memory_order_acquire) != storage->taped_writes(); }
   /// How many of the storage's owners go when this does.
-  uint32_t share_of_storage() const { return base && base->owners() == 1 && base->storage.get() == storage.get() && !base->leaf ? 2 : 1; }
+  uint32_t share_of_storage() const {
+    return base && base->owners() == 1 && base->storage.get() == storage.get() && !base->leaf ? 2 : 1;
+  }
 };
 
 }  // namespace spool::detail

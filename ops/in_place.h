@@ -38,7 +38,8 @@ const Op& op_of(Update kind);
 /// alpha b, in the precision that a + alpha b is computed in, and the dtype of that sum.
 std::pair<Tensor, Dtype> times_alpha(const Tensor& a, const Tensor& b, const Scalar& alpha);
 
-/// `variable` is the handle, which may be given another tensor if nobody could tell. It is null if it is a temporary or constant.
+/// `variable` is the handle, which may be given another tensor if nobody could tell. It is null if it is a temporary or
+/// constant.
 void update(Update kind, const Tensor& target, Tensor* variable, const Tensor& other);
 void update(Update kind, const Tensor& target, Tensor* variable, const Scalar& other);
 

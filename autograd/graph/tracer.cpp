@@ -267,7 +267,8 @@ void Tracer::on_touch(const Tensor& tensor) {
 /// A program can change the elements of a tensor from outside, but not its place on the tape.
 void Tracer::on_taped_write(const Tensor& target) {
   const Memory& memory = memory_of(target);
-  if (memory.why_unwritable != nullptr) refuse("write", concat("writes to ", memory.why_unwritable), "write to a clone()");
+  if (memory.why_unwritable != nullptr)
+    refuse("write", concat("writes to ", memory.why_unwritable), "write to a clone()");
   if (!memory.is_inside) {
     refuse("write", "writes to a tensor from outside, and the target or the source may need a gradient",
            "return the values, or write under NoGradGuard");

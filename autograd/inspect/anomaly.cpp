@@ -49,6 +49,7 @@ class Watcher : public Observer {
   }
 
   void on_gradient(Entry& entry, std::span<Tensor> arrived, Gradients& results, const Proceed& proceed) override {
+    const Tensor kept = arrived[0];  // else the gradient function may change it (Op::changes_part)
     {
       const ScopedValue inside(is_inside_, true);
       proceed();

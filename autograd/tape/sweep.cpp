@@ -300,8 +300,7 @@ void Sweep::pass_back(const Node& node) {
     return found;
   };
   // A second owner keeps the gradient function from changing what is still to be read.
-  const bool is_read_later = entry.op().changes_part && (node.wanted || (Observer::any() && !tracing.sees_ops));
-  const Tensor kept = is_read_later ? arrived[0] : Tensor();
+  const Tensor kept = node.wanted ? arrived[0] : Tensor();
   Gradients results = Observer::any() ? observed() : gradients_of_inputs(node);
   if (is_steep(entry)) {
     const KernelId kernel = entry.op().kernel;

@@ -3,13 +3,16 @@
 
 namespace spool {
 
-#define SPOOL_UNARY(f)                                    \
-  Tensor Tensor::f() const { return spool::f(*this); } \
-  const Tensor& Tensor::f##_() const { return detail::in_place(#f "_", *this, {}, [](const Tensors& x) { return x[0].f(); }); }
-#define SPOOL_BINARY(f)                                                                        \
-  Tensor Tensor::f(const TensorOrScalar& other) const { return spool::f(*this, other); } \
-  const Tensor& Tensor::f##_(const TensorOrScalar& other) const { \
-    return detail::in_place(#f "_", *this, {other}, [&](const Tensors& x) { return x[0].f(detail::operand(other, x[1])); }); \
+#define SPOOL_UNARY(f)                                                                     \
+  Tensor Tensor::f() const { return spool::f(*this); }                                     \
+  const Tensor& Tensor::f##_() const {                                                     \
+    return detail::in_place(#f "_", *this, {}, [](const Tensors& x) { return x[0].f(); }); \
+  }
+#define SPOOL_BINARY(f)                                                                              \
+  Tensor Tensor::f(const TensorOrScalar& other) const { return spool::f(*this, other); }             \
+  const Tensor& Tensor::f##_(const TensorOrScalar& other) const {                                    \
+    return detail::in_place(#f "_", *this, {other},                                                  \
+                            [&](const Tensors& x) { return x[0].f(detail::operand(other, x[1])); }); \
   }
 SPOOL_ELEMENTWISE_METHODS(SPOOL_UNARY, SPOOL_BINARY)
 #undef SPOOL_UNARY
@@ -21,7 +24,8 @@ const Tensor& Tensor::clamp_(const std::optional<Scalar>& min, const std::option
 const Tensor& Tensor::clamp_min_(const Scalar& min) const { return clamp_(min); }
 const Tensor& Tensor::clamp_max_(const Scalar& max) const { return clamp_({}, max); }
 const Tensor& Tensor::lerp_(const Tensor& end, const TensorOrScalar& weight) const {
-  return detail::in_place("lerp_", *this, {end, weight}, [&](const Tensors& x) { return x[0].lerp(x[1], detail::operand(weight, x[2])); });
+  return detail::in_place("lerp_", *this, {end, weight},
+                          [&](const Tensors& x) { return x[0].lerp(x[1], detail::operand(weight, x[2])); });
 }
 const Tensor& Tensor::addcmul_(const Tensor& a, const Tensor& b, const Scalar& value) const {
   return detail::in_place("addcmul_", *this, {a, b}, [&](const Tensors& x) { return x[0].addcmul(x[1], x[2], value); });
@@ -38,8 +42,10 @@ const Tensor& Tensor::logit_(std::optional<double> eps) const {
 const Tensor& Tensor::mvlgamma_(int64_t p) const {
   return detail::in_place("mvlgamma_", *this, {}, [&](const Tensors& x) { return x[0].mvlgamma(p); });
 }
-const Tensor& Tensor::nan_to_num_(std::optional<double> nan, std::optional<double> posinf, std::optional<double> neginf) const {
-  return detail::in_place("nan_to_num_", *this, {}, [&](const Tensors& x) { return x[0].nan_to_num(nan, posinf, neginf); });
+const Tensor& Tensor::nan_to_num_(std::optional<double> nan, std::optional<double> posinf,
+                                  std::optional<double> neginf) const {
+  return detail::in_place("nan_to_num_", *this, {},
+                          [&](const Tensors& x) { return x[0].nan_to_num(nan, posinf, neginf); });
 }
 const Tensor& Tensor::tril_(int64_t diagonal) const {
   return detail::in_place("tril_", *this, {}, [&](const Tensors& x) { return x[0].tril(diagonal); });
@@ -48,19 +54,23 @@ const Tensor& Tensor::triu_(int64_t diagonal) const {
   return detail::in_place("triu_", *this, {}, [&](const Tensors& x) { return x[0].triu(diagonal); });
 }
 const Tensor& Tensor::masked_fill_(const Tensor& mask, const TensorOrScalar& value) const {
-  return detail::in_place("masked_fill_", *this, {mask, value}, [&](const Tensors& x) { return x[0].masked_fill(x[1], detail::operand(value, x[2])); });
+  return detail::in_place("masked_fill_", *this, {mask, value},
+                          [&](const Tensors& x) { return x[0].masked_fill(x[1], detail::operand(value, x[2])); });
 }
 const Tensor& Tensor::scatter_(int64_t dim, const Tensor& index, const Tensor& source) const {
-  return detail::in_place("scatter_", *this, {index, source}, [&](const Tensors& x) { return x[0].scatter(dim, x[1], x[2]); });
+  return detail::in_place("scatter_", *this, {index, source},
+                          [&](const Tensors& x) { return x[0].scatter(dim, x[1], x[2]); });
 }
 const Tensor& Tensor::scatter_(int64_t dim, const Tensor& index, const Scalar& value) const {
   return detail::in_place("scatter_", *this, {index}, [&](const Tensors& x) { return x[0].scatter(dim, x[1], value); });
 }
 const Tensor& Tensor::scatter_add_(int64_t dim, const Tensor& index, const Tensor& source) const {
-  return detail::in_place("scatter_add_", *this, {index, source}, [&](const Tensors& x) { return x[0].scatter_add(dim, x[1], x[2]); });
+  return detail::in_place("scatter_add_", *this, {index, source},
+                          [&](const Tensors& x) { return x[0].scatter_add(dim, x[1], x[2]); });
 }
 const Tensor& Tensor::index_add_(int64_t dim, const Tensor& index, const Tensor& source, const Scalar& alpha) const {
-  return detail::in_place("index_add_", *this, {index, source}, [&](const Tensors& x) { return x[0].index_add(dim, x[1], x[2], alpha); });
+  return detail::in_place("index_add_", *this, {index, source},
+                          [&](const Tensors& x) { return x[0].index_add(dim, x[1], x[2], alpha); });
 }
 
 Tensor Tensor::addcmul(const Tensor& a, const Tensor& b, const Scalar& value) const { return add(a * b, value); }

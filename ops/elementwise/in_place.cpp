@@ -98,8 +98,10 @@ const Tensor& copy_into(const char* op, const Tensor& target, const Tensor& sour
 bool is_alone(const Tensor& target) {
   if (tracing.general != 0) Observer::tell(&Observer::on_touch, target);  // a graph then holds one from outside
   const TensorImpl& impl = target.impl();
+  if (impl.edge.entry && !GradMode::is_enabled()) return false;  // the edge belongs to this memory
   const bool is_stray = impl.is_stray || (impl.base && (impl.base->is_stray || is_leaf_edge(impl.base->edge)));
-  return is_sole_owner(target) && impl.view.contiguous && !impl.storage->is_exposed() && impl.leaf == nullptr && !is_stray;
+  return is_sole_owner(target) && impl.view.contiguous && !impl.storage->is_exposed() && impl.leaf == nullptr &&
+         !is_stray;
 }
 
 void check_result(const char* op, const Tensor& result, const Tensor& target) {
@@ -119,7 +121,8 @@ void take_place_of(const Tensor& target, const Tensor& other) {
 /// `target` as `f(target)`, which is a view of all of it.
 const Tensor& change_layout(const char* op, const Tensor& target, const std::function<Tensor(const Tensor&)>& f) {
   const OpScope scope(op);
-  if (is_leaf_edge(target.edge(op))) fail(op, "the target is a leaf that needs a gradient; use the form that returns a view");
+  if (is_leaf_edge(target.edge(op)))
+    fail(op, "the target is a leaf that needs a gradient; use the form that returns a view");
   Observer::tell(&Observer::on_touch, target);
   TensorImpl& impl = target.impl();
   if (impl.owners() > 1) tell_side_effect(op, "use the form that returns a view");
@@ -199,9 +202,10 @@ const Tensor& in_place(const char* op, const Tensor& target, std::initializer_li
   // With no other handle, the target simply takes the result's memory, and nothing is copied.
   const bool may_swap = is_alone(target) && std::ranges::none_of(operands, shares_memory);
   const auto needs_gradient = [](const TensorOrScalar& x) { return !x.is_number() && x.tensor().requires_grad(); };
-  const bool may_save = GradMode::is_enabled() && (target.requires_grad() || std::ranges::any_of(operands, needs_gradient));
+  const bool may_save =
+      GradMode::is_enabled() && (target.requires_grad() || std::ranges::any_of(operands, needs_gradient));
   Tensors before{may_swap ? target.detach() : may_save ? clone(target) : target};
-  if (may_swap && GradMode::is_enabled()) before[0].impl().edge = target.edge();
+  if (may_swap) before[0].impl().edge = target.edge();
   for (const TensorOrScalar& x : operands)
     before.push_back(x.is_number() ? Tensor() : may_save && shares_memory(x) ? clone(x.tensor()) : x.tensor());
   Tensor result = f(before);
@@ -214,7 +218,7 @@ const Tensor& in_place(const char* op, const Tensor& target, std::initializer_li
   if (!is_fresh) result = clone(to(result, target.options()));
   take_place_of(target, result);
   target.impl().base = {};
-  if (GradMode::is_enabled()) move_edge(target, result.edge());
+  move_edge(target, result.edge());
   return target;
 }
 

@@ -102,7 +102,8 @@ Tensor read_region(const SharedRegion& region, std::initializer_list<Input> inpu
   adjoint->forward = [](const Call& call) {  // of (g, and perhaps the sum so far), as in slice.cpp
     const Region& where = *region_of(call.op);
     const Tensor& g = call.input(0);
-    Tensor whole = call.inputs.size() == 1 ? where.laid_out(zeros({}, g.options()), *call.shape) : where.owned(call.input(1));
+    Tensor whole =
+        call.inputs.size() == 1 ? where.laid_out(zeros({}, g.options()), *call.shape) : where.owned(call.input(1));
     const Tensor part = where.of(whole);
     launch(call.op.name, KernelId::kAdd, g.dtype(), {view_of(part)}, {view_of(part), view_of(g)});
     return whole;
@@ -139,7 +140,8 @@ Tensor erase_region(const SharedRegion& region, const Tensor& g) {
   return call_op(*op, {g}, Erasing{final_zero(kFloat64).to<double>()});
 }
 
-/// `base`, whose part `target` has been given the elements of `source`, with an entry that says so.
+/// `base`, whose part `target` has been given the elements of `source`, with an entry that says so. A constant
+/// source is left undefined.
 Tensor overwritten(const Tensor& base, const View& target, const Tensor& source) {
   const View& whole = *view_of(base);
   const bool is_all = target.data == whole.data && have_one_layout(target, whole);
@@ -148,11 +150,11 @@ Tensor overwritten(const Tensor& base, const View& target, const Tensor& source)
   op->gradient = [](const Context& e, const Tensor& g) -> Gradients {
     const SharedRegion& region = region_of(e.op());
     if (region == nullptr) return {Tensor(), g};
-    Tensor by_source = if_needed(e, 1, [&] { return clone(read_region(region, {g})); });
+    Tensor by_source = e.input_count() == 2 && e.needs(1) ? clone(read_region(region, {g})) : Tensor();
     return {if_needed(e, 0, [&] { return erase_region(region, g); }), std::move(by_source)};
   };
   op->changes_part = !is_all;
-  return call_op(*op, {base, source});
+  return source.defined() ? call_op(*op, {base, source}) : call_op(*op, {base});
 }
 
 Tensor base_of(const Tensor& x) {
@@ -198,20 +200,22 @@ void detail::check_overwritable(const char* op, const Tensor& target) {
     fail(op, "the target is a view that was made under NoGradGuard or by a graph, so the tape cannot tell what else ",
          "would change; write to a clone()");
   }
-  if (overlaps_itself(*view_of(base))) fail(op, "the target is a view of a tensor that overlaps itself; write to a clone()");
+  if (overlaps_itself(*view_of(base)))
+    fail(op, "the target is a view of a tensor that overlaps itself; write to a clone()");
 }
 
 void detail::record_overwrite(const Tensor& target, const Tensor& source) {
   if (is_integral(target.dtype())) return;
   const Tensor base = base_of(target);
-  const Tensor spread = source.sizes() == target.sizes() ? source : expand(source, target.sizes());
+  Tensor spread = source.requires_grad() ? to(source, target.device()) : Tensor();
+  if (spread.defined() && spread.sizes() != target.sizes()) spread = expand(spread, target.sizes());
   Tensor result;
   if (base.dtype() == target.dtype()) {
     result = overwritten(base, *view_of(target), spread);
   } else if (base.is_complex()) {
     result = view_as_complex(overwritten(view_as_real(base), *view_of(target), spread));
   } else {
-    const Tensor pairs = view_as_real(contiguous(to(spread, target.dtype())));
+    const Tensor pairs = spread.defined() ? view_as_real(to(spread, target.dtype())) : spread;
     result = overwritten(base, *view_of(view_as_real(target)), pairs);
   }
   Edge edge = result.edge();
@@ -234,7 +238,8 @@ void Tensor::catch_up() const {
   }
   // Its elements were written through a tensor that is no view of it. A leaf or a constant may hold any values.
   if (!is_leaf_edge(impl_->edge) && (impl_->edge.entry || impl_->is_stray)) {
-    fail("write", "a ", dtype(), " tensor of shape ", sizes(), " was changed on the tape through another that shares its ",
+    fail("write", "a ", dtype(), " tensor of shape ", sizes(),
+         " was changed on the tape through another that shares its ",
          "elements, such as a detach(), so its gradient is unknown; write to a clone()");
   }
   impl_->writes_seen.store(impl_->storage->taped_writes(), std::memory_order_release);

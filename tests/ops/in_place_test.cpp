@@ -32,27 +32,86 @@ TEST(InPlace, RefusesWhatWouldLoseSomething) {
   EXPECT_TRUE(has_values(x, {1, 1, 1}));
 }
 
-TEST(InPlace, IsAnErrorOnTheTape) {
+TEST(InPlace, ALeafIsWrittenOnlyOffTheTape) {
   Tensor x = leaf(ones({3}));
-  EXPECT_FAILS(x.mul_(2), "mul_", "use mul for a new tensor, or NoGradGuard");
-  EXPECT_FAILS(x -= 1, "operator-=", "target needs a gradient");
-  EXPECT_FAILS(zeros({3})[0] = x[0], "operator=", "source needs a gradient");
+  EXPECT_FAILS(x.mul_(2), "mul_", "leaf");
+  EXPECT_FAILS(x -= 1, "operator-=", "leaf");
+  EXPECT_FAILS(x[0] = 1, "operator=", "leaf");
+  EXPECT_FAILS(x.view({3, 1}).relu_(), "relu_", "leaf");
+  EXPECT_FAILS(x.unsqueeze_(0), "unsqueeze_", "leaf");
   const NoGradGuard no_grad;
   x -= 0.5;
-  EXPECT_TRUE(has_values(x, {0.5, 0.5, 0.5}));
+  x.square_();
+  EXPECT_TRUE(has_values(x, {0.25, 0.25, 0.25}));
   EXPECT_TRUE(x.is_leaf() && x.requires_grad());
 }
 
-TEST(InPlace, ALossAccumulatesUnlessAnotherHandleCouldTell) {
+TEST(InPlace, ALossAccumulatesForAllItsHandles) {
   const Tensor x = leaf(vec({1, 2}));
   Tensor loss = zeros({}, kFloat64);
   for (int64_t i = 0; i < 2; ++i) loss += x[i] * x[i];
   loss /= 2;
-  loss += x[0];
-  EXPECT_TRUE(has_values(gradient(loss, x), {2, 2}));
   const Tensor other = loss;
-  EXPECT_FAILS(loss += x[0], "operator+=", "use add");
-  EXPECT_TRUE(other.is_same(loss));
+  loss += x[0];
+  EXPECT_TRUE(has_values(gradient(other, x), {2, 2}));
+}
+
+TEST(InPlace, EveryFormGivesWhatItsFunctionDoes) {
+  const Tensor x = leaf(vec({0.25, 0.5}));
+  const Tensor other = x * 2 + 1;
+  const auto check = [&](const Tensor& expected, const std::function<void(const Tensor&)>& write) {
+    const Tensor alone = x * 1;
+    const Tensor whole = stack({x, x});
+    write(alone);
+    write(whole[1]);
+    for (const Tensor& y : {alone, whole[1]}) {
+      EXPECT_TRUE(has_values(y, values_of(expected)));
+      if (expected.requires_grad()) {
+        EXPECT_TRUE(is_near(gradient(y, x), gradient(expected, x), 1e-15));
+      }
+    }
+  };
+#define SPOOL_UNARY(f) check(x.f(), [](const Tensor& y) { y.f##_(); });
+#define SPOOL_BINARY(f) check(x.f(other), [&](const Tensor& y) { y.f##_(other); });
+  SPOOL_ELEMENTWISE_METHODS(SPOOL_UNARY, SPOOL_BINARY)
+#undef SPOOL_UNARY
+#undef SPOOL_BINARY
+  check(x * x, [](const Tensor& y) { y.mul_(y); });
+  check(x / other, [&](const Tensor& y) { y.div_(other); });
+  check(lerp(x, other, x), [&](const Tensor& y) { y.lerp_(other, y); });
+  check(x + other * x * 2, [&](const Tensor& y) { y.addcmul_(other, x, 2); });
+  check(x + other / x, [&](const Tensor& y) { y.addcdiv_(other, x); });
+  check(silu(x), [](const Tensor& y) { in_place(y, [](const Tensor& z) { return silu(z); }); });
+}
+
+TEST(InPlace, ChangesOfLayoutAndDetachingReachEveryHandle) {
+  const Tensor x = leaf(vec({1, 2}));
+  const Tensor y = x * 3;
+  const Tensor same = y;  // NOLINT(performance-unnecessary-copy-initialization): a second handle
+  const Tensor first = y[0];
+  y.unsqueeze_(0).t_();
+  EXPECT_EQ(same.sizes(), Shape({2, 1}));
+  y[0] *= x[1];
+  EXPECT_TRUE(has_values(gradient(first, x), {6, 3}));
+  const Tensor squares = y.squeeze_() * y;
+  y.detach_();
+  EXPECT_FALSE(same.requires_grad());
+  EXPECT_TRUE(has_values(gradient(gradient(squares[1], x), x), {0, 18}));  // what was saved stays on the tape
+}
+
+TEST(Spellings, OfLibTorchCompile) {
+  const Tensor x = tensor({1.5, 2.5}, kF32).to("cpu");
+  EXPECT_EQ(x[0].item().toFloat(), 1.5F);
+  EXPECT_EQ(x[1].item().toInt(), 2);
+  EXPECT_FAILS((x * 1e12)[0].item().toInt(), "toInt", "does not fit");
+  EXPECT_EQ(x.to(ones({}, kF64)).dtype(), kFloat64);
+  EXPECT_EQ(stack({x, x}).t().to_vector<double>(), Values({1.5, 1.5, 2.5, 2.5}));
+  EXPECT_EQ((x > 2).to_vector<bool>(), std::vector({false, true}));
+  EXPECT_FAILS(x.to_vector<int>(), "to_vector", "float32");
+  EXPECT_TRUE(has_values(clamp(x, std::nullopt, x * 0 + 2), {1.5, 2}));
+  const Tensor w = leaf(x);
+  const InferenceMode guard;
+  EXPECT_FALSE((w * 2).requires_grad());
 }
 
 TEST(CompoundAssignment, WidensATotalButNotAnActivation) {
