@@ -143,7 +143,7 @@ const Tensor& apply(const char* name, Update kind, const Tensor& target, const T
   if (is_on_tape(target, other)) {
     if (op.saves != Saves::kNothing || is_alone(target))
       return in_place(name, target, {other}, [&](const Tensors& x) { return call_op(op, {x[0], x[1]}); });
-    const Tensor result = call_op(op, {target, other});
+    const Tensor result = call_op(op, {before_overwrite(target), other});
     check_result(name, result, target);
     return copy_into(name, target, result);
   }
@@ -204,7 +204,7 @@ const Tensor& in_place(const char* op, const Tensor& target, std::initializer_li
   const auto needs_gradient = [](const TensorOrScalar& x) { return !x.is_number() && x.tensor().requires_grad(); };
   const bool may_save =
       GradMode::is_enabled() && (target.requires_grad() || std::ranges::any_of(operands, needs_gradient));
-  Tensors before{may_swap ? target.detach() : may_save ? clone(target) : target};
+  Tensors before{may_swap ? target.detach() : may_save ? clone(before_overwrite(target)) : target};
   if (may_swap) before[0].impl().edge = target.edge();
   for (const TensorOrScalar& x : operands)
     before.push_back(x.is_number() ? Tensor() : may_save && shares_memory(x) ? clone(x.tensor()) : x.tensor());

@@ -109,7 +109,7 @@ Tensor read_region(const SharedRegion& region, std::initializer_list<Input> inpu
     return whole;
   };
   adjoint->gradient = [](const Context& e, const Tensor& gg) -> Gradients {
-    return {if_needed(e, 0, [&] { return read_region(region_of(e.op()), {gg}); }), gg};
+    return {if_needed(e, 0, [&] { return clone(read_region(region_of(e.op()), {gg})); }), gg};
   };
   const auto op = std::make_shared<RegionOp>("view", region);
   op->forward = [](const Call& call) {
@@ -202,6 +202,13 @@ void detail::check_overwritable(const char* op, const Tensor& target) {
   }
   if (overlaps_itself(*view_of(base)))
     fail(op, "the target is a view of a tensor that overlaps itself; write to a clone()");
+}
+
+Tensor detail::before_overwrite(const Tensor& target) {
+  const Tensor base = base_of(target);
+  const bool is_direct = base.is_same(target) || !base.requires_grad() || !target.requires_grad() ||
+                         overlaps_itself(*view_of(base));
+  return is_direct ? target : reread(base, target.detach());
 }
 
 void detail::record_overwrite(const Tensor& target, const Tensor& source) {

@@ -11,6 +11,10 @@ bool overlaps_itself(const View& view);
 /// Refuses a target whose gradient could not follow a write, such as a leaf.
 void check_overwritable(const char* op, const Tensor& target);
 
+/// What `target` holds, for the op whose result will replace it. Its gradient goes straight to the base, at the cost of
+/// that part alone, however large the views in between are.
+Tensor before_overwrite(const Tensor& target);
+
 /// Records that `target` now holds `source`, which broadcasts to it. The elements have been written already.
 void record_overwrite(const Tensor& target, const Tensor& source);
 

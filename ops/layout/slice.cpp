@@ -41,7 +41,10 @@ Tensor place_in_region(const Call& call) {
 
 template <const Op& Region>
 Gradients take_from_region(const Context& e, const Tensor& gg) {
-  return {e.needs(0) ? call_op(Region, {gg}, e.attributes(), e.input_shape(0)) : Tensor(), gg};
+  if (!e.needs(0)) return {Tensor(), gg};
+  const Tensor part = call_op(Region, {gg}, e.attributes(), e.input_shape(0));
+  const bool is_passed_on = e.input_count() == 2 && e.needs(1);  // then it must have one owner, to be changed in place
+  return {is_passed_on ? clone(part) : part, gg};
 }
 
 constexpr Op kSelectGrad{.name = "select_grad",

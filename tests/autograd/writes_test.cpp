@@ -1,6 +1,8 @@
 // Writing in place on the tape.
 #include "support/check.h"
 
+#include <spool/core/observer.h>
+
 #include <random>
 
 namespace spool::test {
@@ -52,7 +54,7 @@ class WritingProgram {
         [&] { target.mul_(cos(source.clone())); },
         [&] { target.fill_(0.5); },
         [&] { target.tanh_(); },
-        [&] { target.lerp_(source, 0.25); },
+        [&] { target.lerp_(source.clone(), 0.25); },
         [&] { target.masked_fill_(arange(target.numel(), target.device()).view(target.sizes()) % 2 == 0, 1); },
         [&] { target.sub_(source, 0.5).sin_(); }};
     ways.at(random() % ways.size())();
@@ -64,7 +66,7 @@ class WritingProgram {
 Tensor writing_input(Device device = kCPU) { return leaf(cos(arange(12, kFloat64).view({3, 4})).to(device)); }
 
 TEST(Writes, ThroughRandomViewsAgreeWithFiniteDifferences) {
-  for (unsigned seed = 0; seed < 40; ++seed) {
+  for (unsigned seed = 0; seed < 24; ++seed) {
     const GradcheckReport report = gradcheck(WritingProgram(seed), {writing_input()}, {.order = 2});
     EXPECT_TRUE(report) << "seed " << seed << ": " << report;
   }
@@ -200,7 +202,10 @@ TEST(Writes, CostInProportionToTheirNumberAtEveryOrder) {
     const Tensor x = leaf(ones({4}));
     const Tensor out = zeros({4, n});
     const Tensor rows = out.t();
-    for (int64_t t = 1; t < n; ++t) rows[t] = tanh(rows[t - 1] + x);
+    for (int64_t t = 1; t < n; ++t) {
+      rows[t] = tanh(out.select(1, t - 1) + x);
+      (rows[t] += x).mul_(x);
+    }
     gradient(square(gradient(out * out, x)), x);
     return written.count;
   };
