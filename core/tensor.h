@@ -42,11 +42,12 @@ class TensorOrScalar {
 
 /// The elementwise functions of one and of two arguments that are methods too: `x.exp()`, and in place `x.exp_()`.
 // clang-format off
-#define SPOOL_ELEMENTWISE_METHODS(U, B)                                                                            \
-  U(neg) U(abs) U(sign) U(floor) U(ceil) U(round) U(reciprocal) U(square) U(sqrt) U(rsqrt) U(logical_not)          \
-  U(exp) U(expm1) U(log) U(log1p) U(log2) U(sin) U(cos) U(tan) U(asin) U(acos) U(atan) U(sinh) U(cosh)             \
-  U(tanh) U(sigmoid) U(relu) U(lgamma) U(digamma) U(erf) U(erfc) U(erfinv)                                         \
-  B(pow) B(floor_divide) B(remainder) B(eq) B(ne) B(lt) B(le) B(gt) B(ge) B(igamma) B(igammac) B(xlogy) B(logaddexp)
+#define SPOOL_ELEMENTWISE_METHODS(U, B)                                                                                \
+  U(neg) U(abs) U(sign) U(floor) U(ceil) U(round) U(trunc) U(reciprocal) U(square) U(sqrt) U(rsqrt) U(logical_not)     \
+  U(exp) U(exp2) U(expm1) U(log) U(log1p) U(log2) U(log10) U(sin) U(cos) U(tan) U(asin) U(acos) U(atan)                \
+  U(sinh) U(cosh) U(tanh) U(asinh) U(acosh) U(atanh) U(sigmoid) U(relu) U(lgamma) U(digamma) U(erf) U(erfc) U(erfinv)  \
+  B(pow) B(floor_divide) B(remainder) B(fmod) B(eq) B(ne) B(lt) B(le) B(gt) B(ge)                                      \
+  B(igamma) B(igammac) B(xlogy) B(logaddexp)
 // clang-format on
 
 /// A counted handle to an array of numbers. Copies and views share the elements; `clone()` does not.
@@ -248,7 +249,7 @@ class Tensor {
   std::tuple<Tensor, Tensor> min(int64_t dim, bool keepdim = false) const;
   Tensor argmax(std::optional<int64_t> dim = {}, bool keepdim = false) const;
   Tensor argmin(std::optional<int64_t> dim = {}, bool keepdim = false) const;
-  Tensor logsumexp(IntArrayRef dims, bool keepdim = false) const;
+  Tensor logsumexp(IntArrayRef dims = {}, bool keepdim = false) const;
   Tensor softmax(int64_t dim) const;
   Tensor log_softmax(int64_t dim) const;
   Tensor cumsum(int64_t dim) const;
@@ -338,6 +339,19 @@ class Tensor {
   std::tuple<Tensor, Tensor> median(int64_t dim, bool keepdim = false) const;
   std::tuple<Tensor, Tensor> slogdet() const;
   Tensor multinomial(int64_t num_samples, bool replacement = false) const;
+  Tensor unflatten(int64_t dim, IntArrayRef sizes) const;
+  Tensor movedim(IntArrayRef source, IntArrayRef destination) const;
+  Tensor unfold(int64_t dim, int64_t size, int64_t step) const;
+  Tensor roll(IntArrayRef shifts, IntArrayRef dims = {}) const;
+  Tensor repeat_interleave(int64_t repeats, std::optional<int64_t> dim = {}) const;
+  Tensor diff(int64_t n = 1, int64_t dim = -1) const;
+  Tensor logcumsumexp(int64_t dim) const;
+  std::tuple<Tensor, Tensor> cummax(int64_t dim) const;
+  std::tuple<Tensor, Tensor> cummin(int64_t dim) const;
+  Tensor quantile(const TensorOrScalar& q, std::optional<int64_t> dim = {}, bool keepdim = false) const;
+  Tensor atan2(const Tensor& other) const;
+  Tensor bernoulli() const;
+  Tensor multinomial(int64_t num_samples, bool replacement, const Generator& generator) const;
   Tensor new_empty(IntArrayRef sizes, const TensorOptions& options = {}) const;
   Tensor new_zeros(IntArrayRef sizes, const TensorOptions& options = {}) const;
   Tensor new_ones(IntArrayRef sizes, const TensorOptions& options = {}) const;

@@ -1,3 +1,4 @@
+#include <spool/backends/cpu/thread_pool.h>
 #include <spool/data/workers.h>
 
 namespace spool::detail {
@@ -14,6 +15,7 @@ Workers::Workers(int64_t count, int64_t first, int64_t end, int64_t most_ahead, 
 }
 
 void Workers::serve(int64_t worker, int64_t step) {
+  cpu::leave_pool_to_others();
   std::unique_lock lock(mutex_);
   for (; step < end_; step += count_) {
     was_taken_.wait(lock, [&] { return is_stopping_ || step - next_ < most_ahead_; });

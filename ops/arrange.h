@@ -34,10 +34,6 @@ Tensor repeat_interleave(const Tensor& x, int64_t repeats, std::optional<int64_t
 /// Shifts along each of `dims`, and what falls off one end comes in at the other. With none, as if flattened.
 Tensor roll(const Tensor& x, IntArrayRef shifts, IntArrayRef dims = {});
 
-/// Every `step`-th window of that size along `dim`, with its elements along a new last axis. It is a view if the step
-/// is the size, and else it may be a copy.
-Tensor unfold(const Tensor& x, int64_t dim, int64_t size, int64_t step);
-
 /// Views of each vector, spread over the grid of them all. "xy" swaps the first two axes of the grid.
 Tensors meshgrid(const Tensors& vectors, std::string_view indexing = "ij");
 

@@ -13,6 +13,8 @@ Tensor reshape(const Tensor& x, IntArrayRef sizes);
 Tensor view(const Tensor& x, IntArrayRef sizes);
 /// Copies if the strides allow no view.
 Tensor flatten(const Tensor& x, int64_t start_dim = 0, int64_t end_dim = -1);
+/// Every `step`-th window of that size along `dim`, with its elements along a new last axis.
+Tensor unfold(const Tensor& x, int64_t dim, int64_t size, int64_t step);
 /// Splits that axis. One size may be -1.
 Tensor unflatten(const Tensor& x, int64_t dim, IntArrayRef sizes);
 

@@ -81,7 +81,7 @@ if(SPOOL_BUILD_EXAMPLES)
                                                  SPOOL_AUTOENCODER="$<TARGET_FILE:stick_breaking>"
                                                  SPOOL_CONVOLUTIONAL="$<TARGET_FILE:convolutional>"
                                                  SPOOL_PRIVATE_SGD="$<TARGET_FILE:private_sgd>")
-  add_dependencies(spool_tests fashion_mnist stick_breaking convolutional private_sgd)
+  add_dependencies(spool_tests fashion_mnist stick_breaking convolutional private_sgd diffusion)
 
   add_test(NAME Examples.count_regression COMMAND count_regression)
   add_test(NAME Examples.eight_schools COMMAND eight_schools)

@@ -48,6 +48,7 @@ int default_thread_count() {
 }
 
 std::atomic<int> thread_count{0};  // 0 until first asked for
+constinit thread_local bool works_alone = false;
 
 /// Runs one job at a time. Each thread starts on its own stretch of the pieces, so that it meets the same data
 /// op after op, and then helps the others. The caller never waits for a worker that has not joined.
@@ -165,9 +166,11 @@ class Pool {
 
 }  // namespace
 
+void leave_pool_to_others() { works_alone = true; }
+
 void run_pieces(int64_t pieces, void (*run)(const void*, int64_t), const void* context) {
   const auto threads = static_cast<int>(std::min<int64_t>(get_num_threads(), pieces));
-  if (threads > 1 && Pool::instance().try_run(threads, pieces, run, context)) return;
+  if (threads > 1 && !works_alone && Pool::instance().try_run(threads, pieces, run, context)) return;
   for (int64_t piece = 0; piece < pieces; ++piece) run(context, piece);
 }
 

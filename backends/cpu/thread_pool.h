@@ -10,6 +10,9 @@ namespace spool::detail::cpu {
 /// Work is counted in cheap operations on one element. Less than this is not worth a piece of its own.
 inline constexpr int64_t kWorkPerPiece = 8192;
 
+/// From now on this thread runs its kernels by itself, so that it never takes the pool from another.
+void leave_pool_to_others();
+
 void run_pieces(int64_t pieces, void (*run)(const void* context, int64_t piece), const void* context);
 
 /// Calls `body(piece)` for each piece, on any threads and in any order. The first exception is rethrown.

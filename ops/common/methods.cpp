@@ -250,6 +250,27 @@ std::tuple<Tensor, Tensor> Tensor::slogdet() const { return spool::slogdet(*this
 Tensor Tensor::multinomial(int64_t num_samples, bool replacement) const {
   return spool::multinomial(*this, num_samples, replacement);
 }
+Tensor Tensor::unflatten(int64_t dim, IntArrayRef sizes) const { return spool::unflatten(*this, dim, sizes); }
+Tensor Tensor::movedim(IntArrayRef source, IntArrayRef destination) const {
+  return spool::movedim(*this, source, destination);
+}
+Tensor Tensor::unfold(int64_t dim, int64_t size, int64_t step) const { return spool::unfold(*this, dim, size, step); }
+Tensor Tensor::roll(IntArrayRef shifts, IntArrayRef dims) const { return spool::roll(*this, shifts, dims); }
+Tensor Tensor::repeat_interleave(int64_t repeats, std::optional<int64_t> dim) const {
+  return spool::repeat_interleave(*this, repeats, dim);
+}
+Tensor Tensor::diff(int64_t n, int64_t dim) const { return spool::diff(*this, n, dim); }
+Tensor Tensor::logcumsumexp(int64_t dim) const { return spool::logcumsumexp(*this, dim); }
+std::tuple<Tensor, Tensor> Tensor::cummax(int64_t dim) const { return spool::cummax(*this, dim); }
+std::tuple<Tensor, Tensor> Tensor::cummin(int64_t dim) const { return spool::cummin(*this, dim); }
+Tensor Tensor::quantile(const TensorOrScalar& q, std::optional<int64_t> dim, bool keepdim) const {
+  return spool::quantile(*this, q, dim, keepdim);
+}
+Tensor Tensor::atan2(const Tensor& other) const { return spool::atan2(*this, other); }
+Tensor Tensor::bernoulli() const { return spool::bernoulli(*this); }
+Tensor Tensor::multinomial(int64_t num_samples, bool replacement, const Generator& generator) const {
+  return spool::multinomial(*this, num_samples, replacement, generator);
+}
 Tensor Tensor::new_empty(IntArrayRef sizes, const TensorOptions& options) const {
   return empty(sizes, options.or_else(this->options()));
 }

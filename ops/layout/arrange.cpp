@@ -171,23 +171,6 @@ Tensor roll(const Tensor& x, IntArrayRef shifts, IntArrayRef dims) {
   return result;
 }
 
-Tensor unfold(const Tensor& x, int64_t dim, int64_t size, int64_t step) {
-  const OpScope scope("unfold");
-  const int64_t axis = wrap_axis("unfold", dim, x.sizes());
-  const int64_t length = x.dim() == 0 ? 1 : x.size(axis);
-  if (size < 0 || size > length || step < 1)
-    fail("unfold", "windows of size ", size, " and step ", step, " do not fit axis ", dim, " of shape ", x.sizes());
-  if (x.dim() == 0) return narrow(flatten(x), 0, 0, size);
-  const int64_t count = (length - size) / step + 1;
-  if (count == 1) step = size;
-  if (size <= step && count * step <= length) {
-    const Tensor strides = unflatten(narrow(x, axis, 0, count * step), axis, {count, step});
-    return movedim(narrow(strides, axis + 1, 0, size), axis + 1, -1);
-  }
-  const Tensor places = unsqueeze(arange(count, x.device()) * step, 1) + arange(size, x.device());
-  return movedim(unflatten(index_select(x, axis, flatten(places)), axis, {count, size}), axis + 1, -1);
-}
-
 Tensors meshgrid(const Tensors& vectors, std::string_view indexing) {
   const OpScope scope("meshgrid");
   if (indexing != "ij" && indexing != "xy") fail("meshgrid", "the indexing '", indexing, "' is neither 'ij' nor 'xy'");

@@ -170,6 +170,8 @@ Tensor reread(const Tensor& base, Tensor view) {
   for (int64_t axis = 0; axis < sizes.rank(); ++axis) {
     if (sizes[axis] > 1 && view.stride(axis) == 0) view = narrow(view, axis, 0, 1);
   }
+  if (overlaps_itself(*view_of(view)))
+    fail("unfold", "its windows of shape ", sizes, " overlap, and their base was written on the tape; unfold it again");
   const Tensor result = read_region(std::make_shared<Region>(*view_of(base), *view_of(view)), {base, view});
   return result.sizes() == sizes ? result : expand(result, sizes);
 }
@@ -207,7 +209,7 @@ void detail::check_overwritable(const char* op, const Tensor& target) {
 Tensor detail::before_overwrite(const Tensor& target) {
   const Tensor base = base_of(target);
   const bool is_direct = base.is_same(target) || !base.requires_grad() || !target.requires_grad() ||
-                         overlaps_itself(*view_of(base));
+                         overlaps_itself(*view_of(base)) || overlaps_itself(*view_of(target));
   return is_direct ? target : reread(base, target.detach());
 }
 

@@ -1,8 +1,8 @@
 #include <spool/ops/common/batching.h>
+#include <spool/ops/common/chain_rule.h>
 #include <spool/ops/common/registry.h>
 #include <spool/ops/common/rules.h>
-#include <spool/ops/copy.h>
-#include <spool/ops/views.h>
+#include <spool/ops/ops.h>
 
 #include <optional>
 
@@ -101,6 +101,35 @@ constexpr Op kPermute{
     .is_view = true,
 };
 
+struct Windows : AlongAxis {
+  int64_t size, step;
+};
+
+constexpr Op kUnfold{
+    .name = "unfold",
+    .kind = Kind::kAlongAxis,
+    .forward =
+        [](const Call& call) {
+          const auto windows = call.as<Windows>();
+          View layout = call.view(0);
+          check_rank(call.op.name, layout.sizes.size() + 1);
+          layout.sizes.push_back(windows.size);
+          layout.strides.push_back(layout.strides[windows.axis]);
+          layout.sizes[windows.axis] = (layout.sizes[windows.axis] - windows.size) / windows.step + 1;
+          layout.strides[windows.axis] *= windows.step;
+          return make_view(call.input(0), layout);
+        },
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const auto windows = e.as<Windows>();
+      const int64_t axis = windows.axis;
+      const Tensor places =
+          unsqueeze(arange(g.size(axis), g.device()) * windows.step, 1) + arange(windows.size, g.device());
+      const Tensor nothing = expand(full({}, final_zero(g), g.options()), e.input_shape(0));
+      return {index_add(nothing, axis, flatten(places), flatten(movedim(g, -1, axis + 1), axis, axis + 1))};
+    },
+    .is_view = true,
+};
+
 /// `sizes` with its -1 worked out.
 Shape complete_shape(const char* op, const Tensor& x, IntArrayRef sizes) {
   const int64_t numel = x.impl(op).view.numel;
@@ -122,7 +151,7 @@ Tensor with_shape(const Tensor& x, const Shape& shape) { return call_op(kReshape
 
 }  // namespace
 
-OpList detail::view_ops() { return {&kReshape, &kExpand, &kPermute}; }
+OpList detail::view_ops() { return {&kReshape, &kExpand, &kPermute, &kUnfold}; }
 
 Tensor detail::make_view(const Tensor& x, View layout) {
   layout.refresh();
@@ -207,6 +236,16 @@ Tensor transpose(const Tensor& x, int64_t dim0, int64_t dim1) {
   Permutation order;
   std::swap(order.sources[wrap_axis("transpose", dim0, shape)], order.sources[wrap_axis("transpose", dim1, shape)]);
   return call_op(kPermute, {x}, order);
+}
+
+Tensor unfold(const Tensor& x, int64_t dim, int64_t size, int64_t step) {
+  const OpScope scope("unfold");
+  const int64_t axis = wrap_axis("unfold", dim, x.sizes());
+  const int64_t length = x.dim() == 0 ? 1 : x.size(axis);
+  if (size < 0 || size > length || step < 1)
+    fail("unfold", "windows of size ", size, " and step ", step, " do not fit axis ", dim, " of shape ", x.sizes());
+  if (x.dim() == 0) return narrow(flatten(x), 0, 0, size);
+  return call_op(kUnfold, {x}, Windows{{axis}, size, std::min(step, length + 1)});
 }
 
 Tensor t(const Tensor& x) {

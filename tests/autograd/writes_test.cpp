@@ -1,7 +1,7 @@
 // Writing in place on the tape.
-#include "support/check.h"
-
 #include <spool/core/observer.h>
+
+#include "support/check.h"
 
 #include <random>
 

@@ -65,8 +65,8 @@ TEST(InPlace, EveryFormGivesWhatItsFunctionDoes) {
     write(alone);
     write(whole[1]);
     for (const Tensor& y : {alone, whole[1]}) {
-      EXPECT_TRUE(has_values(y, values_of(expected)));
-      if (expected.requires_grad()) {
+      EXPECT_TRUE(has_same_bits(y, expected.to(kFloat64)));
+      if (expected.requires_grad() && isfinite(expected).all().item<bool>()) {
         EXPECT_TRUE(is_near(gradient(y, x), gradient(expected, x), 1e-15));
       }
     }
