@@ -36,7 +36,7 @@ def flattened(result: object) -> list[torch.Tensor]:
 def main() -> None:
     torch.set_default_dtype(torch.float64)
     torch.manual_seed(1)
-    tensors = {}
+    tensors: dict[str, torch.Tensor] = {}
     for case, (layer, shapes) in cases().items():
         inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
         x, *state = inputs
