@@ -16,8 +16,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-include(cmake/Dependencies.cmake)
 include(cmake/Seal.cmake)
+include(cmake/Dependencies.cmake)
 include(cmake/Unity.cmake)
 
 # Headers lie beside their sources, and are included as <spool/folder/file.h>.
@@ -43,7 +43,7 @@ endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS core/*.cpp ops/*/*.cpp autograd/*/*.cpp nn/*.cpp optim/*.cpp distributions/*.cpp
      io/*.cpp io/*/*.cpp data/*.cpp backends/backend.cpp backends/cpu/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/(log_sink|factorisations).cpp$")
+list(FILTER sources EXCLUDE REGEX "/(log_sink|factorisations|minizip).cpp$")
 add_library(spool STATIC ${sources})
 add_library(spool::spool ALIAS spool)
 spool_configure_library(spool)
@@ -67,6 +67,15 @@ target_compile_definitions(spool_factorisations PRIVATE EIGEN_DONT_PARALLELIZE E
 target_compile_options(spool_factorisations PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O2>)
 set_property(TARGET spool_factorisations PROPERTY POSITION_INDEPENDENT_CODE ON)
 spool_add_sealed(spool spool_factorisations spool_factorisations)
+
+# A program that does not use npz files links none of it.
+add_library(spool_minizip OBJECT io/zip/minizip.cpp ${spool_minizip_sources})
+spool_configure_library(spool_minizip)
+target_link_libraries(spool_minizip PRIVATE ZLIB::ZLIB)
+set_property(TARGET spool_minizip PROPERTY UNITY_BUILD OFF)
+target_include_directories(spool_minizip SYSTEM PRIVATE ${spool_minizip_include_dir})
+target_include_directories(spool SYSTEM PRIVATE ${spool_minizip_include_dir})
+spool_add_sealed(spool spool_minizip spool_minizip ${spool_minizip_archive})
 
 include(cmake/CpuKernels.cmake)
 include(cmake/Cuda.cmake)

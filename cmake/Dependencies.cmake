@@ -1,5 +1,5 @@
 # Dependencies come from the system, or else from a pinned release. Eigen, spdlog and nlohmann-json are used as
-# headers, so an installed Spool needs only zlib and threads.
+# headers, and minizip is sealed inside, so an installed Spool needs only zlib and threads.
 
 include(FetchContent)
 find_package(Threads REQUIRED)
@@ -43,6 +43,21 @@ if(TARGET nlohmann_json::nlohmann_json)
 else()
   spool_fetch_headers(json https://github.com/nlohmann/json.git v3.11.3)
   target_include_directories(spool_json_headers INTERFACE ${json_SOURCE_DIR}/include)
+endif()
+
+# The system's minizip serves if it has a static library to seal. Else its three sources come from zlib's release.
+find_path(SPOOL_MINIZIP_INCLUDE_DIR minizip/ioapi.h)
+find_library(SPOOL_MINIZIP_LIBRARY libminizip.a)
+if(spool_can_seal AND SPOOL_MINIZIP_INCLUDE_DIR AND SPOOL_MINIZIP_LIBRARY)
+  set(spool_minizip_include_dir ${SPOOL_MINIZIP_INCLUDE_DIR})
+  set(spool_minizip_archive ${SPOOL_MINIZIP_LIBRARY})
+else()
+  spool_fetch_headers(spool_zlib https://github.com/madler/zlib.git v1.3.1)
+  set(spool_minizip_include_dir ${spool_zlib_SOURCE_DIR}/contrib)
+  set(spool_minizip_sources ioapi.c unzip.c zip.c)
+  list(TRANSFORM spool_minizip_sources PREPEND ${spool_zlib_SOURCE_DIR}/contrib/minizip/)
+  enable_language(C)
+  set_source_files_properties(${spool_minizip_sources} PROPERTIES COMPILE_OPTIONS -w COMPILE_DEFINITIONS NOCRYPT)
 endif()
 
 if(SPOOL_BUILD_TESTS)

@@ -13,6 +13,7 @@ endif()
 set(SPOOL_SEALED_ALREADY "" CACHE STRING "Sealed objects to use in place of compiling them")
 mark_as_advanced(SPOOL_SEALED_ALREADY)
 
+# Further arguments are static libraries, which are sealed in with the objects.
 function(spool_add_sealed library objects entry_point)
   set(ready ${SPOOL_SEALED_ALREADY})
   list(FILTER ready INCLUDE REGEX "/${objects}[.]o$")
@@ -26,13 +27,13 @@ function(spool_add_sealed library objects entry_point)
     return()
   endif()
   set_target_properties(${objects} PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
-  target_compile_options(${objects} PRIVATE -fno-lto $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
+  target_compile_options(${objects} PRIVATE -fno-lto $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique>)
   set(sealed ${CMAKE_CURRENT_BINARY_DIR}/${objects}$<$<BOOL:${CMAKE_CONFIGURATION_TYPES}>:-$<CONFIG>>.o)
   add_custom_command(
     OUTPUT ${sealed}
-    COMMAND ${CMAKE_LINKER} -r -o ${sealed} $<TARGET_OBJECTS:${objects}>
+    COMMAND ${CMAKE_LINKER} -r -o ${sealed} $<TARGET_OBJECTS:${objects}> ${ARGN}
     COMMAND ${CMAKE_OBJCOPY} --remove-section=.group --keep-global-symbol=${entry_point} ${sealed}
-    DEPENDS ${objects} $<TARGET_OBJECTS:${objects}>
+    DEPENDS ${objects} $<TARGET_OBJECTS:${objects}> ${ARGN}
     COMMENT "Sealing ${objects}"
     COMMAND_EXPAND_LISTS VERBATIM)
   target_sources(${library} PRIVATE ${sealed})

@@ -1,6 +1,7 @@
 // An IDX file is two zero bytes, a type byte, a rank byte, a 32-bit size for each axis, and then the elements
 // in row-major order. All numbers are big-endian.
 #include <spool/io/elements.h>
+#include <spool/io/input_file.h>
 #include <spool/io/tensor_files.h>
 
 namespace spool::io {
@@ -9,7 +10,7 @@ using namespace detail;
 
 Tensor load_idx(const std::string& path) {
   const OpScope scope("load_idx");
-  InputFile file("load_idx", path, InputFile::Gzip::kUnpacked);
+  InputFile file("load_idx", path, Gzip::kUnpacked);
   const auto read_word = [&] {
     uint32_t word = 0;
     file.read_all(&word, sizeof word, "a word of its header");

@@ -9,23 +9,19 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <iomanip>
 #include <system_error>
 
 namespace spool::detail {
 namespace {
 
-// Real data packs to a tenth or so, and a gzip bomb to a thousandth.
-constexpr double kMostGzipRatio = 100;
-constexpr double kAlwaysUnpacked = 0x1p24;
 constexpr double kMostFromPipe = 0x1p32;
 
 }  // namespace
 
 std::string system_message() { return std::generic_category().message(errno); }
 
-InputFile::InputFile(const char* op, std::string path, Gzip gzip)
-    : op_(op), path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
+InputFile::InputFile(const char* op, const std::string& path, Gzip gzip)
+    : Input(op, path), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
   if (descriptor_ < 0) refuse("cannot be opened: ", system_message());
   struct stat status {};
   if (fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode)) size_ = status.st_size;
@@ -55,42 +51,29 @@ int64_t InputFile::read(void* to, int64_t count) {
   return done;
 }
 
-void InputFile::read_all(void* to, int64_t count, const std::string& what) {
-  if (const int64_t got = read(to, count); got != count) {
-    refuse("is cut short: ", what, " needs ", count, " bytes, and it has ", got);
-  }
-}
-
-std::string InputFile::read_text(int64_t count, const std::string& what) {
-  expect(static_cast<double>(count), what);
-  std::string text(count, '\0');
-  read_all(text.data(), count, what);
-  return text;
-}
-
 void InputFile::expect(double bytes, const std::string& what) const {
   const double total = static_cast<double>(position_) + bytes;
   const auto size = static_cast<double>(size_);
   if (size_ < 0) {
     if (total > kMostFromPipe) refuse("is not a file on disk, and ", what, " is past the limit of 4 GiB for those");
   } else if (stream_ == nullptr || gzdirect(stream_) != 0) {
-    if (total > size)
-      refuse("is cut short: ", what, " needs ", std::fixed, std::setprecision(0), bytes, " bytes, and it has ",
-             size_ - position_);
-  } else if (total > std::max(size * kMostGzipRatio, kAlwaysUnpacked)) {
+    check_room(bytes, size_ - position_, what);
+  } else if (total > most_unpacked_bytes(size)) {
     refuse("would unpack from ", readable_bytes(size), " to at least ", readable_bytes(total), " for ", what,
-           ", which is past the limit of ", kMostGzipRatio, " times; if that is right, unpack it first");
+           ", which is past the limit of ", kMostUnpackingRatio, " times; if that is right, unpack it first");
   }
-}
-
-bool InputFile::is_at_end() {
-  char spare = 0;
-  return read(&spare, 1) == 0;
 }
 
 void InputFile::skip(int64_t count) {
   position_ += count;
   if (lseek(descriptor_, position_, SEEK_SET) < 0) refuse("cannot be read: ", system_message());
+}
+
+std::string InputFile::text_at(uint64_t place, size_t length) {
+  skip(static_cast<int64_t>(std::min<uint64_t>(place, size_)) - position_);
+  std::string text(length, '\0');
+  text.resize(read(text.data(), std::ssize(text)));
+  return text;
 }
 
 std::shared_ptr<std::byte> InputFile::map() const {

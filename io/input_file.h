@@ -1,8 +1,7 @@
 #pragma once
 
-#include <spool/core/error.h>
+#include <spool/io/input.h>
 
-#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -10,29 +9,15 @@ struct gzFile_s;
 
 namespace spool::detail {
 
-/// A file that is read from its start. Every error names it.
-class InputFile {
+enum class Gzip : bool { kNever, kUnpacked };
+
+class InputFile final : public Input {
  public:
-  enum class Gzip : bool { kNever, kUnpacked };
+  InputFile(const char* op, const std::string& path, Gzip gzip);
+  ~InputFile() override;
 
-  InputFile(const char* op, std::string path, Gzip gzip);
-  ~InputFile();
-  InputFile(const InputFile&) = delete;
-  InputFile& operator=(const InputFile&) = delete;
-
-  template <class... Parts>
-  [[noreturn]] void refuse(const Parts&... parts) const {
-    fail(op_, path_, " ", parts...);
-  }
-
-  /// Returns how many bytes there were, up to `count`.
-  int64_t read(void* to, int64_t count);
-  /// Refuses a file that ends within `what`.
-  void read_all(void* to, int64_t count, const std::string& what);
-  std::string read_text(int64_t count, const std::string& what);
-  /// Refuses a file that cannot hold so many more bytes, before any memory is taken for them.
-  void expect(double bytes, const std::string& what) const;
-  bool is_at_end();
+  int64_t read(void* to, int64_t count) override;
+  void expect(double bytes, const std::string& what) const override;
 
   /// The size on disk, or -1 for a pipe.
   int64_t size() const { return size_; }
@@ -40,12 +25,12 @@ class InputFile {
 
   // For a file on disk that is not unpacked.
   void skip(int64_t count);
+  /// Goes there and reads. The text is shorter where the file ends.
+  std::string text_at(uint64_t place, size_t length);
   /// The whole file, or null if it cannot be mapped. Writes to the memory do not reach the file.
   std::shared_ptr<std::byte> map() const;
 
  private:
-  const char* op_;
-  std::string path_;
   int descriptor_;
   gzFile_s* stream_ = nullptr;
   int64_t size_ = -1;

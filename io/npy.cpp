@@ -2,6 +2,8 @@
 // dictionary, and the elements (numpy.lib.format).
 #include <spool/core/text.h>
 #include <spool/io/elements.h>
+#include <spool/io/input_file.h>
+#include <spool/io/npy.h>
 #include <spool/io/output_file.h>
 #include <spool/io/tensor_files.h>
 
@@ -9,21 +11,18 @@
 #include <charconv>
 #include <numeric>
 
-namespace spool::io {
-
-using namespace detail;
-
+namespace spool::detail {
 namespace {
 
-constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
 constexpr int64_t kMostNpyHeaderBytes = 1 << 20;
 
-class Header {
+class NpyHeader {
  public:
-  Header(const InputFile& file, std::string_view text) : file_(file), rest_(text) {
+  NpyHeader(const Input& file, std::string_view text, const char* advice) : file_(file), rest_(text) {
     expect("{");
     while (!take("}")) {
-      read_entry();
+      read_entry(advice);
       if (take(",")) continue;
       expect("}");
       break;
@@ -38,11 +37,11 @@ class Header {
   std::optional<std::vector<int64_t>> shape;
 
  private:
-  void read_entry() {
+  void read_entry(const char* advice) {
     const std::string_view key = read_string();
     expect(":");
     if (key == "descr" && !descr) {
-      if (take("[")) file_.refuse("holds records with named fields; save each field as an array");
+      if (take("[")) file_.refuse("holds records with named fields; save each field as an array", advice);
       descr = read_string();
     } else if (key == "fortran_order" && !is_fortran) {
       is_fortran = take("True");
@@ -87,15 +86,15 @@ class Header {
   }
   [[noreturn]] void refuse_here() const { file_.refuse("has a damaged header, at ", excerpt(rest_)); }
 
-  const InputFile& file_;
+  const Input& file_;
   std::string_view rest_;
 };
 
-std::string read_npy_header(InputFile& file) {
-  std::string start(kMagic.size() + 2, '\0');
+std::string read_npy_header(Input& file, const char* advice) {
+  std::string start(kNpyMagic.size() + 2, '\0');
   file.read_all(start.data(), std::ssize(start), "its magic string");
-  if (start.starts_with("PK")) file.refuse("is a zip archive, such as an npz file; unzip it into its npy files");
-  if (!start.starts_with(kMagic)) file.refuse("is not an npy file: it opens with ", excerpt(start));
+  if (start.starts_with("PK")) file.refuse("is a zip archive, such as an npz file, which load_npz reads");
+  if (!start.starts_with(kNpyMagic)) file.refuse("is not an npy file: it opens with ", excerpt(start), advice);
   const int major = static_cast<uint8_t>(start[6]);
   const int minor = static_cast<uint8_t>(start[7]);
   if (major < 1 || major > 3 || minor != 0) file.refuse("has version ", major, ".", minor, ", not 1.0, 2.0 or 3.0");
@@ -107,15 +106,13 @@ std::string read_npy_header(InputFile& file) {
 
 }  // namespace
 
-Tensor load_npy(const std::string& path) {
-  const OpScope scope("load_npy");
-  InputFile file("load_npy", path, InputFile::Gzip::kUnpacked);
-  const std::string text = read_npy_header(file);
-  Header header(file, text);
+Tensor read_npy(Input& file, const char* advice) {
+  const std::string text = read_npy_header(file, advice);
+  NpyHeader header(file, text, advice);
   const std::string_view descr = *header.descr;
   const ElementType* type =
       find_element_type(&ElementType::numpy, descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0));
-  if (type == nullptr) file.refuse("holds elements of type ", excerpt(descr), ", which Spool lacks");
+  if (type == nullptr) file.refuse("holds elements of type ", excerpt(descr), ", which Spool lacks", advice);
 
   std::vector<int64_t>& shape = *header.shape;
   if (*header.is_fortran) std::reverse(shape.begin(), shape.end());
@@ -128,20 +125,35 @@ Tensor load_npy(const std::string& path) {
   return tensor.permute(axes).contiguous();
 }
 
-void save_npy(const std::string& path, const Tensor& values) {
-  const OpScope scope("save_npy");
+std::string npy_preamble(const Tensor& values) {
   const ElementType& type = element_type_of(values.dtype());
-  if (type.numpy.empty()) fail("save_npy", path, " cannot hold ", type.dtype, "; convert it to float32 first");
   std::string header =
       concat("{'descr': '", type.size == 1 ? '|' : '<', type.numpy, "', 'fortran_order': False, 'shape': (");
   for (const int64_t size : values.sizes()) header += std::to_string(size) + ", ";
   header += ")}";
-  constexpr int64_t kBefore = kMagic.size() + 4;
+  constexpr int64_t kBefore = kNpyMagic.size() + 4;
   header.resize(round_up(kBefore + std::ssize(header) + 1, 64) - kBefore - 1, ' ');  // the elements are aligned
   header += '\n';
+  return concat(kNpyMagic, '\1', '\0', bytes_of(static_cast<uint16_t>(header.size())), header);
+}
 
+}  // namespace spool::detail
+
+namespace spool::io {
+
+using namespace detail;
+
+Tensor load_npy(const std::string& path) {
+  const OpScope scope("load_npy");
+  InputFile file("load_npy", path, Gzip::kUnpacked);
+  return read_npy(file);
+}
+
+void save_npy(const std::string& path, const Tensor& values) {
+  const OpScope scope("save_npy");
+  if (values.dtype() == kBFloat16) fail("save_npy", path, " cannot hold bfloat16; convert it to float32 first");
   OutputFile file("save_npy", path);
-  file.write(concat(kMagic, '\1', '\0', bytes_of(static_cast<uint16_t>(header.size())), header));
+  file.write(npy_preamble(values));
   file.write(DenseBytes(values).view());
   file.commit();
 }

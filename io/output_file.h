@@ -19,8 +19,12 @@ class OutputFile {
   void write(std::string_view bytes);
   void commit();
 
- private:
+  /// For a writer that seeks.
+  int descriptor() const { return descriptor_; }
+  /// Fails with what errno says.
   void check(bool has_worked) const;
+
+ private:
   void name_draft(const std::string& source);
 
   const char* op_;

@@ -1,6 +1,7 @@
 // A safetensors file is the length of a header in 8 bytes, the header, which is JSON, and the tensors' bytes with no
 // gaps. All is little-endian and row-major.
 #include <spool/core/text.h>
+#include <spool/io/input_file.h>
 #include <spool/io/output_file.h>
 #include <spool/io/safetensors_header.h>
 #include <spool/ops/creation.h>
@@ -58,7 +59,7 @@ std::string checked_json(const std::string& path, const std::string& text) {
 
 StateDict read_safetensors(const char* op, const std::string& path, Metadata* metadata, bool is_mapped) {
   const OpScope scope(op);
-  InputFile file(op, path, InputFile::Gzip::kNever);
+  InputFile file(op, path, Gzip::kNever);
   SafetensorsHeader header = read_header(file);
   std::sort(header.entries.begin(), header.entries.end(),
             [](const Entry& a, const Entry& b) { return a.offsets < b.offsets; });

@@ -2,7 +2,9 @@
 
 #include <spool/core/tensor.h>
 
+#include <optional>
 #include <string>
+#include <vector>
 
 namespace spool::io {
 
@@ -23,6 +25,23 @@ Tensor load_npy(const std::string& path);
 
 /// NumPy has no bfloat16, so that is an error. If the save fails, a file that was there is untouched.
 void save_npy(const std::string& path, const Tensor& values);
+
+struct NpzOptions {
+  /// The arrays to load; if it is empty, all. The others are not read, and may be of any type.
+  std::vector<std::string> names{};
+  /// What they may unpack to, together. By default it is 100 times the file's size, or 16 MiB if that is more.
+  std::optional<int64_t> max_bytes{};
+};
+
+/// Reads what numpy.savez and numpy.savez_compressed write, and each array as `load_npy` does.
+StateDict load_npz(const std::string& path, const NpzOptions& options = {});
+
+/// The names of its arrays, in the file's order. It reads none of them.
+std::vector<std::string> npz_names(const std::string& path);
+
+/// NumPy has no bfloat16, so that is an error. If the save fails, a file that was there is untouched.
+void save_npz(const std::string& path, const StateDict& tensors);
+void save_npz_compressed(const std::string& path, const StateDict& tensors);
 
 /// Reads an IDX file, the format of MNIST, whether or not it is gzipped. Signed 8-bit and 16-bit integers widen
 /// to int32. A file that is missing, damaged, cut short or longer than its header says is an error.

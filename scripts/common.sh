@@ -21,7 +21,8 @@ install_packages() {
 
 # Without apt, CMake fetches the libraries itself, and only the tools have to be there.
 install_build_tools() {
-  install_packages g++ cmake ninja-build ccache git zlib1g-dev libeigen3-dev libspdlog-dev nlohmann-json3-dev "$@" && return
+  install_packages g++ cmake ninja-build ccache git zlib1g-dev libminizip-dev libeigen3-dev libspdlog-dev \
+    nlohmann-json3-dev "$@" && return
   local tool
   for tool in "${CXX:-c++}" cmake ninja; do
     command -v "$tool" >/dev/null || { echo "$0: $tool is missing, and cannot be installed with apt here" >&2; exit 1; }

@@ -35,11 +35,12 @@ size_t convert_text(std::string_view text, const char* from, const char* to, std
 }
 
 std::string read_bytes(InputFile& file, bool may_have_zeros) {
-  if (file.size() > kMostBytes) file.refuse("has ", file.size(), " bytes, past the limit of 8 GiB");
+  const int64_t size = file.size();
+  if (size > kMostBytes) file.refuse("has ", size, " bytes, past the limit of 8 GiB");
   std::string bytes;
   for (int64_t got = kChunk; got == kChunk;) {
     const size_t before = bytes.size();
-    if (before == kChunk) bytes.reserve(std::max<int64_t>(file.size(), 0) + kChunk);
+    if (before == kChunk) bytes.reserve(std::max<int64_t>(size, 0) + kChunk);
     bytes.resize(before + kChunk);
     got = file.read(&bytes[before], kChunk);
     bytes.resize(before + got);

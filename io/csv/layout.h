@@ -3,7 +3,7 @@
 
 #include <spool/io/csv.h>
 #include <spool/io/csv/rows.h>
-#include <spool/io/input_file.h>
+#include <spool/io/input.h>
 
 namespace spool::detail {
 
@@ -20,6 +20,6 @@ struct CsvLayout {
   }
 };
 
-CsvLayout find_layout(const InputFile& file, std::string_view text, const io::CsvOptions& options);
+CsvLayout find_layout(const Input& file, std::string_view text, const io::CsvOptions& options);
 
 }  // namespace spool::detail

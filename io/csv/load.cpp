@@ -193,7 +193,7 @@ std::vector<ColumnReader> read_columns(const InputFile& file, CsvData& data, con
 
 Table load_csv(const std::string& path, const CsvOptions& options) try {
   check(options);
-  InputFile file("load_csv", path, InputFile::Gzip::kUnpacked);
+  InputFile file("load_csv", path, Gzip::kUnpacked);
   const auto data = std::make_shared<CsvData>();
   data->path = path;
   data->text = read_text(file, options.encoding);

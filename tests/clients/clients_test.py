@@ -5,7 +5,9 @@ import subprocess
 import sys
 import tempfile
 import unittest
+import zipfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import safetensors
@@ -46,6 +48,47 @@ class Clients(unittest.TestCase):
                 np.lib.format.write_array(file, array.astype(byte_order + code, order=order), version)
             self.through_spool("npy")
             np.testing.assert_array_equal(np.load(self.ours), array.astype(WIDENED.get(code, code)), strict=True)
+
+    def check_npz(self, arrays):
+        with np.load(self.ours) as file:
+            self.assertEqual(set(file), set(arrays))
+            for name, array in arrays.items():
+                code = array.dtype.str[1:]
+                np.testing.assert_array_equal(file[name], array.astype(WIDENED.get(code, code)), strict=True)
+
+    def test_npz(self):
+        forms = itertools.product([*TYPES, "c16"], "<>", "CF", [(), (0, 2), (2, 3, 4)])
+        arrays = {
+            f"{code}/é\\{byte_order} {order}{shape}": sample(code, shape).astype(byte_order + code, order=order)
+            for code, byte_order, order, shape in forms
+        }
+        arrays["large.npy"] = sample("f4", (1 << 17,))
+        kinds = {"npz": zipfile.ZIP_STORED, "npz-compressed": zipfile.ZIP_DEFLATED}
+        for save, kind, some in itertools.product([np.savez, np.savez_compressed], kinds, [arrays, {}]):
+            with self.theirs.open("wb") as file:
+                save(file, **some)
+            self.through_spool(kind)
+            self.check_npz(some)
+            with zipfile.ZipFile(self.ours) as archive:
+                self.assertTrue(all(member.compress_type == kinds[kind] for member in archive.infolist()))
+
+    def test_npz_with_the_fields_of_a_file_past_4_gib(self):
+        arrays = {"x": sample("f8", (3,)), "y": sample("i2", (2, 2))}
+        with mock.patch.object(zipfile, "ZIP64_LIMIT", 9), self.theirs.open("wb") as file:
+            np.savez(file, **arrays)
+        self.assertIn(b"PK\6\6", self.theirs.read_bytes())
+        self.through_spool("npz")
+        self.check_npz(arrays)
+
+    def test_npz_with_arrays_that_are_not_numbers(self):
+        x = sample("f4", (3,))
+        for other in [np.array(["a"]), np.array([{}]), np.zeros(2, [("a", "f4")])]:
+            with self.theirs.open("wb") as file:
+                np.savez(file, other=other, x=x)
+            done = subprocess.run([PROGRAM, "npz", self.theirs, self.ours], capture_output=True, text=True, check=False)
+            self.assertRegex(done.stderr, "array 'other' holds .* the option `names`")
+            self.through_spool("npz-x")
+            self.check_npz({"x": x})
 
     def test_safetensors(self):
         for large in [(3,), (1 << 19,)]:  # read, and mapped

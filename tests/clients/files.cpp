@@ -9,6 +9,12 @@ int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv + 1, argv + argc);
   if (words.at(0) == "npy") {
     io::save_npy(words.at(2), io::load_npy(words.at(1)));
+  } else if (words[0] == "npz") {
+    io::save_npz(words.at(2), io::load_npz(words.at(1)));
+  } else if (words[0] == "npz-compressed") {
+    io::save_npz_compressed(words.at(2), io::load_npz(words.at(1)));
+  } else if (words[0] == "npz-x") {
+    io::save_npz(words.at(2), io::load_npz(words.at(1), {.names = {"x"}}));
   } else if (words[0] == "safetensors") {
     io::Metadata metadata;
     const StateDict tensors = io::load_safetensors(words.at(1), &metadata);

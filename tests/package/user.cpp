@@ -6,7 +6,7 @@
 
 using namespace spool;
 
-int main() try {
+int main(int /*argc*/, char** argv) try {
   for (const Dtype dtype : {kFloat32, kFloat64}) {
     const nn::Linear layer(40, 30, dtype);
     optim::Adam adam(layer.parameters(), 0.01);
@@ -24,6 +24,10 @@ int main() try {
     }
     if (!(loss().item<double>() < before)) throw Error("the loss did not fall");
   }
+  // The zip library is sealed inside Spool.
+  const std::string path = std::string(argv[0]) + ".npz";
+  io::save_npz_compressed(path, {{"x", ones({3})}});
+  if (io::load_npz(path).at("x").numel() != 3) throw Error("the npz file changed");
   std::cout << "trained with the " << cpu_instruction_set() << " kernels\n";
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
