@@ -122,7 +122,8 @@ void LBFGSOptions::check() const {
   if (search != "strong_wolfe") fail("LBFGS", "the line search '", search, "' is not 'strong_wolfe'");
 }
 
-UpdateRule LBFGS::rule_for(const Tensor& /*values*/, StateDict& /*state*/, const OptimizerOptions& /*options*/) {
+UpdateRule LBFGS::rule_for(const Tensor& /*values*/, StateDict& /*state*/, const OptimizerOptions& /*options*/,
+                           const Rates& /*rates*/) {
   fail("LBFGS", "it does not step one parameter at a time");
 }
 
@@ -138,8 +139,8 @@ StateDict LBFGS::blank_state(const Shape& /*shape*/, const StateDict& given) con
 Tensor LBFGS::step(const LossClosure& closure) {
   if (!closure) fail("LBFGS", "a step needs a closure that computes the loss");
   if (param_groups().size() != 1) fail("LBFGS", "it takes one group of parameters, not ", param_groups().size());
+  check_groups();
   const auto& options = static_cast<const LBFGSOptions&>(param_groups()[0].options());
-  options.check();
   const NoGradGuard off_the_tape;
   int64_t evaluations_left =
       options.max_eval().value_or(options.max_iter() + std::min<int64_t>(options.max_iter() / 4, 1 << 30));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <spool/optim/optimizers.h>
+#include <spool/optim/optimizer.h>
 
 namespace spool::optim {
 
@@ -34,7 +34,8 @@ class LBFGS : public Optimizer {
   bool converged() const { return has_converged_; }
 
  private:
-  detail::UpdateRule rule_for(const Tensor& values, StateDict& state, const OptimizerOptions& options) override;
+  detail::UpdateRule rule_for(const Tensor& values, StateDict& state, const OptimizerOptions& options,
+                              const Rates& rates) override;
   StateDict blank_state(const Shape& shape, const StateDict& given) const override;
 
   bool has_converged_ = false;

@@ -42,6 +42,20 @@ Schedule warmup_cosine(int64_t warmup_steps, int64_t total_steps, double least) 
   };
 }
 
+Schedule step_decay(int64_t steps, double gamma) {
+  if (steps < 1) fail("step_decay", "the number of steps is ", steps, ", not positive");
+  check_option("step_decay", "gamma", gamma);
+  return [=](int64_t step) {
+    const int64_t falls = std::max<int64_t>(step, 0) / steps;
+    return std::pow(gamma, falls);
+  };
+}
+
+StepLR::StepLR(Optimizer& optimizer, int64_t step_size, double gamma)
+    : Scheduler(optimizer,
+                [decay = (OpScope("StepLR"), step_decay(step_size, gamma))](int64_t step) { return decay(step - 1); }) {
+}
+
 Scheduler::Scheduler(Optimizer& optimizer, Schedule schedule) : optimizer_(&optimizer), schedule_(std::move(schedule)) {
   if (!schedule_) fail("Scheduler", "the schedule is empty");
   optimizer.scheduling_.factors.push_back(factor_);

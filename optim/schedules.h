@@ -1,6 +1,6 @@
 #pragma once
 
-#include <spool/optim/optimizers.h>
+#include <spool/optim/optimizer.h>
 
 namespace spool::optim {
 
@@ -13,12 +13,19 @@ Schedule linear_warmup(int64_t steps);
 Schedule cosine_decay(int64_t steps, double least = 0);
 /// The one, then the other, in `total_steps` altogether.
 Schedule warmup_cosine(int64_t warmup_steps, int64_t total_steps, double least = 0);
+/// Is multiplied by `gamma` each time that `steps` more have been taken.
+Schedule step_decay(int64_t steps, double gamma = 0.1);
 
 /// Keeps each group's learning rate at the schedule's factor times what it was at first. The factors of several
 /// multiply, and a rate that is set by hand goes on from there. It refers to the optimizer.
 class Scheduler {
  public:
   Scheduler(Optimizer& optimizer, Schedule schedule);
+  virtual ~Scheduler() = default;
+  Scheduler(const Scheduler&) = default;
+  Scheduler(Scheduler&&) = default;
+  Scheduler& operator=(const Scheduler&) = default;
+  Scheduler& operator=(Scheduler&&) = default;
 
   /// Call it after the optimizer's step.
   void step();
@@ -37,6 +44,14 @@ class Scheduler {
   Schedule schedule_;
   std::shared_ptr<double> factor_ = std::make_shared<double>(1);
   int64_t step_ = 0;
+};
+
+using LRScheduler = Scheduler;
+
+/// `step_decay`, one step late, as LibTorch's is: the rate first falls at call `step_size + 1` of `step`.
+class StepLR : public Scheduler {
+ public:
+  StepLR(Optimizer& optimizer, int64_t step_size, double gamma = 0.1);
 };
 
 }  // namespace spool::optim

@@ -2,9 +2,23 @@
 #include <spool/optim/updates.h>
 
 namespace spool::detail {
+namespace {
+
+/// Where the parameter is no longer the master's rounding, somebody has changed it, and the master follows.
+template <class Step>
+void step_through_master(const Tensor& values, const Tensor& rounded, const Step& step) {
+  if (rounded.defined()) values.copy_(where(to(values, rounded.dtype()) == rounded, values, rounded));
+  step();
+  if (rounded.defined()) rounded.copy_(values);
+}
+
+}  // namespace
+
+Tensor placeholder(const Shape& shape) { return expand(zeros({}), shape); }
 
 void Updates::add(const UpdateRule& rule, const Tensor& values, const Tensor& rounded, const Tensor& gradient,
                   std::span<const View> rates) {
+  if (rule.by_ops) return step_through_master(values, rounded, [&] { rule.by_ops(to(gradient, values.dtype())); });
   const View& first = *view_of(values);
   Operands own{{&first}, {&first}};
   for (const View* state : rule.state) {
@@ -17,11 +31,9 @@ void Updates::add(const UpdateRule& rule, const Tensor& values, const Tensor& ro
   const bool is_dense =
       std::ranges::all_of(own.inputs, &View::contiguous) && (!rounded.defined() || rounded.is_contiguous());
   if (!has_kernel(rule.list_kernel, values) || !is_dense || first.numel == 0) {
-    // Where the parameter is no longer the master's rounding, somebody has changed it, and the master follows.
-    if (rounded.defined()) values.copy_(where(to(values, rounded.dtype()) == rounded, values, rounded));
-    launch(rule.kernel, first.dtype, {op_, own.outputs, own.inputs, rule.attributes});
-    if (rounded.defined()) rounded.copy_(values);
-    return;
+    return step_through_master(values, rounded, [&] {
+      launch(rule.kernel, first.dtype, {op_, own.outputs, own.inputs, rule.attributes});
+    });
   }
 
   // A list's kernel does that too. It has the 16-bit parameter as one more output and one more input.

@@ -53,6 +53,135 @@ TEST(Trajectory, IsPyTorchsForAdam) {
                      {-0.8665242268559086, 0.7508806765482811, 0.5648984503423911});
 }
 
+/// The loss of scripts/optimizer_paths.py.
+void descend_quartic(Optimizer& optimizer, int steps) {
+  for (int step = 0; step < steps; ++step) {
+    optimizer.zero_grad();
+    const Tensor v = cat({flatten(view_as_real(optimizer.parameters()[1])), optimizer.parameters()[0]});
+    sum(pow(v, 4) - v * sum(v)).backward();
+    optimizer.step();
+  }
+}
+
+/// From the start, and from PyTorch's state half way.
+template <class Kind, class Options>
+void expect_recorded_path(const std::string& name, const Options& options) {
+  static const StateDict recorded = io::load_npz(SPOOL_TESTS_DIR "/nn/optimizer_paths.npz");
+  const auto at = [&](const std::string& place) {
+    return Tensors{leaf(recorded.at(place + "/real").to(devices().back())),
+                   leaf(recorded.at(place + "/complex").to(devices().back()))};
+  };
+  const std::string prefix = name + "/state/";
+  StateDict state;
+  for (const auto& [key, values] : recorded) {
+    if (key.starts_with(prefix)) state[key.substr(prefix.size())] = values;
+  }
+  Kind whole(at("start"), options), resumed(at(name + "/half"), Options(options).lr(7));
+  resumed.load_state_dict(state);
+  descend_quartic(whole, 20);
+  descend_quartic(resumed, 10);
+  for (const Kind* optimizer : {&whole, &resumed}) {
+    for (size_t k = 0; k < 2; ++k)
+      EXPECT_TRUE(is_near(optimizer->parameters()[k], at(name + "/end")[k], 1e-12)) << name;
+    EXPECT_EQ(optimizer->state_dict().size(), state.size()) << name;
+    EXPECT_EQ(optimizer->state_dict().at("0.step").template item<int64_t>(), 20) << name;
+  }
+}
+
+TEST(Trajectory, IsPyTorchsAndResumesFromItsState) {
+  expect_recorded_path<RMSprop>("rmsprop", RMSpropOptions());
+  expect_recorded_path<RMSprop>(
+      "centered", RMSpropOptions(0.02).alpha(0.8).eps(0.01).weight_decay(0.1).momentum(0.5).centered(true));
+  expect_recorded_path<Adagrad>("adagrad", AdagradOptions());
+  expect_recorded_path<Adagrad>(
+      "decaying", AdagradOptions(0.3).lr_decay(0.1).weight_decay(0.1).initial_accumulator_value(2).eps(0.01));
+  expect_recorded_path<Adam>("adam", AdamOptions(0.1).betas({0.5, 0.7}).eps(0.01).weight_decay(0.1).amsgrad(true));
+  expect_recorded_path<AdamW>("adamw", AdamWOptions(0.1).betas({0.5, 0.7}).amsgrad(true));
+}
+
+using MakeOptimizer = std::function<std::unique_ptr<Optimizer>(const Tensor&)>;
+
+std::vector<MakeOptimizer> composed_optimizers() {
+  return {[](const Tensor& x) {
+            return std::make_unique<RMSprop>(Tensors{x}, RMSpropOptions(1e-4).momentum(0.5).centered(true));
+          },
+          [](const Tensor& x) { return std::make_unique<Adagrad>(Tensors{x}, AdagradOptions(1e-3).lr_decay(0.01)); },
+          [](const Tensor& x) { return std::make_unique<AdamW>(Tensors{x}, AdamWOptions(1e-3).amsgrad(true)); }};
+}
+
+TEST(ComposedOptimizers, StepAMasterAsTheyDoFloat32) {
+  for (const MakeOptimizer& make : composed_optimizers()) {
+    const Tensor wide = leaf(ones({2}, devices().back())), narrow = leaf(wide.to(kBFloat16));
+    const auto total = [](const Tensor& v) { return sum(v); };
+    descend(*make(wide), 20, total);
+    const auto first = make(narrow), second = make(narrow);
+    descend(*first, 10, total);
+    second->load_state_dict(first->state_dict());
+    descend(*second, 10, total);
+    EXPECT_TRUE(has_same_bits(second->state_dict().at("0.master"), wide));
+    EXPECT_TRUE(has_same_bits(narrow, wide.to(kBFloat16)));
+    EXPECT_LT(narrow[0].item<double>(), 1);
+  }
+}
+
+TEST(ComposedOptimizers, AreReplayedOnAScheduleAndNotRecorded) {
+  const HoldFrom all(0);
+  for (const MakeOptimizer& make : composed_optimizers()) {
+    const Tensor x = leaf(vec({-1.2, 1, 0.5}).to(devices().back())), y = leaf(x);
+    const auto plain = make(x), held = make(y);
+    Scheduler a(*plain, cosine_decay(9)), b(*held, cosine_decay(9));
+    const auto step = [&](const Tensors& in) { return descend(*held, 1), in; };
+    const CapturedFunction captured = capture(step);
+    for (int k = 0; k < 8; ++k, a.step(), b.step()) descend(*plain, 1), captured({});
+    EXPECT_GT(captured.statistics().replays, 3) << captured.statistics().reason;
+    EXPECT_THROW(record([&](const Tensors& in) { return held->step(), in; }, {x}), Error);
+    EXPECT_TRUE(has_same_bits(y, x));
+  }
+}
+
+TEST(ComposedOptimizers, ASteadyGradientHasNoNegativeVariance) {
+  const Tensor x = leaf(zeros({64}));
+  RMSprop rmsprop({x}, RMSpropOptions().alpha(0.3).centered(true));
+  x.mutable_grad() = linspace(0.1, 1, 64);
+  for (int step = 0; step < 30; ++step) rmsprop.step();
+  EXPECT_TRUE(all(x < 0).item<bool>());
+}
+
+TEST(ComposedOptimizers, RefuseBadOptionsAndStates) {
+  const Tensor x = leaf(vec({1, 2}));
+  EXPECT_FAILS(RMSprop({x}, RMSpropOptions().alpha(1)), "RMSprop", "alpha is 1");
+  EXPECT_FAILS(Adagrad({x}, AdagradOptions().lr_decay(-1)), "Adagrad", "lr_decay is -1");
+  Adagrad adagrad({x});
+  descend(adagrad, 1);
+  StateDict state = adagrad.state_dict();
+  EXPECT_FAILS(RMSprop({x}).load_state_dict(state), "load_state_dict", "0.square_avg");
+  state["0.step"] = tensor(-1);
+  EXPECT_FAILS(adagrad.load_state_dict(state), "load_state_dict", "the step is -1");
+}
+
+TEST(Optimizer, TakesLibTorchsSpellings) {
+  const Tensor x = leaf(vec({1, 2}));
+  std::vector<OptimizerParamGroup> groups;
+  groups.emplace_back(Tensors{x}, std::make_unique<AdamOptions>(0.5F));
+  auto adam = Adam(groups, AdamOptions(2e-4).betas(std::make_tuple(0.5F, 0.999F)));
+  for (OptimizerParamGroup& group : adam.param_groups()) static_cast<AdamOptions&>(group.options()).lr(3);
+  EXPECT_EQ(adam.lr(), 3);
+
+  adam.param_groups()[0].set_options(std::make_unique<AdamOptions>(8));
+  const std::unique_ptr<LRScheduler> schedule = std::make_unique<StepLR>(adam, 2, 0.5);
+  Values rates;
+  for (int step = 0; step < 6; ++step, schedule->step()) rates.push_back(adam.lr());
+  EXPECT_EQ(rates, (Values{8, 8, 8, 4, 4, 2}));  // LibTorch's
+  EXPECT_EQ(step_decay(2, 0.5)(2), 0.5);
+  EXPECT_FAILS(StepLR(adam, 0), "StepLR", "steps is 0");
+
+  adam.param_groups().emplace_back(Tensors{leaf(x)}, AdamOptions());
+  EXPECT_FAILS(adam.step(), "Adam", "add_param_group");
+  adam.param_groups().pop_back();
+  adam.param_groups()[0].set_options(std::make_unique<SGDOptions>(1));
+  EXPECT_FAILS(adam.step(), "Adam", "another optimizer's options");
+}
+
 TEST(Trajectory, IsPyTorchsForLbfgs) {
   expect_path<LBFGS>(LBFGSOptions(0.5).line_search_fn(std::nullopt).max_iter(4).history_size(3), 3,
                      {-0.8536332400903937, 0.7505505359832395, 0.5788322737686816});
