@@ -25,7 +25,7 @@ constexpr std::array<ElementType, 15> kElementTypes{{{"b1", "BOOL", 1, kBool},
                                                      {"u8", "U64", 8, kInt64}}};
 
 /// The stored integers lie at the front of the tensor, so this goes backwards.
-void widen(const Input& file, const ElementType& type, const Tensor& tensor, const std::string& what) {
+void widen(const ByteSource& file, const ElementType& type, const Tensor& tensor, const std::string& what) {
   std::byte* bytes = host_data(tensor);
   const int64_t size = tensor.element_size();
   const int64_t unused_bits = type.is_unsigned() ? 0 : 64 - 8 * type.size;
@@ -50,7 +50,7 @@ const ElementType* find_element_type(std::string_view ElementType::*format, std:
 
 const ElementType& element_type_of(Dtype dtype) { return kElementTypes[static_cast<size_t>(dtype)]; }
 
-int64_t stored_bytes(const Input& file, const ElementType& type, const std::vector<int64_t>& shape,
+int64_t stored_bytes(const ByteSource& file, const ElementType& type, const std::vector<int64_t>& shape,
                      const std::string& what) {
   if (std::ssize(shape) > kMaxRank)
     file.refuse("has rank ", shape.size(), " for ", what, ", past the limit of ", kMaxRank);
@@ -63,7 +63,7 @@ int64_t stored_bytes(const Input& file, const ElementType& type, const std::vect
   return bytes;
 }
 
-Tensor read_elements(Input& file, const ElementType& type, const std::vector<int64_t>& shape, ByteOrder order,
+Tensor read_elements(ByteSource& file, const ElementType& type, const std::vector<int64_t>& shape, ByteOrder order,
                      const std::string& what) {
   const int64_t count = stored_bytes(file, type, shape, what);
   const std::string described = concat(what, " of shape ", IntArrayRef(shape));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <spool/core/tensor.h>
-#include <spool/io/input.h>
+#include <spool/io/byte_source.h>
 
 #include <string_view>
 
@@ -23,13 +23,13 @@ const ElementType* find_element_type(std::string_view ElementType::*format, std:
 const ElementType& element_type_of(Dtype dtype);
 
 /// Refuses a shape that no tensor can have.
-int64_t stored_bytes(const Input& file, const ElementType& type, const std::vector<int64_t>& shape,
+int64_t stored_bytes(const ByteSource& file, const ElementType& type, const std::vector<int64_t>& shape,
                      const std::string& what);
 
 enum class ByteOrder : bool { kLittle, kBig };
 
 /// The next elements of the file.
-Tensor read_elements(Input& file, const ElementType& type, const std::vector<int64_t>& shape, ByteOrder order,
+Tensor read_elements(ByteSource& file, const ElementType& type, const std::vector<int64_t>& shape, ByteOrder order,
                      const std::string& what);
 
 }  // namespace spool::detail

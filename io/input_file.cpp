@@ -21,7 +21,7 @@ constexpr double kMostFromPipe = 0x1p32;
 std::string system_message() { return std::generic_category().message(errno); }
 
 InputFile::InputFile(const char* op, const std::string& path, Gzip gzip)
-    : Input(op, path), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+    : ByteSource(op, path), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
   if (descriptor_ < 0) refuse("cannot be opened: ", system_message());
   struct stat status {};
   if (fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode)) size_ = status.st_size;

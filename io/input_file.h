@@ -1,6 +1,6 @@
 #pragma once
 
-#include <spool/io/input.h>
+#include <spool/io/byte_source.h>
 
 #include <memory>
 #include <string>
@@ -11,7 +11,7 @@ namespace spool::detail {
 
 enum class Gzip : bool { kNever, kUnpacked };
 
-class InputFile final : public Input {
+class InputFile final : public ByteSource {
  public:
   InputFile(const char* op, const std::string& path, Gzip gzip);
   ~InputFile() override;

@@ -19,7 +19,7 @@ constexpr int64_t kMostNpyHeaderBytes = 1 << 20;
 
 class NpyHeader {
  public:
-  NpyHeader(const Input& file, std::string_view text, const char* advice) : file_(file), rest_(text) {
+  NpyHeader(const ByteSource& file, std::string_view text, const char* advice) : file_(file), rest_(text) {
     expect("{");
     while (!take("}")) {
       read_entry(advice);
@@ -86,11 +86,11 @@ class NpyHeader {
   }
   [[noreturn]] void refuse_here() const { file_.refuse("has a damaged header, at ", excerpt(rest_)); }
 
-  const Input& file_;
+  const ByteSource& file_;
   std::string_view rest_;
 };
 
-std::string read_npy_header(Input& file, const char* advice) {
+std::string read_npy_header(ByteSource& file, const char* advice) {
   std::string start(kNpyMagic.size() + 2, '\0');
   file.read_all(start.data(), std::ssize(start), "its magic string");
   if (start.starts_with("PK")) file.refuse("is a zip archive, such as an npz file, which load_npz reads");
@@ -106,7 +106,7 @@ std::string read_npy_header(Input& file, const char* advice) {
 
 }  // namespace
 
-Tensor read_npy(Input& file, const char* advice) {
+Tensor read_npy(ByteSource& file, const char* advice) {
   const std::string text = read_npy_header(file, advice);
   NpyHeader header(file, text, advice);
   const std::string_view descr = *header.descr;

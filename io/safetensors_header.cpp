@@ -16,7 +16,7 @@ constexpr int kMostDepth = 16;
 /// Depth 1 is within the whole object, 2 within an entry, and 3 within a list of that.
 class Reader final : public Json::json_sax_t {
  public:
-  explicit Reader(const Input& file) : file_(file) {}
+  explicit Reader(const ByteSource& file) : file_(file) {}
 
   SafetensorsHeader header;
 
@@ -104,7 +104,7 @@ class Reader final : public Json::json_sax_t {
                  depth_ >= 1 ? excerpt(name_) : "its header");
   }
 
-  const Input& file_;
+  const ByteSource& file_;
   int depth_ = 0;
   std::string name_, field_;
   std::set<std::string> names_;
@@ -113,7 +113,7 @@ class Reader final : public Json::json_sax_t {
 
 }  // namespace
 
-SafetensorsHeader parse_safetensors_header(const Input& file, std::string_view json) {
+SafetensorsHeader parse_safetensors_header(const ByteSource& file, std::string_view json) {
   if (json.find('\0') != std::string_view::npos) file.refuse("has a header that is not JSON: a byte of it is zero");
   Reader reader(file);
   Json::sax_parse(json.begin(), json.end(), &reader);

@@ -18,6 +18,6 @@ struct SafetensorsHeader {
   io::Metadata metadata;
 };
 
-SafetensorsHeader parse_safetensors_header(const Input& file, std::string_view json);
+SafetensorsHeader parse_safetensors_header(const ByteSource& file, std::string_view json);
 
 }  // namespace spool::detail

@@ -133,7 +133,7 @@ Sample best_sample(std::string_view text, const io::CsvOptions& options) {
 
 class Finder {
  public:
-  Finder(const Input& file, const Sample& sample)
+  Finder(const ByteSource& file, const Sample& sample)
       : file_(file), rows_(sample.rows), layout_{sample.delimiter, 0, false, sample.width, sample.width} {
     const auto is_full = [&](const CsvRow& row) {
       return row.cells.size() == sample.width && row.extent() == sample.width;
@@ -319,7 +319,7 @@ class Finder {
         "may be one column with decimal commas, or two columns; set the option `decimal` to ',', or `delimiter`");
   }
 
-  const Input& file_;
+  const ByteSource& file_;
   const std::vector<CsvRow>& rows_;
   CsvLayout layout_;
   std::vector<bool> is_numeric_;
@@ -329,7 +329,7 @@ class Finder {
 
 }  // namespace
 
-CsvLayout find_layout(const Input& file, std::string_view text, const io::CsvOptions& options) {
+CsvLayout find_layout(const ByteSource& file, std::string_view text, const io::CsvOptions& options) {
   const Sample sample = best_sample(text, options);
   if (sample.rows.empty()) file.refuse(sample.fault.empty() ? "has no rows" : sample.fault);
   return Finder(file, sample).find(options);

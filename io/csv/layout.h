@@ -1,9 +1,9 @@
 // Finds where the table is in a file, from its first rows.
 #pragma once
 
+#include <spool/io/byte_source.h>
 #include <spool/io/csv.h>
 #include <spool/io/csv/rows.h>
-#include <spool/io/input.h>
 
 namespace spool::detail {
 
@@ -20,6 +20,6 @@ struct CsvLayout {
   }
 };
 
-CsvLayout find_layout(const Input& file, std::string_view text, const io::CsvOptions& options);
+CsvLayout find_layout(const ByteSource& file, std::string_view text, const io::CsvOptions& options);
 
 }  // namespace spool::detail

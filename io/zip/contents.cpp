@@ -11,7 +11,7 @@ constexpr int64_t kZipChunk = 1 << 18;  // small enough to be in the cache for t
 }  // namespace
 
 ZipContents::ZipContents(const char* op, InputFile& file, const ZipMember& member, std::string name)
-    : Input(op, std::move(name)),
+    : ByteSource(op, std::move(name)),
       file_(file),
       member_(member),
       left_(static_cast<int64_t>(member.size)),

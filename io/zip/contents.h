@@ -8,7 +8,7 @@ namespace spool::detail {
 
 /// The bytes of a member, which has the file to itself meanwhile. Reading the last of them checks the CRC. zlib unpacks
 /// them, since not every minizip can find a member past 2 GiB.
-class ZipContents final : public Input {
+class ZipContents final : public ByteSource {
  public:
   ZipContents(const char* op, InputFile& file, const ZipMember& member, std::string name);
   ~ZipContents() override { inflateEnd(&stream_); }

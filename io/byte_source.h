@@ -8,11 +8,11 @@
 namespace spool::detail {
 
 /// Bytes that are read from their start: a file, or a member of an archive. Every error names them.
-class Input {
+class ByteSource {
  public:
-  virtual ~Input() = default;
-  Input(const Input&) = delete;
-  Input& operator=(const Input&) = delete;
+  virtual ~ByteSource() = default;
+  ByteSource(const ByteSource&) = delete;
+  ByteSource& operator=(const ByteSource&) = delete;
 
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {
@@ -21,16 +21,16 @@ class Input {
 
   /// Returns how many bytes there were, up to `count`.
   virtual int64_t read(void* to, int64_t count) = 0;
-  /// Refuses an input that cannot hold so many more bytes, before any memory is taken for them.
+  /// Refuses a source that cannot hold so many more bytes, before any memory is taken for them.
   virtual void expect(double bytes, const std::string& what) const = 0;
 
-  /// Refuses an input that ends within `what`.
+  /// Refuses a source that ends within `what`.
   void read_all(void* to, int64_t count, const std::string& what);
   std::string read_text(int64_t count, const std::string& what);
   bool is_at_end();
 
  protected:
-  Input(const char* op, std::string name) : op_(op), name_(std::move(name)) {}
+  ByteSource(const char* op, std::string name) : op_(op), name_(std::move(name)) {}
   /// Refuses `what` if it needs more bytes than are left.
   void check_room(double bytes, int64_t left, const std::string& what) const;
 

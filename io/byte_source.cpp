@@ -1,29 +1,29 @@
-#include <spool/io/input.h>
+#include <spool/io/byte_source.h>
 
 #include <algorithm>
 #include <iomanip>
 
 namespace spool::detail {
 
-void Input::read_all(void* to, int64_t count, const std::string& what) {
+void ByteSource::read_all(void* to, int64_t count, const std::string& what) {
   if (const int64_t got = read(to, count); got != count) {
     refuse("is cut short: ", what, " needs ", count, " bytes, and it has ", got);
   }
 }
 
-std::string Input::read_text(int64_t count, const std::string& what) {
+std::string ByteSource::read_text(int64_t count, const std::string& what) {
   expect(static_cast<double>(count), what);
   std::string text(count, '\0');
   read_all(text.data(), count, what);
   return text;
 }
 
-bool Input::is_at_end() {
+bool ByteSource::is_at_end() {
   char spare = 0;
   return read(&spare, 1) == 0;
 }
 
-void Input::check_room(double bytes, int64_t left, const std::string& what) const {
+void ByteSource::check_room(double bytes, int64_t left, const std::string& what) const {
   if (bytes > static_cast<double>(left))
     refuse("is cut short: ", what, " needs ", std::fixed, std::setprecision(0), bytes, " bytes, and it has ", left);
 }
