@@ -7,11 +7,11 @@ using namespace detail;
 
 namespace {
 
-/// The function is given a copy, since its gradient may need the values that are about to be overwritten.
 template <class Function>
 Tensor applied(const char* op, const Tensor& x, bool is_in_place, const Function& function) {
   const OpScope scope(op);
-  return is_in_place ? x.copy_(function(x.clone())) : function(x);
+  if (!is_in_place) return function(x);
+  return detail::in_place(op, x, {}, [&](const Tensors& before) { return function(before[0]); });
 }
 
 }  // namespace

@@ -171,6 +171,46 @@ TEST(LayerOptions, Dropout2dDropsWholeChannelsWhileTraining) {
   EXPECT_TRUE(equal(layer(x), x));
 }
 
+TEST(LayerOptions, InPlaceChangesTheInputAndKeepsTheGradient) {
+  const auto layers = [](bool inplace) {
+    return nn::ModuleList(nn::ReLU(inplace), nn::ReLU6(inplace), nn::ELU(nn::ELUOptions().inplace(inplace)),
+                          nn::LeakyReLU(nn::LeakyReLUOptions().negative_slope(-2).inplace(inplace)),
+                          nn::Dropout(nn::DropoutOptions().inplace(inplace)),
+                          nn::Dropout2d(nn::Dropout2dOptions().inplace(inplace)));
+  };
+  const nn::ModuleList plain = layers(false);
+  const nn::ModuleList writing = layers(true);
+  const Tensor x = leaf(8 * irregular({3, 4, 2}, 0.37));
+  const auto slopes = [&](const Tensor& y) { return stack({y, gradient(y * y, x), gradient(gradient(y * y, x), x)}); };
+  for (int k = 0; k < std::ssize(plain); ++k) {
+    SCOPED_TRACE(plain[k]->name());
+    manual_seed(k);
+    const Tensor expected = slopes(plain.begin()[k].forward(x));
+    for (const bool has_alias : {false, true}) {
+      const Tensor input = x.clone();
+      const Tensor alias = has_alias ? input.flatten() : Tensor();
+      manual_seed(k);
+      EXPECT_TRUE(writing.begin()[k].forward(input).is_same(input));
+      EXPECT_TRUE(is_near(slopes(has_alias ? alias.view_as(x) : input), expected, 1e-15));
+    }
+  }
+  EXPECT_FAILS(nn::ReLU(true)(x), "relu", "leaf");
+}
+
+TEST(LayerOptions, AModelOfThemRecordsAndBatches) {
+  const nn::Sequential net(
+      nn::Conv2d(nn::Conv2dOptions(1, 2, 2).padding(kSame).padding_mode(kReflect)), nn::GroupNorm(1, 2), nn::ReLU(true),
+      nn::ConvTranspose2d(2, 2, 2), nn::InstanceNorm2d(2), nn::LeakyReLU(nn::LeakyReLUOptions().inplace(true)),
+      nn::Upsample(nn::UpsampleOptions().scale_factor({2}).mode(kBilinear)), nn::AdaptiveAvgPool2d(3));
+  const Tensor x = leaf(irregular({2, 1, 3, 3}, 0.37));
+  const Tensor expected = net.to(x.options())(x);
+  const auto call = [&](const Tensors& in) { return Tensors{net(in[0])}; };
+  for (const Tensor& y : {record(call, {x})({x})[0], vmap(call)({x.unsqueeze(1)})[0].squeeze(1)}) {
+    EXPECT_TRUE(is_near(y, expected, 1e-12));
+    EXPECT_TRUE(is_near(gradient(y * y, x), gradient(expected * expected, x), 1e-12));
+  }
+}
+
 TEST(LayerOptions, ARecordedBatchNormKeepsItsPlainMean) {
   const nn::BatchNorm1d layer(nn::BatchNormOptions(1).momentum(std::nullopt));
   const Tensor x = tensor({{-1.0}, {1.0}});
