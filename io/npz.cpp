@@ -35,6 +35,7 @@ std::vector<ZipMember> chosen_members(const InputFile& file, const std::vector<Z
   for (const std::string& name : wanted) {
     if (found.contains(name)) continue;
     std::vector<std::string> present;
+    present.reserve(members.size());
     for (const ZipMember& member : members) present.push_back(excerpt(array_name(member)));
     file.refuse("has no array named ", excerpt(name), "; it has ", present.empty() ? "none" : listed(present));
   }
