@@ -113,7 +113,6 @@ std::optional<Dtype> to_real_fraction(Dtype d) { return detail::is_integral(d) ?
 std::vector<OpRecord> model_records() {
   constexpr Range kSmall{-0.5, 0.5};
   constexpr Range kChance{0.1, 0.9};
-  constexpr auto kNone = Reduction::None;
   // clang-format off
   const std::vector<Case> rows{{{{2, 5}}, {2}}, {{{0, 3}}, {0}}, {{{30, 131}}, {30}}};
   const std::vector<Case> sorted{{{{2, 4}}, {2, 4}}, {{{}}, {}}, {{{3, 0}}, {3, 0}}, {{{9, 67}}, {9, 67}}};
