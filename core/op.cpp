@@ -60,10 +60,8 @@ void set_base(const Call& call, const Tensor& output) {
   if (!call.op.is_view || impl.storage.get() != call.input(0).impl().storage.get()) return;
   TensorImpl* base = &call.input(0).impl();
   if (base->base) base = base->base.get();
-  if (base->edge.entry && !GradMode::is_enabled()) {
-    impl.is_stray = true;
-    return;
-  }
+  impl.is_stray = base->edge.entry && !GradMode::is_enabled() && !is_leaf_edge(base->edge);
+  if (impl.is_stray) return;
   if (base->leaf != nullptr && base->edge.entry && !base->leaf->is_result) base = &base->leaf->alias.impl();
   base->retain();
   impl.base = Ref(base);
@@ -84,12 +82,20 @@ Tensors run_many(const Call& call) {
   if (outputs.tensors.size() > UINT16_MAX) {
     fail(call.op.name, outputs.tensors.size(), " outputs are past the limit of ", UINT16_MAX);
   }
-  for (const Tensor& output : outputs.tensors) set_base(call, output);
+  for (const Tensor& output : outputs.tensors) {
+    set_base(call, output);
+    if (shares_memory(output, call.inputs)) output.impl().is_stray = true;
+  }
   if (recorded) add_to_tape(call, outputs.tensors, outputs.chosen);
   return std::move(outputs.tensors);
 }
 
 }  // namespace
+
+bool shares_memory(const Tensor& output, Inputs inputs) {
+  if (!output.defined() || output.impl().owners() > 1 || output.impl().storage->owners() == 1) return false;
+  return std::ranges::any_of(inputs, [&](const Input& x) { return view_of(*x)->storage == view_of(output)->storage; });
+}
 
 Tensor make_number(const char* op, const Scalar& value, Dtype dtype) {
   Tensor tensor = allocate_tensor(op, {}, dtype, kCPU);

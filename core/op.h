@@ -177,6 +177,9 @@ inline Tensor call_op(const Op& op, std::initializer_list<Input> inputs, const A
   return call_op({op, inputs, attributes, &shape});
 }
 
+/// Whether a new tensor lies in the memory of one of those.
+bool shares_memory(const Tensor& output, Inputs inputs);
+
 /// `value` as a 0-d operand on the CPU, stored in that dtype.
 Tensor make_number(const char* op, const Scalar& value, Dtype dtype);
 

@@ -28,9 +28,10 @@ struct TensorImpl : Counted {
   TensorImpl(const Shape& shape, int64_t numel, Dtype dtype, Ref<Storage> memory);
   ~TensorImpl();
 
-  bool is_number = false;  // stands for a C++ scalar, which has the least say in type promotion
-  bool is_frozen = false;  // by requires_grad_(false) or a leaf's detach(), so a model that lists it leaves it so
-  bool is_stray = false;   // it shares elements with a tensor that the tape cannot reach from it
+  bool is_number = false;       // stands for a C++ scalar, which has the least say in type promotion
+  bool is_frozen = false;       // by requires_grad_(false) or a leaf's detach(), so a model that lists it leaves it so
+  bool is_stray = false;        // it shares elements with a tensor that the tape cannot reach from it
+  bool has_left_views = false;  // by detach_(): they are on the tape, and it is not
   View view;
   Ref<Storage> storage;
   Edge edge;                   // set if the tensor needs a gradient

@@ -378,13 +378,15 @@ ValueId Tracer::add_closed_over(const Tensor& x) {
 Recording trace(const char* caller, Reuse reuse, const std::function<Tensors(const Tensors&)>& f,
                 const Tensors& examples, const std::function<bool(size_t)>& is_on_tape) {
   if (!f) fail(caller, "the function is empty");
+  std::vector<bool> are_on_tape;  // first, since to ask may run an op, which is no part of the function
+  while (are_on_tape.size() < examples.size()) are_on_tape.push_back(is_on_tape(are_on_tape.size()));
   Recording recording;
   {
     Tracer tracer(caller, reuse);
     Tensors arguments;
     for (const Tensor& example : examples) {
       example.impl(caller);
-      arguments.push_back(tracer.argument(example, is_on_tape(arguments.size())));
+      arguments.push_back(tracer.argument(example, are_on_tape[arguments.size()]));
     }
     recording = tracer.finish(f(arguments));
   }

@@ -114,8 +114,7 @@ Tensors Graph::operator()(const Tensors& arguments) const {
     // A plan's results do not know what they are views of.
     TensorImpl& impl = output.impl();
     if (impl.storage->owners() == 1 || impl.base || impl.owners() > 1) continue;
-    const auto shares_memory = [&](const Input& x) { return x->impl().storage.get() == impl.storage.get(); };
-    impl.is_stray = !impl.edge.entry || std::ranges::any_of(inputs, shares_memory);
+    impl.is_stray = !impl.edge.entry || shares_memory(output, inputs);
   }
   return outputs;
 }

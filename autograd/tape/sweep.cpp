@@ -112,7 +112,10 @@ Tensor with_own_entry(const Tensor& x) {
       .forward = [](const Call& call) { return make_view(call.input(0), call.view(0)); },
       .gradient = pass_through,
   };
-  return x.requires_grad() ? call_op(kArgument, {x}) : x.detach().requires_grad_();
+  if (!x.requires_grad()) return x.detach().requires_grad_();
+  Tensor argument = call_op(kArgument, {x});
+  argument.impl().is_stray = true;
+  return argument;
 }
 
 bool reaches(const char* caller, Tensors outputs, const Tensors& inputs) {

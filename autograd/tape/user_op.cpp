@@ -5,6 +5,7 @@
 #include <spool/core/tape.h>
 #include <spool/core/text.h>
 #include <spool/ops/arithmetic.h>
+#include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 
 #include <unordered_map>
@@ -145,7 +146,9 @@ class UserOp : public RuntimeOp {
     for (size_t k = 0; e.output_types()[k].exists; ++k) {
       const OutputType& type = e.output_types()[k];
       const Tensor& g = e.gradient(k);
-      gs.push_back(g.defined() ? g : zeros(type.shape, TensorOptions(type.dtype).device(type.device)));
+      gs.push_back(!g.defined() ? zeros(type.shape, TensorOptions(type.dtype).device(type.device))
+                   : is_sole_owner(g) && g.is_contiguous() ? g
+                                                           : clone(g));  // the user may write to it
       // A gradient is linear in these. So with them on the tape, one that does not lead to them was cut off from it.
       if (GradMode::is_enabled() && !is_integral(type.dtype)) gs.back() = with_own_entry(gs.back());
     }
@@ -171,10 +174,12 @@ class UserOp : public RuntimeOp {
     const OpScope scope(name);
     try {
       if (GradMode::is_enabled()) return gradient_(saved, gs);
-    } catch (const Error&) {  // one that writes in place works only off the tape; any other fails again
+    } catch (const Error&) {  // one that writes to `gs`, or by a kernel, works only off the tape; any other fails again
     }
     const NoGradGuard off_the_tape;
-    return gradient_(saved, gs);
+    Tensors plain;
+    for (const Tensor& g : gs) plain.push_back(g.detach());
+    return gradient_(saved, plain);
   }
 
   /// The user may detach one of those, to say that it is constant.

@@ -100,6 +100,9 @@ Tensors detail::run_on_batch(const Program& program, const Tensors& inputs, cons
       if (id == kNoValue) continue;
       const Value& value = program.values[id];
       if (is_mapped) results[k] = fitted(node, std::move(results[k]), *value.type, size);
+      const bool must_be_view = node.op().is_view && value.is_written && value.memory != id;
+      if (must_be_view && view_of(results[k])->storage != view_of(operands[0])->storage)
+        fail(node.op().name, "a batch of its views would be a copy, and miss a write to them; write to a clone()");
       // Each example will write to memory of its own.
       const bool needs_memory = value.is_written && value.memory == id;
       if (needs_memory) results[k] = clone(expand(results[k], with_batch(size, value.type->shape)));

@@ -36,7 +36,6 @@ Tensors broadcast(const Batch& batch) {
 
 Tensors shift_axes(const Batch& batch) {
   const Call& call = batch.call;
-  Tensors inputs = batch.wholes();
   Attributes attributes = call.attributes;
   if (call.op.kind == Kind::kOverAxes) {
     attributes.set(OverAxes{call.as<OverAxes>().axes << 1});
@@ -44,9 +43,11 @@ Tensors shift_axes(const Batch& batch) {
     attributes.set(AlongAxis{call.as<AlongAxis>().axis + 1});
   }
   if (batch.shape_of(0).empty() && call.shape->empty()) {  // the axis 0 of a 0-d tensor must now be a real one
+    Tensors inputs = batch.wholes();
     for (Tensor& input : inputs) input = unsqueeze(input, 1);
+    return batch.again(inputs, attributes, batch.of(*call.shape));
   }
-  return batch.again(inputs, attributes, batch.of(*call.shape));
+  return batch.on_wholes(attributes);
 }
 
 Tensors one_by_one(const Batch& batch) {
@@ -109,6 +110,16 @@ Tensors Batch::again(const Tensors& inputs, const Attributes& attributes, const 
   return call_many(call.op, inputs, attributes, &shape);
 }
 
+Tensors Batch::on_wholes(const Attributes& attributes) const {
+  Tensors repeated(call.inputs.size());
+  std::vector<Input> inputs(call.inputs.begin(), call.inputs.end());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!has(i)) inputs[i] = repeated[i] = whole(i);
+  }
+  const Shape shape = of(*call.shape);
+  return call_many({call.op, inputs, attributes, &shape});
+}
+
 Tensors run_batched(const Batch& batch) {
   const Op& op = batch.call.op;
   if (op.batch != nullptr) return op.batch(batch);
@@ -121,7 +132,7 @@ Tensors run_batched(const Batch& batch) {
     case Kind::kAlongAxis:
       return shift_axes(batch);
     case Kind::kStacked:
-      return batch.again(batch.wholes());
+      return batch.on_wholes(batch.call.attributes);
     case Kind::kHook:
       if (!batch.call.input(0).requires_grad()) return {};
       fail("vmap", "a hook inside the function would see the gradients of all examples at once; use define_op");

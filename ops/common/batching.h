@@ -28,6 +28,8 @@ struct Batch {
   /// The same op on other inputs.
   Tensors again(const Tensors& inputs, const Attributes& attributes, const Shape& shape) const;
   Tensors again(const Tensors& inputs) const { return again(inputs, call.attributes, of(*call.shape)); }
+  /// The same on `wholes`. It borrows the batches, so an op that takes over the memory of a sum still can.
+  Tensors on_wholes(const Attributes& attributes) const;
 };
 
 /// The op's outputs for the batch, by its own rule or that of its kind. The caller reshapes and casts them to fit.

@@ -58,9 +58,8 @@ constexpr Op kWrite{
         },
 };
 
-const Tensor& write(const Tensor& target, const Tensor& source, const Writing& writing) {
+void write(const Tensor& target, const Tensor& source, const Writing& writing) {
   call_many({kWrite, std::array<Input, 2>{target, source}, writing});
-  return target;
 }
 
 void check_result_fits(const char* op, Dtype result, const Tensor& target) {
@@ -90,7 +89,11 @@ const Tensor& copy_into(const char* op, const Tensor& target, const Tensor& sour
   }
   check_broadcasts(op, target, source);
   write(target, source, {KernelId::kCopy});
-  if (is_taped) record_overwrite(target, source);
+  if (is_taped) {
+    record_overwrite(target, source);
+  } else if (GradMode::is_enabled()) {
+    note_constant_write(target);
+  }
   return target;
 }
 
@@ -154,7 +157,9 @@ const Tensor& apply(const char* name, Update kind, const Tensor& target, const T
   check_inputs(call);
   const Result result = op.result(call);
   check_result_fits(name, result.dtype, target);
-  return write(target, other, {op.kernel, result.operands});
+  write(target, other, {op.kernel, result.operands});
+  if (GradMode::is_enabled()) note_constant_write(target);
+  return target;
 }
 
 Tensor scaled(const char* op, const Tensor& target, const Tensor& other, const Scalar& alpha) {
@@ -172,7 +177,7 @@ bool can_rebind(const Tensor& variable) {
       if (saved.tensor.defined() && saved.tensor.impl().storage.get() == impl.storage.get()) ++holders;
     }
   }
-  return impl.owners() == 1 && impl.storage->owners() == holders && !impl.storage->is_users();
+  return impl.owners() == 1 && impl.storage->owners() == holders && !impl.storage->is_exposed() && impl.view.contiguous;
 }
 
 }  // namespace
@@ -213,8 +218,7 @@ const Tensor& in_place(const char* op, const Tensor& target, std::initializer_li
   if (!may_swap) return copy_into(op, target, result);
   if (target.requires_grad() && !result.requires_grad()) return copy_into(op, target, result);  // it keeps its edge
 
-  const bool is_fresh = result.impl().owners() == 1 && result.is_contiguous() && result.dtype() == target.dtype() &&
-                        result.device() == target.device() && can_rebind(result);
+  const bool is_fresh = result.dtype() == target.dtype() && result.device() == target.device() && can_rebind(result);
   if (!is_fresh) result = clone(to(result, target.options()));
   take_place_of(target, result);
   target.impl().base = {};
@@ -231,8 +235,7 @@ void update(Update kind, const Tensor& target, Tensor* variable, const Tensor& o
       target.is_cpu() && target.dim() == 0 && !other.is_cpu();  // a total that began as zeros({})
   // A total widens as it would by `+`. An activation keeps its dtype, which the next layer expects.
   const bool is_total = target.dim() == 0 || (on_tape && !target.requires_grad() && other.dtype() == kFloat64);
-  const bool gains_digits =
-      is_total && target.dtype() == kFloat32 && other.dtype() == kFloat64 && !target.impl().storage->is_exposed();
+  const bool gains_digits = is_total && target.dtype() == kFloat32 && other.dtype() == kFloat64;
   if (tracing.general != 0) Observer::tell(&Observer::on_touch, target);
   if (!(on_tape || changes_device || gains_digits) || variable == nullptr || !can_rebind(target)) {
     apply(name, kind, target, other);
@@ -280,7 +283,9 @@ const Tensor& Tensor::zero_() const {
 const Tensor& in_place(const Tensor& x, const std::function<Tensor(const Tensor&)>& f) {
   if (!f) fail("in_place", "the function is empty");
   const Tensor second_owner = x;  // `f` may read `x` too, so that must keep its memory
-  return detail::in_place("in_place", x, {}, [&](const Tensors& before) { return f(before[0]); });
+  return detail::in_place("in_place", x, {}, [&](const Tensors& before) {
+    return f(GradMode::is_enabled() && before[0].is_same(x) ? clone(x) : before[0]);  // a parameter's op may save it
+  });
 }
 
 const Tensor& Tensor::unsqueeze_(int64_t dim) const {
@@ -303,6 +308,7 @@ const Tensor& Tensor::detach_() const {
   if (is_leaf_edge(impl("detach_").edge)) return requires_grad_(false);
   Observer::tell(&Observer::on_touch, *this);
   if (impl_->owners() > 1) tell_side_effect("detach_", "use detach()");
+  impl_->has_left_views = impl_->has_left_views || (impl_->edge.entry && !impl_->base && impl_->owners() > 1);
   impl_->base = {};
   impl_->is_stray = false;
   if (impl_->edge.entry || impl_->is_behind()) move_edge(*this, {});

@@ -36,9 +36,15 @@ constexpr Op kPickedPart{
     .freezes_inputs = true,
 };
 
+bool is_one_position(const Tensor& index) {
+  return index.dim() == 0 && (index.dtype() == kInt64 || index.dtype() == kInt32);
+}
+
+bool can_read_positions() { return !tracing.sees_ops || tracing.general == 0; }
+
 /// `select`, at the position that a tensor holds. A graph cannot read that on the host.
 Tensor select_at(const Tensor& x, int64_t axis, const Tensor& position) {
-  if (!tracing.sees_ops || tracing.general == 0) return select(x, axis, position.item<int64_t>());
+  if (can_read_positions()) return select(x, axis, position.item<int64_t>());
   const int64_t size = x.size(axis);
   const Tensor wrapped = to(where((position < 0) & (position >= -size), position + size, position), x.device());
   return call_op(kPickedPart, {squeeze(index_select(x, axis, wrapped), axis), x.detach()});
@@ -59,10 +65,12 @@ struct Selection {
       if (const auto* position = std::get_if<int64_t>(&each.value)) {
         view = select(view, axis, *position);
       } else if (const auto* range = std::get_if<Slice>(&each.value)) {
-        view = slice(view, axis++, range->start, range->stop, range->step);
+        // A view of it all would cost the whole tensor in each gradient of a row.
+        const bool takes_all = range->start.value_or(0) == 0 && !range->stop && range->step == 1;
+        if (!takes_all) view = slice(view, axis, range->start, range->stop, range->step);
+        ++axis;
       } else if (const auto* tensor = std::get_if<Tensor>(&each.value)) {
-        const bool is_one_position = tensor->dim() == 0 && (tensor->dtype() == kInt64 || tensor->dtype() == kInt32);
-        if (is_one_position) {
+        if (is_one_position(*tensor)) {
           view = select_at(view, axis, *tensor);  // as in LibTorch, where it is not an index tensor
         } else {
           add(axis++, to(*tensor, x.device()));
@@ -145,7 +153,8 @@ void check_mask(const char* op, const Tensor& mask) {
 
 Tensor index(const Tensor& x, const Indices& indices) {
   const OpScope scope("index");
-  return Selection(x, indices).picked();
+  const Tensor picked = Selection(x, indices).picked();
+  return picked.is_same(x) ? view(x, x.sizes()) : picked;
 }
 
 Tensor index_put(const Tensor& x, const Indices& indices, const Tensor& values, bool accumulate) {
@@ -205,9 +214,11 @@ Tensor Tensor::operator[](const Tensor& index) const {
 
 const Tensor& Tensor::index_put_(const Indices& indices, const Tensor& values, bool accumulate) const {
   const OpScope scope("index_put_");
-  const auto is_tensor = [](const TensorIndex& each) { return std::holds_alternative<Tensor>(each.value); };
-  if (std::any_of(indices.begin(), indices.end(), is_tensor))
-    return copy_(spool::index_put(*this, indices, values, accumulate));
+  const auto needs_scatter = [](const TensorIndex& each) {
+    const auto* tensor = std::get_if<Tensor>(&each.value);
+    return tensor != nullptr && !(is_one_position(*tensor) && tensor->is_cpu() && can_read_positions());
+  };
+  if (std::ranges::any_of(indices, needs_scatter)) return copy_(spool::index_put(*this, indices, values, accumulate));
   const Tensor part = spool::index(*this, indices);
   const Tensor source = fitted(values, part.sizes(), options());
   accumulate ? part.add_(source) : part.copy_(source);

@@ -199,8 +199,9 @@ void detail::check_overwritable(const char* op, const Tensor& target) {
     fail(op, "the target is a leaf that needs a gradient, or a view of one; write to a clone(), or under NoGradGuard");
   }
   if (base.impl().is_stray) {
-    fail(op, "the target is a view that was made under NoGradGuard or by a graph, so the tape cannot tell what else ",
-         "would change; write to a clone()");
+    fail(op,
+         "the target shares its elements in a way that the tape cannot follow: it is a transformation's argument, or ",
+         "a view that was made under NoGradGuard, by a graph or by a user's op; write to a clone()");
   }
   if (overlaps_itself(*view_of(base)))
     fail(op, "the target is a view of a tensor that overlaps itself; write to a clone()");
@@ -234,6 +235,15 @@ void detail::record_overwrite(const Tensor& target, const Tensor& source) {
   move_edge(base, std::move(edge));
 }
 
+void detail::note_constant_write(const Tensor& target) {
+  const TensorImpl& impl = target.impl();
+  TensorImpl& base = impl.base && impl.base->storage.get() == impl.storage.get() ? *impl.base : target.impl();
+  if (!base.is_stray && !base.has_left_views) return;
+  base.has_left_views = false;
+  base.storage->mark_written_on_tape();
+  base.writes_seen = base.storage->taped_writes();
+}
+
 void Tensor::catch_up() const {
   static std::recursive_mutex mutex;  // threads may share a view
   const std::lock_guard lock(mutex);
@@ -241,12 +251,13 @@ void Tensor::catch_up() const {
   const Tensor base = base_of(*this);
   if (!base.is_same(*this)) {
     const AutoGradMode recording(true);
-    const bool is_on_tape = base.requires_grad() && !is_integral(dtype());
+    const bool is_on_tape = base.requires_grad() && (impl_->edge.entry || !is_leaf_edge(base.edge()));
     move_edge(*this, is_on_tape ? reread(base, detach()).edge() : Edge());
     return;
   }
   // Its elements were written through a tensor that is no view of it. A leaf or a constant may hold any values.
-  if (!is_leaf_edge(impl_->edge) && (impl_->edge.entry || impl_->is_stray)) {
+  const bool is_leaf = is_leaf_edge(impl_->edge) && !impl_->edge.entry->port(0).leaf.expired();
+  if (!is_leaf && (impl_->edge.entry || impl_->is_stray)) {
     fail("write", "a ", dtype(), " tensor of shape ", sizes(),
          " was changed on the tape through another that shares its ",
          "elements, such as a detach(), so its gradient is unknown; write to a clone()");

@@ -18,4 +18,7 @@ Tensor before_overwrite(const Tensor& target);
 /// Records that `target` now holds `source`, which broadcasts to it. The elements have been written already.
 void record_overwrite(const Tensor& target, const Tensor& source);
 
+/// For a write with no gradient on either side. Others that share the elements may have one, which is now out of date.
+void note_constant_write(const Tensor& target);
+
 }  // namespace spool::detail

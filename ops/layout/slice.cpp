@@ -17,7 +17,7 @@ extern const Op kSelect, kSlice, kDiagonal;
 
 Tensors batch_of_diagonals(const Batch& batch) {
   const auto [offset, axis1, axis2] = batch.call.as<DiagonalAxes>();
-  return batch.again(batch.wholes(), DiagonalAxes{offset, axis1 + 1, axis2 + 1}, batch.of(*batch.call.shape));
+  return batch.on_wholes(DiagonalAxes{offset, axis1 + 1, axis2 + 1});
 }
 
 template <const Op& Region>

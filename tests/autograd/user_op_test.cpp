@@ -77,8 +77,13 @@ TEST(UserOp, AGradientThatLeavesTheTapeStillGivesJacobians) {
   const auto forward = [](In in) { return sum(in[0] * in[0]); };
   const auto by_item =
       define_op("by_item", forward, [](In in, T, T g) { return Tensors{2 * g.item<double>() * in[0]}; });
-  const auto in_place = define_op("in_place", forward, [](In in, T, T g) { return Tensors{(2 * in[0]).mul_(g)}; });
-  for (const auto& op : {by_item, in_place}) {
+  const auto on_tape = define_op("on_tape", forward, [](In in, T, T g) { return Tensors{(2 * in[0]).mul_(g)}; });
+  const auto into_g = define_op("into_g", forward, [](In in, T, T g) { return Tensors{g.mul_(2) * in[0]}; });
+  const auto twice = define_op(
+      "twice", [](In in) { return 2 * in[0]; }, [](In, T, T g) { return Tensors{g.mul_(2)}; });
+  EXPECT_TRUE(has_values(jvp([&](T t) { return on_tape({t}); }, vec({1, 2}), vec({1, 1})), {6}));
+  EXPECT_FAILS(jvp([&](T t) { return twice({t}); }, vec({1}), vec({1})), "twice", "no higher derivative");
+  for (const auto& op : {by_item, into_g}) {
     const auto tall = [&](T t) { return op({t}) * vec({1, 1, 1}); };
     EXPECT_TRUE(has_values(jacobian(tall, leaf(vec({1, 2}))), {2, 4, 2, 4, 2, 4}));
     EXPECT_THROW(jvp(tall, vec({1, 2}), vec({1, 1})), Error);

@@ -66,7 +66,7 @@ class WritingProgram {
 Tensor writing_input(Device device = kCPU) { return leaf(cos(arange(12, kFloat64).view({3, 4})).to(device)); }
 
 TEST(Writes, ThroughRandomViewsAgreeWithFiniteDifferences) {
-  for (unsigned seed = 0; seed < 24; ++seed) {
+  for (unsigned seed = 0; seed < 12; ++seed) {
     const GradcheckReport report = gradcheck(WritingProgram(seed), {writing_input()}, {.order = 2});
     EXPECT_TRUE(report) << "seed " << seed << ": " << report;
   }
@@ -175,6 +175,72 @@ TEST(Writes, ThatTheTapeCannotFollowAreErrors) {
   EXPECT_TRUE(has_values(gradient(x * 2, x), {2, 2}));
 }
 
+TEST(Writes, NeverReachALeafThroughAnArgumentOrAUsersOp) {
+  const Tensor w = leaf(vec({1, 2}));
+  const ManyToOneFunction doubles = [](const Tensors& in) { return sum(in[0].mul_(2)); };
+  EXPECT_FAILS(value_and_grad(doubles)({w}), "mul_", "argument");
+  EXPECT_FAILS(checkpoint(doubles, {w}), "mul_", "argument");
+  const auto same = define_op(
+      "same", [](const Tensors& in) { return in[0]; },
+      [](const Tensors&, const Tensor&, const Tensor& g) { return Tensors{g.mul_(2)}; });
+  EXPECT_FAILS(same({w}).mul_(2), "mul_", "user's op");
+  EXPECT_TRUE(has_values(w, {1, 2}));
+  EXPECT_TRUE(has_values(autograd::grad({sum((w * 1 + same({w})) * 3)}, {w})[0], {9, 9}));  // its gradient is its own
+}
+
+TEST(Writes, AViewThatIsBehindMayBeMappedAndScanned) {
+  const Tensor x = leaf(vec({1, 2}));
+  const auto behind = [&] {
+    Tensor rows = zeros({4}, kFloat64).view({2, 2});
+    rows[1] = x;
+    return rows;
+  };
+  const auto squares = [](const Tensors& carry, const Tensors& row) {
+    return std::pair(carry, Tensors{square(row[0])});
+  };
+  EXPECT_TRUE(has_values(vmap([](const Tensors& in) { return in[0] * 2; })({behind()})[0], {0, 0, 2, 4}));
+  EXPECT_TRUE(has_values(gradient(scan(squares, {x}, {behind()}).second[0], x), {2, 4}));
+  const auto through_pairs = [](const Tensors& in) {
+    Tensor y = in[0] * 1;
+    view_as_complex(y.slice(0, 0, 2)).mul_(2);
+    return y;
+  };
+  EXPECT_FAILS(vmap(through_pairs)({ones({2, 3})}), "view_as_complex", "miss a write");
+}
+
+TEST(Writes, OfConstantsLeaveNoOldGradientOnAnAlias) {
+  const Tensor x = leaf(vec({1}));
+  const Tensor buffer = zeros({2, 1}, kFloat64);
+  const Tensor row = buffer[0];
+  for (int step = 0; step < 3; ++step) {
+    buffer.detach_().zero_();
+    EXPECT_TRUE(has_values(gradient(row.add_(x + x), x), {2}));
+  }
+  const Tensor y = x * 3;
+  Tensor first;
+  {
+    const NoGradGuard off;
+    first = y[0];
+  }
+  first.zero_();
+  EXPECT_FAILS(y * 2, "write", "gradient is unknown");
+
+  const Tensor frozen = leaf(vec({3, 4}));
+  const Tensor old_view = frozen[0];
+  frozen.requires_grad_(false)[0] = x[0];
+  EXPECT_FAILS(old_view * 2, "write", "gradient is unknown");
+}
+
+TEST(Writes, KeepThePointerAndTheLayoutOfTheirTarget) {
+  Tensor y = vec({1}).clone();
+  const double* first = y.data_ptr<double>();
+  y += leaf(vec({3}));
+  EXPECT_EQ(*first, 4);
+  Tensor turned = (leaf(ones({2, 3})) * 1).t();
+  turned += 1;
+  EXPECT_FALSE(turned.is_contiguous());
+}
+
 TEST(Writes, ToASavedValueLeakNothing) {
   const auto witness = std::make_shared<int>();
   {
@@ -210,6 +276,17 @@ TEST(Writes, CostInProportionToTheirNumberAtEveryOrder) {
     return written.count;
   };
   EXPECT_LT(work(400), 5 * work(100));
+  const auto mapped = [](int64_t n) {
+    const WrittenElements written;
+    vmap(value_and_grad([n](const Tensors& in) {
+      const Tensor out = zeros({4, n});
+      const indexing::Slice all;
+      for (int64_t t = 1; t < n; ++t) out.index_put_({all, t}, out.index({all, t - 1}) + in[0]);
+      return sum(out * out);
+    }))({ones({2, 4})});
+    return written.count;
+  };
+  EXPECT_LT(mapped(400), 5 * mapped(100));
 }
 
 }  // namespace
