@@ -23,7 +23,12 @@ void ChannelTensors::add_to(nn::Members& add) {
   add.buffer("num_batches_tracked", num_batches_tracked);
 }
 
-Tensor ChannelTensors::over_batch(const Tensor& x, const nn::BatchNormOptions& options, bool is_training) const {
+Tensor ChannelTensors::over_batch(const Tensor& x, const nn::BatchNormOptions& options, bool is_training,
+                                  int64_t axes) const {
+  const OpScope scope("batch_norm");
+  // A convolution takes an image with no batch, whose rows would pass for channels here.
+  if (axes > 0 && x.dim() != axes + 2 && (axes > 1 || x.dim() != 2))
+    fail("batch_norm", "shape ", x.sizes(), " is not [N, C] and ", axes == 1 ? "at most " : "", axes, " more");
   const bool tracks = is_training && running_mean.defined();
   const std::optional<double> momentum = options.momentum();
   if (momentum || !tracks) {

@@ -118,25 +118,26 @@ struct ChannelTensors {
 
  protected:
   void add_to(nn::Members& add);
-  Tensor over_batch(const Tensor& x, const nn::BatchNormOptions& options, bool is_training) const;
+  Tensor over_batch(const Tensor& x, const nn::BatchNormOptions& options, bool is_training, int64_t axes) const;
   Tensor over_instances(const Tensor& x, const nn::InstanceNormOptions& options, bool is_training, int64_t axes) const;
 };
 
-/// With no `Axes`, it takes its statistics over a batch of [N, C, ...] of any rank. Else it takes them over each
-/// example's so many last axes.
+/// `Axes` come after [N, C]. A batch norm with none takes any rank.
 template <class Self, class Options, int64_t Axes = 0>
 struct ChannelNorm : nn::Module<Self>, ChannelTensors {
+  static constexpr bool kIsOverBatch = std::same_as<Options, nn::BatchNormOptions>;
+
   Options options;
 
   explicit ChannelNorm(const Options& settings)
-      : ChannelTensors(Axes == 0 ? "BatchNorm" : "InstanceNorm", settings.num_features(), settings.affine(),
+      : ChannelTensors(kIsOverBatch ? "BatchNorm" : "InstanceNorm", settings.num_features(), settings.affine(),
                        settings.track_running_stats()),
         options(settings) {}
 
   Tensor forward(const Tensor& x) const {
     return this->naming_errors([&] {
-      if constexpr (Axes == 0) {
-        return over_batch(x, options, this->is_training());
+      if constexpr (kIsOverBatch) {
+        return over_batch(x, options, this->is_training(), Axes);
       } else {
         return over_instances(x, options, this->is_training(), Axes);
       }
@@ -150,9 +151,9 @@ struct ChannelNorm : nn::Module<Self>, ChannelTensors {
 namespace spool::nn {
 
 SPOOL_LAYER(BatchNorm, ChannelNorm, BatchNormOptions);
-SPOOL_LAYER(BatchNorm1d, ChannelNorm, BatchNormOptions);
-SPOOL_LAYER(BatchNorm2d, ChannelNorm, BatchNormOptions);
-SPOOL_LAYER(BatchNorm3d, ChannelNorm, BatchNormOptions);
+SPOOL_LAYER(BatchNorm1d, ChannelNorm, BatchNormOptions, 1);
+SPOOL_LAYER(BatchNorm2d, ChannelNorm, BatchNormOptions, 2);
+SPOOL_LAYER(BatchNorm3d, ChannelNorm, BatchNormOptions, 3);
 SPOOL_LAYER(InstanceNorm1d, ChannelNorm, InstanceNormOptions, 1);
 SPOOL_LAYER(InstanceNorm2d, ChannelNorm, InstanceNormOptions, 2);
 

@@ -211,6 +211,14 @@ TEST(LayerOptions, AModelOfThemRecordsAndBatches) {
   }
 }
 
+TEST(LayerOptions, ABatchNormRefusesAnotherRank) {
+  const Tensor cube = rand({2, 2, 2});
+  EXPECT_FAILS(nn::BatchNorm2d(2)(cube), "batch_norm", "[2, 2, 2] is not [N, C] and 2 more");
+  EXPECT_FAILS(nn::BatchNorm1d(2)(cube.unsqueeze(3)), "batch_norm", "at most 1 more");
+  EXPECT_FAILS(nn::BatchNorm3d(2)(cube[0]), "batch_norm", "3 more");
+  EXPECT_TRUE(equal(nn::BatchNorm2d(2)(cube.unsqueeze(3)).squeeze(3), nn::BatchNorm(2)(cube)));
+}
+
 TEST(LayerOptions, ARecordedBatchNormKeepsItsPlainMean) {
   const nn::BatchNorm1d layer(nn::BatchNormOptions(1).momentum(std::nullopt));
   const Tensor x = tensor({{-1.0}, {1.0}});
