@@ -191,6 +191,7 @@ Tensor cross_entropy_loss(const Tensor& input, const Tensor& target, const Tenso
     fail(classes.op, "the target is ", target.dtype(), " ", target.sizes(), ", but logits of shape ", input.sizes(),
          " need integer labels of shape ", classes.label_shape, " or probabilities of their own shape");
   }
+  if (ignore_index >= 0) fail(classes.op, "ignore_index is ", ignore_index, ", but the target has no labels");
   const Tensor chances = label_smoothing > 0 ? (1 - label_smoothing) * widened(target) +
                                                    label_smoothing / static_cast<double>(input.size(classes.axis))
                                              : target;

@@ -20,6 +20,10 @@ TEST(Losses, RefuseABinaryTargetOutsideZeroToOne) {
   EXPECT_FAILS(binary_cross_entropy_with_logits(rand({2}), -ones({2})), "binary_cross_entropy_with_logits", "has -1");
 }
 
+TEST(Losses, RefuseToIgnoreAClassOfProbabilities) {
+  EXPECT_FAILS(cross_entropy_loss(eye(2), eye(2), {}, kMean, 1), "cross_entropy_loss", "ignore_index is 1");
+}
+
 TEST(Losses, ASaturatedSigmoidHasTheSlopeOfItsRoundedValue) {
   for (const Dtype dtype : {kFloat16, kBFloat16, kFloat32, kFloat64}) {
     const Tensor z = leaf(linspace(4, 40, 73).to(dtype));
