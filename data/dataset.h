@@ -7,6 +7,10 @@
 
 namespace spool {
 
+// LibTorch's data sets spell their sizes so.
+using std::nullopt;
+using std::optional;
+
 /// A borrowed list, which may be written as one value or in braces. It is for parameters alone.
 template <class T>
 struct ArrayRef : std::span<const T> {

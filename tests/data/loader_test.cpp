@@ -20,7 +20,7 @@ struct Numbered : data::Dataset<Numbered> {
       std::optional<size_t> examples, std::function<Tensor(size_t)> maker = [](size_t) { return rand({2}); })
       : count(examples), make(std::move(maker)) {}
   Example<> get(size_t index) override { return {make(index), full({}, static_cast<int64_t>(index))}; }
-  std::optional<size_t> size() const override { return count; }
+  spool::optional<size_t> size() const override { return count; }
 
   std::optional<size_t> count;
   std::function<Tensor(size_t)> make;
