@@ -78,6 +78,8 @@ template <class Self>
 class LayerList : public Module<Self> {
  public:
   LayerList() = default;
+  /// Empty, as LibTorch's optional parts are until they are assigned.
+  LayerList(std::nullptr_t /*none*/) {}
   explicit LayerList(std::initializer_list<NamedLayer> named) : layers_(named) {}
 
   template <class... Layers>

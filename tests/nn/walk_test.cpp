@@ -71,6 +71,12 @@ TEST(Walk, ASequenceGivesItsSteps) {
   EXPECT_FAILS(net[4], "Sequential", "none at 4");
 }
 
+TEST(Walk, AListFromNullptrIsEmpty) {
+  const nn::Sequential shortcut{nullptr};
+  EXPECT_TRUE(shortcut.is_empty());
+  EXPECT_TRUE(has_values(shortcut(vec({1, 2})), {1, 2}));
+}
+
 TEST(Walk, ListsHoldLayersOfSeveralInputs) {
   nn::ModuleList list(nn::GRU(1, 1), nn::Sequential(nn::L1Loss(kSum), [](const Tensor& x) { return -x; }));
   list->push_back(Block());
