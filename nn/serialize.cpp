@@ -1,8 +1,10 @@
 // Tensors with no names are stored under their positions: "0", "1" and so on.
 #include <spool/core/error.h>
 #include <spool/core/grad_mode.h>
+#include <spool/core/observer.h>
 #include <spool/io/tensor_files.h>
 #include <spool/nn/serialize.h>
+#include <spool/ops/copy.h>
 
 namespace spool {
 
@@ -37,7 +39,14 @@ void load(Tensor& tensor, const std::string& path) {
   load_state(path, [&](const StateDict& state) {
     if (state.size() != 1) fail("load", "it has ", state.size(), " tensors, and not one");
     const Tensor& values = state.begin()->second;
-    if (tensor.defined() && tensor.sizes() == values.sizes() && tensor.dtype() == values.dtype()) {
+    const bool fits = tensor.defined() && tensor.sizes() == values.sizes() && tensor.dtype() == values.dtype();
+    if (fits && !tensor.requires_grad()) {
+      tell_side_effect("load");
+      const Tensor moved = values.to(tensor.device());
+      // Past the old version, so that a tape that saved this handle sees the change.
+      for (int64_t k = tensor.impl().storage->version(); k >= 0; --k) moved.impl().storage->mark_written();
+      replace_elements(tensor, moved, tensor.grad());
+    } else if (fits) {
       const NoGradGuard off_the_tape;
       tensor.copy_(values);
     } else if (tensor.defined() && tensor.requires_grad()) {  // a new tensor would silently drop out of training

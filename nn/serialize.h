@@ -47,8 +47,8 @@ void load(Owner& owner, const std::string& path, [[maybe_unused]] Device device)
   load(owner, path);
   if constexpr (requires { owner.to(device); }) owner.to(device);
 }
-/// In place if it has the file's shape and dtype, which one that needs a gradient must. Else it becomes a new tensor,
-/// on the CPU.
+/// One that needs a gradient must have the file's shape and dtype, and is written in place. Another that has them keeps
+/// its device and its handles, while its views keep the old values. Else it becomes a new tensor, on the CPU.
 void load(Tensor& tensor, const std::string& path);
 /// Adds them at the end, as in LibTorch.
 void load(Tensors& tensors, const std::string& path);

@@ -32,6 +32,8 @@ void copy_elements(const char* op, const View& to, const View& from);
 /// `to`, in place, for leaves with their gradients and hooks. Graphs that were recorded before no longer reach them.
 /// After an error, none has moved.
 void move_leaves(const Tensors& leaves, const std::vector<TensorOptions>& targets);
+/// That for one leaf. Its views keep the old elements.
+void replace_elements(const Tensor& tensor, const Tensor& values, const Tensor& gradient);
 
 }  // namespace detail
 }  // namespace spool

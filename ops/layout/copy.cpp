@@ -90,6 +90,21 @@ void detail::copy_elements(const char* op, const View& to, const View& from) {
   launch(op, KernelId::kCopy, to.dtype, {&to}, {&from});
 }
 
+void detail::replace_elements(const Tensor& tensor, const Tensor& values, const Tensor& gradient) {
+  const bool wanted = tensor.requires_grad();
+  TensorImpl& impl = tensor.impl();
+  impl.view = values.impl().view;
+  impl.storage = values.impl().storage;
+  impl.edge = {};
+  impl.base = {};
+  impl.writes_seen = impl.storage->taped_writes();
+  const std::shared_ptr<Leaf> before = std::exchange(impl.leaf, nullptr);
+  if (before == nullptr) return;
+  Leaf& leaf = leaf_of(tensor.requires_grad_(wanted));
+  leaf.set_grad(gradient);
+  leaf.alias.impl().edge.entry->port(0).hooks = before->alias.impl().edge.entry->port(0).hooks;
+}
+
 void detail::move_leaves(const Tensors& leaves, const std::vector<TensorOptions>& targets) {
   const NoGradGuard off_the_tape;
   std::vector<std::pair<Tensor, Tensor>> moved;
@@ -105,18 +120,7 @@ void detail::move_leaves(const Tensors& leaves, const std::vector<TensorOptions>
     const auto& [values, gradient] = moved[k];
     if (values.is_same(leaves[k])) continue;
     tell_side_effect("to");
-    const bool wanted = leaves[k].requires_grad();
-    TensorImpl& impl = leaves[k].impl();
-    impl.view = values.impl().view;
-    impl.storage = values.impl().storage;
-    impl.edge = {};
-    impl.base = {};
-    impl.writes_seen = impl.storage->taped_writes();
-    const std::shared_ptr<Leaf> before = std::exchange(impl.leaf, nullptr);
-    if (before == nullptr) continue;
-    Leaf& leaf = leaf_of(leaves[k].requires_grad_(wanted));
-    leaf.set_grad(gradient);
-    leaf.alias.impl().edge.entry->port(0).hooks = before->alias.impl().edge.entry->port(0).hooks;
+    replace_elements(leaves[k], values, gradient);
   }
 }
 

@@ -128,6 +128,24 @@ TEST_F(Saving, AModelAndItsOptimizerGoOnAsIfNeverStopped) {
   EXPECT_FAILS(load(first, write("PK\3\4 and so on")), "load", "torch.save");
 }
 
+TEST_F(Saving, ALoadedTensorLeavesItsViewsAlone) {
+  Tensor row = vec({0, 0});
+  const Tensor held = row;
+  Tensors rows;
+  for (const double value : {1, 2}) {
+    save(vec({value, value}), path);
+    load(row, path);
+    rows.push_back(row.unsqueeze(0));
+  }
+  EXPECT_TRUE(has_values(cat(rows).flatten(), {1, 1, 2, 2}));
+
+  const Tensor weight = leaf(vec({1, 1}));
+  const Tensor loss = sum(weight * row);
+  load(row, path);
+  EXPECT_FAILS(loss.backward(), "backward", "changed in place");
+  EXPECT_TRUE(has_values(held, {2, 2}));
+}
+
 TEST_F(Saving, TensorsComeBack) {
   save(vec({1, 2}), path);
   Tensor fresh;
