@@ -63,4 +63,16 @@ template <class... Parts>
 }
 
 }  // namespace detail
+
+/// The parts as `<<` prints them, joined.
+template <class... Parts>
+std::string str(const Parts&... parts) {
+  return detail::concat(parts...);
+}
+
 }  // namespace spool
+
+/// Throws an Error unless the condition holds. The other arguments, if there are any, are its message.
+#define SPOOL_CHECK(...) SPOOL_CHECK_WITH(__VA_ARGS__, "")
+#define SPOOL_CHECK_WITH(condition, ...) \
+  ((condition) ? void() : throw ::spool::Error(::spool::str(#condition " does not hold. ", __VA_ARGS__)))

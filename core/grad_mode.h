@@ -36,4 +36,8 @@ class InferenceMode : AutoGradMode {
   explicit InferenceMode(bool enabled = true) : AutoGradMode(!enabled) {}
 };
 
+namespace autograd {
+using spool::GradMode;
+}
+
 }  // namespace spool

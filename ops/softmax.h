@@ -4,8 +4,9 @@
 
 namespace spool {
 
-Tensor softmax(const Tensor& x, int64_t dim);
-Tensor log_softmax(const Tensor& x, int64_t dim);
+/// With a dtype, `x` is cast to that first.
+Tensor softmax(const Tensor& x, int64_t dim, std::optional<Dtype> dtype = {});
+Tensor log_softmax(const Tensor& x, int64_t dim, std::optional<Dtype> dtype = {});
 Tensor logsumexp(const Tensor& x, IntArrayRef dims = {}, bool keepdim = false);
 
 namespace detail {

@@ -80,6 +80,7 @@ if(SPOOL_BUILD_EXAMPLES)
   target_compile_definitions(spool_tests PRIVATE SPOOL_DEMO="$<TARGET_FILE:fashion_mnist>"
                                                  SPOOL_AUTOENCODER="$<TARGET_FILE:stick_breaking>"
                                                  SPOOL_CONVOLUTIONAL="$<TARGET_FILE:convolutional>"
+                                                 SPOOL_DIFFUSION="$<TARGET_FILE:diffusion>"
                                                  SPOOL_PRIVATE_SGD="$<TARGET_FILE:private_sgd>")
   add_dependencies(spool_tests fashion_mnist stick_breaking convolutional private_sgd diffusion)
 

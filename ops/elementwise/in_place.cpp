@@ -97,14 +97,26 @@ const Tensor& copy_into(const char* op, const Tensor& target, const Tensor& sour
   return target;
 }
 
-/// Whether `target` could be given other memory, and nobody could tell.
+/// Whether `variable = variable + x` would look like a write in place to the rest of the program.
+bool can_rebind(const Tensor& variable) {
+  if (tracing.general != 0) Observer::tell(&Observer::on_touch, variable);  // a graph then holds one from outside
+  const TensorImpl& impl = variable.impl();
+  uint32_t holders = impl.share_of_storage();
+  if (impl.leaf != nullptr || (impl.base && is_leaf_edge(impl.base->edge))) return false;
+  if (impl.edge.entry) {
+    for (const SavedValue& saved : impl.edge.entry->saved()) {  // its own entry may have saved it as the output
+      if (saved.tensor.defined() && saved.tensor.impl().storage.get() == impl.storage.get()) ++holders;
+    }
+  }
+  return impl.owners() == 1 && impl.storage->owners() == holders && !impl.storage->is_exposed() && impl.view.contiguous;
+}
+
+/// Whether `target` may be given other memory in place of a write. As in LibTorch, the result of an op that keeps
+/// nothing else, such as `exp`, may not.
 bool is_alone(const Tensor& target) {
-  if (tracing.general != 0) Observer::tell(&Observer::on_touch, target);  // a graph then holds one from outside
-  const TensorImpl& impl = target.impl();
-  if (impl.edge.entry && !GradMode::is_enabled()) return false;  // the edge belongs to this memory
-  const bool is_stray = impl.is_stray || (impl.base && (impl.base->is_stray || is_leaf_edge(impl.base->edge)));
-  return is_sole_owner(target) && impl.view.contiguous && !impl.storage->is_exposed() && impl.leaf == nullptr &&
-         !is_stray;
+  const Entry* entry = target.impl().edge.entry.get();
+  const bool keeps_memory = entry != nullptr && (!GradMode::is_enabled() || entry->op().saves == Saves::kOutput);
+  return can_rebind(target) && !keeps_memory;
 }
 
 void check_result(const char* op, const Tensor& result, const Tensor& target) {
@@ -167,19 +179,6 @@ Tensor scaled(const char* op, const Tensor& target, const Tensor& other, const S
   return alpha.to<std::complex<double>>() == 1.0 ? other : times_alpha(target, other, alpha).first;
 }
 
-/// Whether `variable = variable + x` would look like a write in place to the rest of the program.
-bool can_rebind(const Tensor& variable) {
-  const TensorImpl& impl = variable.impl();
-  uint32_t holders = impl.share_of_storage();
-  if (impl.edge.entry) {
-    if (impl.leaf != nullptr || (impl.base && is_leaf_edge(impl.base->edge))) return false;
-    for (const SavedValue& saved : impl.edge.entry->saved()) {  // its own entry may have saved it as the output
-      if (saved.tensor.defined() && saved.tensor.impl().storage.get() == impl.storage.get()) ++holders;
-    }
-  }
-  return impl.owners() == 1 && impl.storage->owners() == holders && !impl.storage->is_exposed() && impl.view.contiguous;
-}
-
 }  // namespace
 
 namespace detail {
@@ -236,7 +235,6 @@ void update(Update kind, const Tensor& target, Tensor* variable, const Tensor& o
   // A total widens as it would by `+`. An activation keeps its dtype, which the next layer expects.
   const bool is_total = target.dim() == 0 || (on_tape && !target.requires_grad() && other.dtype() == kFloat64);
   const bool gains_digits = is_total && target.dtype() == kFloat32 && other.dtype() == kFloat64;
-  if (tracing.general != 0) Observer::tell(&Observer::on_touch, target);
   if (!(on_tape || changes_device || gains_digits) || variable == nullptr || !can_rebind(target)) {
     apply(name, kind, target, other);
     return;

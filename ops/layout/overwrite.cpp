@@ -198,6 +198,8 @@ void detail::check_overwritable(const char* op, const Tensor& target) {
   if (is_leaf_edge(base.edge())) {
     fail(op, "the target is a leaf that needs a gradient, or a view of one; write to a clone(), or under NoGradGuard");
   }
+  if (base.impl().base)
+    fail(op, "the target is a view of a tensor that has since been loaded or moved; write to a clone()");
   if (base.impl().is_stray) {
     fail(op,
          "the target shares its elements in a way that the tape cannot follow: it is a transformation's argument, or ",

@@ -209,8 +209,12 @@ Tensor detail::log_softmax_grad(const Tensor& y, const Tensor& g, int64_t dim) {
   return through_log_softmax(y, g, AxisMask{1} << dim);
 }
 
-Tensor softmax(const Tensor& x, int64_t dim) { return along(kSoftmax, x, dim); }
-Tensor log_softmax(const Tensor& x, int64_t dim) { return along(kLogSoftmax, x, dim); }
+Tensor softmax(const Tensor& x, int64_t dim, std::optional<Dtype> dtype) {
+  return along(kSoftmax, dtype ? to(x, *dtype) : x, dim);
+}
+Tensor log_softmax(const Tensor& x, int64_t dim, std::optional<Dtype> dtype) {
+  return along(kLogSoftmax, dtype ? to(x, *dtype) : x, dim);
+}
 
 Tensor logsumexp(const Tensor& x, IntArrayRef dims, bool keepdim) {
   const AxisMask axes = reduced_axes("logsumexp", dims, x);

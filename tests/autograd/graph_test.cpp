@@ -114,9 +114,9 @@ TEST(Graph, RefusesWhatItCannotHold) {
 TEST(Graph, NeverLosesAnUpdateOfAVariableFromOutside) {
   Tensor state = vec({0});
   const Tensors x{vec({1})};
-  EXPECT_FAILS(record([&](In in) { return state += in[0]; }, x), "operator+=", "needs a gradient");
+  EXPECT_FAILS(record([&](In in) { return state += in[0]; }, x), "operator+=", "from outside");
   const auto step = [&](In carry, In) { return state += carry[0], std::pair(carry, Tensors{}); };
-  EXPECT_FAILS(scan(step, x, 5), "operator+=", "needs a gradient");
+  EXPECT_FAILS(scan(step, x, 5), "operator+=", "from outside");
   const Graph graph = record([&](In in) { return clone(state += in[0].detach()); }, x);
   EXPECT_TRUE(has_values(state, {0}));
   for (const double total : {1, 2, 3}) EXPECT_TRUE(has_values(graph(x)[0], {total}));

@@ -168,6 +168,11 @@ TEST(Writes, ThatTheTapeCannotFollowAreErrors) {
   y.detach().add_(x);
   EXPECT_FAILS(y * 2, "write", "detach()");
 
+  const nn::BatchNorm moved(2);
+  const Tensor old_view = moved.running_mean[0];
+  moved.to(kFloat64);
+  EXPECT_FAILS(old_view.copy_(x[0]), "copy_", "loaded or moved");
+
   const Tensor saved = exp(x);
   saved.add_(1);
   EXPECT_FAILS(sum(saved).backward(), "backward", "changed in place");

@@ -39,11 +39,12 @@ TEST_F(Demo, TheAutoencoderLearnsAndWritesAPicture) {
 }
 
 TEST_F(Demo, TheDiffusionModelLearnsAndWritesAPicture) {
-  const std::string program = std::filesystem::path(SPOOL_DEMO).replace_filename("diffusion");
-  const std::string output = run(detail::concat("--steps 20 --batch 8 --rows 1 --output ", path), 0, program.c_str());
+  const std::filesystem::path picture = folder / "samples.png";
+  const std::string output =
+      run(detail::concat("--steps 20 --batch 8 --rows 1 --output ", picture), 0, SPOOL_DIFFUSION);
   const auto loss_at = [&](size_t position) { return std::stod(output.substr(position + 5)); };
   EXPECT_LT(loss_at(output.rfind("loss ")), loss_at(output.find("loss ")) / 2) << output;
-  EXPECT_GT(std::filesystem::file_size(path), 1000);
+  EXPECT_GT(std::filesystem::file_size(picture), 1000);
 }
 
 TEST_F(Demo, TheConvolutionalNetworkLearns) {

@@ -84,6 +84,12 @@ TEST(InPlace, EveryFormGivesWhatItsFunctionDoes) {
   check(silu(x), [](const Tensor& y) { in_place(y, [](const Tensor& z) { return silu(z); }); });
 }
 
+TEST(InPlace, AResultThatWasSavedOnlyForSpeedMayBeWritten) {
+  const Tensor x = leaf(vec({4}));
+  EXPECT_TRUE(has_values(gradient((8 / x).mul_(2), x), {-1}));
+  EXPECT_TRUE(has_values(gradient(pow(x, 1.5).add_(1), x), {3}, 1e-15));
+}
+
 TEST(InPlace, ChangesOfLayoutAndDetachingReachEveryHandle) {
   const Tensor x = leaf(vec({1, 2}));
   const Tensor y = x * 3;
@@ -109,6 +115,10 @@ TEST(Spellings, OfLibTorchCompile) {
   EXPECT_EQ((x > 2).to_vector<bool>(), std::vector({false, true}));
   EXPECT_FAILS(x.to_vector<int>(), "to_vector", "float32");
   EXPECT_TRUE(has_values(clamp(x, std::nullopt, x * 0 + 2), {1.5, 2}));
+  EXPECT_EQ(log_softmax(x, 0, kF64).dtype(), kFloat64);
+  SPOOL_CHECK(autograd::GradMode::is_enabled());
+  EXPECT_THROW(SPOOL_CHECK(x.dim() == 2, "the shape is ", x.sizes()), Error);
+  EXPECT_EQ(str("step-", 3), "step-3");
   const Tensor w = leaf(x);
   const InferenceMode guard;
   EXPECT_FALSE((w * 2).requires_grad());
