@@ -105,7 +105,8 @@ bool can_rebind(const Tensor& variable) {
   if (impl.leaf != nullptr || (impl.base && is_leaf_edge(impl.base->edge))) return false;
   if (impl.edge.entry) {
     for (const SavedValue& saved : impl.edge.entry->saved()) {  // its own entry may have saved it as the output
-      if (saved.tensor.defined() && saved.tensor.impl().storage.get() == impl.storage.get()) ++holders;
+      const bool is_private = saved.tensor.defined() && saved.tensor.impl().owners() == 1;
+      if (is_private && saved.tensor.impl().storage.get() == impl.storage.get()) ++holders;
     }
   }
   return impl.owners() == 1 && impl.storage->owners() == holders && !impl.storage->is_exposed() && impl.view.contiguous;

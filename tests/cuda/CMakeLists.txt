@@ -108,6 +108,7 @@ if(SPOOL_BUILD_EXAMPLES)
   target_compile_definitions(spool_emulated_tests PRIVATE SPOOL_DEMO="$<TARGET_FILE:emulated_fashion_mnist>"
                                                           SPOOL_AUTOENCODER="$<TARGET_FILE:stick_breaking>"
                                                           SPOOL_CONVOLUTIONAL="$<TARGET_FILE:convolutional>"
+                                                          SPOOL_DIFFUSION="$<TARGET_FILE:diffusion>"
                                                           SPOOL_PRIVATE_SGD="$<TARGET_FILE:private_sgd>")
   target_sources(spool_emulated_tests PRIVATE ../examples/fashion_mnist_test.cpp)
   add_dependencies(spool_emulated_tests emulated_fashion_mnist)
