@@ -254,6 +254,9 @@ Tensor Distribution::rsample(IntArrayRef sample_shape) const {
 Tensor Distribution::mean() const {
   return property(*this, &Family::mean, "mean", joined(batch_shape_, event_shape()));
 }
+Tensor Distribution::mode() const {
+  return property(*this, &Family::mode, "mode", joined(batch_shape_, event_shape()));
+}
 Tensor Distribution::variance() const {
   return property(*this, &Family::variance, "variance", joined(batch_shape_, event_shape()));
 }

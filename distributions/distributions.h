@@ -32,6 +32,14 @@ class Distribution {
   Tensor log_prob(double value) const;
   Tensor cdf(const Tensor& value) const;
   Tensor cdf(double value) const;
+  /// The logarithms of the chances of a draw up to the value, and of one above it. Neither underflows, nor rounds to 0.
+  Tensor log_cdf(const Tensor& value) const;
+  Tensor log_cdf(double value) const;
+  Tensor log_ccdf(const Tensor& value) const;
+  Tensor log_ccdf(double value) const;
+  /// The least value whose cdf is at least `p`. NaN outside [0, 1].
+  Tensor icdf(const Tensor& p) const;
+  Tensor icdf(double p) const;
 
   /// Draws of the shape `sample_shape`, then the batch's, then an event's. They are off the tape.
   Tensor sample(IntArrayRef sample_shape = {}) const;
@@ -40,6 +48,8 @@ class Distribution {
   bool has_rsample() const;
 
   Tensor mean() const;
+  /// Where the density is greatest.
+  Tensor mode() const;
   Tensor variance() const;
   Tensor stddev() const;
   Tensor entropy() const;
@@ -64,6 +74,8 @@ class Distribution {
   void validate() const;
   bool may_have_changed() const;
   Tensor draw(IntArrayRef sample_shape) const;
+  Tensor log_tail(const Tensor& value, bool is_upper) const;
+  Tensor as_value(double number) const;
 
   const detail::Family* family_;
   Tensors parameters_;

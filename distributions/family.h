@@ -78,6 +78,10 @@ struct Family {
   Property variance;
   Property entropy = nullptr;
   Property mean_log = nullptr;
+  Property mode = nullptr;
+  /// The logarithm of either tail, inside the support. It need keep its digits only where that tail is the smaller.
+  Tensor (*log_tail)(const Given& given, const Tensor& x, bool is_upper) = nullptr;
+  Function icdf = nullptr;  // for 0 < p < 1
 
   bool is_continuous() const { return support <= Support::kSimplex; }
   bool has_vector_parameter() const { return rules[0].event_axes > 0; }
