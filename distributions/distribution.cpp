@@ -27,7 +27,8 @@ Tensor one_moving_as(const Tensor& logarithm) {
 Tensor kept_inside(const Given& given, const Tensor& drawn) {
   const auto [least, below_one, most] = limits_of(given.dtype);
   const Support support = given.family.support;
-  if (support == Support::kReals || support == Support::kVectors) return clamp(drawn, -most, most);
+  if (support == Support::kReals || support == Support::kVectors || support == Support::kMatrices)
+    return clamp(drawn, -most, most);
   if (support == Support::kInterval || !given.family.is_continuous()) return drawn;
 
   const bool is_bounded = support != Support::kPositives;
@@ -81,13 +82,17 @@ bool is_surely_in(const Tensor& x, Support support) {
 
 /// `stored` is the dtype that the value came in.
 Tensor is_outside(const Given& given, const Tensor& x, Dtype stored) {
+  if (given.family.is_outside != nullptr) return given.family.is_outside(given, x, stored);
   if (given.family.support == Support::kReals) return isinf(x);
   const auto [low, high] = given.ends();
   const Tensor beyond = (x < low) | (x > high) | isinf(x);
   if (given.family.support == Support::kVectors) return any(beyond, -1);
-  if (given.family.support == Support::kSimplex)
-    return amax(beyond, -1) | (abs(sum(x, -1) - 1) > (is_half(stored) ? 1e-2 : 1e-5));
+  if (given.family.support == Support::kSimplex) return amax(beyond, -1) | (abs(sum(x, -1) - 1) > slack_of_one(stored));
   return given.family.support > Support::kBinary ? beyond | (x > floor(x)) : beyond;
+}
+
+bool ends_in(const Shape& shape, const Shape& end) {
+  return shape.size() >= end.size() && std::equal(end.begin(), end.end(), shape.end() - end.size());
 }
 
 Shape joined(const Shape& front, const Shape& back) {
@@ -134,7 +139,8 @@ Distribution::Distribution(const Family& family, std::initializer_list<Parameter
   for (size_t k = 0; k < parameters_.size(); ++k) {
     Shape batch = parameters_[k].sizes();
     for (int64_t axis = 0; axis < family.rules[k].event_axes; ++axis, batch.erase(batch.rank() - 1)) {
-      if (!batch.empty() && batch.back() > 0 && batch.back() == parameters_[0].size(-1)) continue;
+      if (!batch.empty() && batch.back() > 0 && batch.back() == parameters_[family.sized_parameter()].size(-1))
+        continue;
       fail(name(), family.rules[k].name, " has shape ", parameters_[k].sizes(),
            ", whose last axes do not fit an event");
     }
@@ -174,8 +180,7 @@ void Distribution::validate() const {
       require(name(), "scale_tril", x, isfinite(x) & (triu(x, 1) == 0), "finite and lower triangular");
       require(name(), "the diagonal of scale_tril", diagonal(x, 0, -2, -1), diagonal(x, 0, -2, -1) > 0, "positive");
     } else if (domain == Domain::kCovariance) {
-      const Tensor roots = unsqueeze(sqrt(abs(diagonal(widened(x), 0, -2, -1))), -1);
-      check(abs(x - mT(x)) <= 0.01 * roots * mT(roots), "finite and symmetric");
+      check(is_symmetric(x), "finite and symmetric");
       linalg_cholesky(x);
     } else if (domain == Domain::kFinite) {
       check(isfinite(x), "finite");
@@ -185,6 +190,8 @@ void Distribution::validate() const {
       check((x >= 0) & isfinite(x) & (x == floor(x)), "a whole number from 0 up");
     } else if (domain == Domain::kAboveFirst) {
       check((x > parameters_[0]) & isfinite(x), "finite and above low");
+    } else if (domain == Domain::kFullRank) {
+      check((x > parameters_[k + 1].size(-1) - 1) & isfinite(x), "finite and above D - 1, for D by D matrices");
     } else if (domain == Domain::kProbability) {
       check((x >= 0) & (x <= 1), "in [0, 1]");
     } else if (domain == Domain::kBelowOne) {
@@ -204,13 +211,15 @@ const char* Distribution::name() const { return family_->name; }
 bool Distribution::has_rsample() const { return family_->is_continuous(); }
 
 Shape Distribution::event_shape() const {
-  return family_->has_vector_event() ? Shape{parameters_[0].size(-1)} : Shape();
+  if (!family_->has_vector_event()) return {};
+  const int64_t size = parameters_[family_->sized_parameter()].size(-1);
+  return family_->support == Support::kMatrices ? Shape{size, size} : Shape{size};
 }
 
 Tensor Distribution::log_prob(const Tensor& value) const {
   const OpScope scope(name());
   const Given given(*this, dtype_from(*family_, value));
-  if (family_->has_vector_event() && (value.dim() == 0 || value.size(-1) != event_shape()[0])) {
+  if (!ends_in(value.sizes(), event_shape())) {
     fail(name(), "a value of shape ", value.sizes(), " does not end in the event's shape ", event_shape());
   }
   const Tensor x = working_value(given, value);

@@ -37,8 +37,9 @@ Tensor between_trials(const Odds& p, const Odds& q) {
 /// Undefined if there is no formula.
 Tensor within_family(const Given& p, const Given& q) {
   const Family* family = &p.family;
-  if (family->has_vector_parameter() && p[0].size(-1) != q[0].size(-1)) {
-    fail("kl_divergence", "the last axes of shapes ", p[0].sizes(), " and ", q[0].sizes(), " differ");
+  const size_t sized = family->sized_parameter();
+  if (family->has_vector_parameter() && p[sized].size(-1) != q[sized].size(-1)) {
+    fail("kl_divergence", "the last axes of shapes ", p[sized].sizes(), " and ", q[sized].sizes(), " differ");
   }
   if (family == &kNormal || family == &kLogNormal) {
     const Tensor ratio = p[1] / q[1];

@@ -59,7 +59,7 @@ Tensor Given::finished(const Tensor& result, const Shape& shape) const {
 Odds::Odds(const Given& given)
     : odds_(given.parameters.back()),
       are_logits_(given.has_logits),
-      has_classes_(given.family.support == Support::kClasses) {}
+      has_classes_(given.family.has_vector_parameter()) {}
 
 Tensor Odds::p() const {
   if (has_classes_) return are_logits_ ? softmax(odds_, -1) : odds_ / sum(odds_, -1, true);
@@ -91,6 +91,11 @@ Tensor lgamma_rest(const Tensor& a) {
 Tensor digamma_rest(const Tensor& a) {
   return where(a < kSeriesFrom, digamma(a) - log(a),
                (even_series(a, {-1.0 / 12, 1.0 / 120, -1.0 / 252, 1.0 / 240, -1.0 / 132}) / a - 0.5) / a);
+}
+
+Tensor is_symmetric(const Tensor& x) {
+  const Tensor roots = unsqueeze(sqrt(abs(diagonal(widened(x), 0, -2, -1))), -1);
+  return abs(x - mT(x)) <= 0.01 * roots * mT(roots);
 }
 
 void require(const char* op, const char* name, const Tensor& values, const Tensor& holds, const char* requirement) {

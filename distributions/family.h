@@ -17,6 +17,7 @@ enum class Domain : uint8_t {
   kNotNegative,
   kCount,
   kAboveFirst,
+  kFullRank,  // degrees of freedom that are enough for the matrix that comes next
   kCovariance,
   kProbability,
   kBelowOne,
@@ -37,10 +38,12 @@ enum class Support : uint8_t {
   kInterval,
   kVectors,
   kSimplex,
+  kMatrices,
   kBinary,
   kCounts,
   kUpToTotal,
-  kClasses
+  kClasses,
+  kCountVectors
 };
 
 /// A distribution's parameters, in the dtype that its formulas work in.
@@ -70,6 +73,8 @@ struct Family {
   std::array<ParameterRule, 3> rules;
   Support support;
   bool needs_double = true;
+  /// For matrices and for vectors of counts, which ends do not describe. `stored` is the dtype that the value came in.
+  Tensor (*is_outside)(const Given& given, const Tensor& x, Dtype stored) = nullptr;
   Function log_prob;  // on the closed support
   Function cdf = nullptr;
   /// For positive numbers, the logarithm of a draw, and for the unit interval and the simplex, its logits.
@@ -83,9 +88,11 @@ struct Family {
   Tensor (*log_tail)(const Given& given, const Tensor& x, bool is_upper) = nullptr;
   Function icdf = nullptr;  // for 0 < p < 1
 
-  bool is_continuous() const { return support <= Support::kSimplex; }
-  bool has_vector_parameter() const { return rules[0].event_axes > 0; }
-  bool has_vector_event() const { return is_continuous() && has_vector_parameter(); }
+  bool is_continuous() const { return support <= Support::kMatrices; }
+  /// The parameter whose last axis has the size of an event's, if any has.
+  size_t sized_parameter() const { return rules[0].event_axes > 0 ? 0 : 1; }
+  bool has_vector_parameter() const { return rules[sized_parameter()].event_axes > 0; }
+  bool has_vector_event() const { return support != Support::kClasses && has_vector_parameter(); }
 };
 
 namespace families {
@@ -122,6 +129,12 @@ Tensor times_log(const Tensor& weight, const Tensor& logarithm);
 /// written in these, so that their large terms cancel on paper.
 Tensor lgamma_rest(const Tensor& a);
 Tensor digamma_rest(const Tensor& a);
+
+/// How far from 1 a sum of values in that dtype may be, and still count as 1.
+inline double slack_of_one(Dtype stored) { return is_half(stored) ? 1e-2 : 1e-5; }
+
+/// Whether each element of square matrices is finite, and near enough to its mirror image.
+Tensor is_symmetric(const Tensor& x);
 
 /// Refuses the first of `values` where `holds` is false, unless validation is off.
 void require(const char* op, const char* name, const Tensor& values, const Tensor& holds, const char* requirement);

@@ -34,6 +34,7 @@ constexpr Family detail::families::kMultivariateNormal{
     .mean = [](const Given& d) { return d[0]; },
     .variance = [](const Given& d) { return d.has_logits ? sum(square(factor_of(d)), -1) : diagonal(d[1], 0, -2, -1); },
     .entropy = [](const Given& d) { return log_normaliser(factor_of(d)) + 0.5 * static_cast<double>(d[0].size(-1)); },
+    .mode = [](const Given& d) { return d[0]; },
 };
 
 namespace distributions {
