@@ -119,7 +119,8 @@ class Odds {
   bool has_classes_;
 };
 
-/// The lower triangular factor of a MultivariateNormal's covariance.
+/// The covariance of a MultivariateNormal or a Wishart, and its lower triangular factor.
+Tensor covariance_of(const Given& given);
 Tensor factor_of(const Given& given);
 
 /// `weight` times a logarithm, where nothing of log 0 is 0, and has a finite gradient.

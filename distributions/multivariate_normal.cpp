@@ -16,6 +16,12 @@ Tensor detail::factor_of(const Given& given) {
   return given.has_logits ? tril(given[1]) : linalg_cholesky(0.5 * (given[1] + mT(given[1])));
 }
 
+Tensor detail::covariance_of(const Given& given) {
+  if (!given.has_logits) return given[1];
+  const Tensor factor = factor_of(given);
+  return matmul(factor, mT(factor));
+}
+
 constexpr Family detail::families::kMultivariateNormal{
     .name = "MultivariateNormal",
     .rules = {{{"loc", Domain::kFinite, 1}, {"covariance_matrix", Domain::kCovariance, 2}}},
@@ -49,7 +55,7 @@ Tensor MultivariateNormal::scale_tril() const {
 
 Tensor MultivariateNormal::covariance_matrix() const {
   const Given given(*this);
-  return to(given.has_logits ? matmul(factor_of(given), mT(factor_of(given))) : given[1], given.dtype);
+  return to(covariance_of(given), given.dtype);
 }
 
 Tensor MultivariateNormal::precision_matrix() const {
