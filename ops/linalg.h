@@ -26,7 +26,7 @@ Tensor logdet(const Tensor& a);
 Tensor linalg_det(const Tensor& a);
 inline Tensor det(const Tensor& a) { return linalg_det(a); }
 
-/// I + A + A^2 / 2 + ... A graph cannot see the norm, so it always takes 65 squarings, and refuses one past 2^64.
+/// I + A + A^2 / 2 + ... In a graph, a tensor of up to 36 elements is refused if a norm is past 2^64.
 Tensor linalg_matrix_exp(const Tensor& a);
 inline Tensor matrix_exp(const Tensor& a) { return linalg_matrix_exp(a); }
 
@@ -34,6 +34,9 @@ inline Tensor matrix_exp(const Tensor& a) { return linalg_matrix_exp(a); }
 
 /// L with L L' = A, or its transpose. A matrix that is not positive definite is an error.
 Tensor linalg_cholesky(const Tensor& a, bool upper = false);
+/// The same, and `info` in int32: 0, or the order of the leading minor at which a matrix fails. That is no error
+/// without `check_errors`. Its factor is then all NaN, and passes back a gradient of zero.
+std::tuple<Tensor, Tensor> linalg_cholesky_ex(const Tensor& a, bool upper = false, bool check_errors = false);
 /// A^-1 B and A^-1, given such a factor of A.
 Tensor cholesky_solve(const Tensor& b, const Tensor& factor, bool upper = false);
 Tensor cholesky_inverse(const Tensor& factor, bool upper = false);
@@ -50,6 +53,10 @@ std::tuple<Tensor, Tensor> linalg_qr(const Tensor& a, std::string_view mode = "r
 /// U, the singular values in falling order, and V'.
 std::tuple<Tensor, Tensor, Tensor> linalg_svd(const Tensor& a, bool full_matrices = true);
 Tensor linalg_svdvals(const Tensor& a);
+
+/// U and P with A = U P. U has A's shape and orthonormal columns, or rows if it is wide, and P is the root of A' A.
+/// The derivatives hold at equal singular values. Below full rank U is not unique, and they are not finite.
+std::tuple<Tensor, Tensor> linalg_polar(const Tensor& a);
 
 /// Singular values up to `rcond` times the largest count as zero. By default that is max(m, n) times float64's
 /// eps, and so do those that the rounding of A's own elements could have made.

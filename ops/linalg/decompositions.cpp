@@ -2,6 +2,7 @@
 // matrix derivative results", 2008; Murray, "Differentiation of the Cholesky decomposition", 2016; Seeger and others,
 // "Auto-differentiating linear algebra", 2017; and Townsend, "Differentiating the singular value decomposition", 2016.
 #include <spool/core/grad_mode.h>
+#include <spool/core/observer.h>
 #include <spool/ops/common/chain_rule.h>
 #include <spool/ops/common/registry.h>
 #include <spool/ops/linalg/matrices.h>
@@ -12,7 +13,6 @@ using namespace detail;
 
 namespace {
 
-Tensor symmetric_part(const Tensor& a) { return 0.5 * a + 0.5 * mT(a); }
 Tensor mirrored_lower(const Tensor& a) { return tril(a) + mT(tril(a, -1)); }
 Tensor info_for(const Tensor& columns) { return zeros(columns.size(0), columns.options().dtype(kInt32)); }
 
@@ -21,28 +21,6 @@ void check_finite(const Tensor& a) {
 }
 void check_converged(const Tensor& info, const Tensor& a) {
   refuse_flagged(view(info != 0, batch_and(a, {1})), "did not converge", false);
-}
-
-/// A symmetric matrix from its lower triangle. The gradient is passed on as it is, as if all of it had been read. That
-/// is not the gradient of this forward function, so the op is not in the registry, and gradcheck does not call it
-/// again.
-Tensor assumed_symmetric(const Tensor& a) {
-  struct Mirror : RuntimeOp {
-    Mirror() {
-      name = "assumed_symmetric";
-      kind = Kind::kStacked;
-      forward_many = [](const Call& call) {
-        if (!are_small(call.input(0))) return Outputs{{mirrored_lower(call.input(0))}};
-        const Tensor whole = empty_like(call.input(0));
-        launch(call.op.name, KernelId::kSmallMirror, kFloat64, {view_of(whole)}, {&call.view(0)});
-        return Outputs{{whole}};
-      };
-      gradient = pass_through;
-      is_repeatable = false;
-    }
-  };
-  static const auto* const op = new std::shared_ptr(std::make_shared<const Mirror>());
-  return call_many({**op, std::array<Input, 1>{a}, {}})[0];
 }
 
 /// Divides element (i, j) by values[j] - values[i], for values in a row, and leaves zeros on the diagonal.
@@ -69,15 +47,8 @@ Tensor over_clear_gaps(const Tensor& x, const Tensor& values, const Tensor& is_t
   return over_gaps(where(is_tied & (is_used | mT(is_used)), std::numeric_limits<double>::quiet_NaN(), x), values);
 }
 
-/// The gradient of each output, with final zeros where there is none.
-Tensors gradients_or_zeros(const Context& e) {
-  Tensors all;
-  for (const OutputType& type : e.output_types()) {
-    const Tensor& g = e.gradient(all.size());
-    all.push_back(
-        g.defined() ? g : full(type.shape, final_zero(type.dtype), TensorOptions(type.dtype).device(type.device)));
-  }
-  return all;
+Tensor pivot_shares(const Tensor& lower, const Tensor& a) {
+  return square(diagonal(lower, 0, -2, -1)) / diagonal(a, 0, -2, -1);
 }
 
 /// The factor from LAPACK's routine, and how much of each diagonal element was left for it: none where that failed.
@@ -87,7 +58,7 @@ std::pair<Tensor, Tensor> factorise(const Tensor& a) {
   run_solver(KernelId::kCholesky, {view_of(columns), view_of(info)});
   const Tensor lower = tril(from_columns(columns, a));
   const Tensor has_failed = view(info, batch_and(a, {1})) == arange(1, a.size(-1) + 1, a.device());
-  return {lower, where(has_failed, 0, square(diagonal(lower, 0, -2, -1)) / diagonal(a, 0, -2, -1))};
+  return {lower, where(has_failed, 0, pivot_shares(lower, a))};
 }
 
 /// For the first tensor, which has a suspect pivot.
@@ -118,6 +89,33 @@ constexpr Op kCholesky{
       return {symmetric_part(
           linalg_solve_triangular(lower, linalg_solve_triangular(mT(lower), middle, true), false, false))};
     },
+};
+
+/// `factorise`, by the kernel that `kCholesky` takes.
+std::pair<Tensor, Tensor> factorise_any(const Call& call) {
+  const Tensor& a = call.input(0);
+  if (!are_small(a)) return factorise(a);
+  const Tensor lower = allocate_tensor("linalg", a.sizes(), kFloat64, kCPU);
+  const Tensor is_sound = allocate_tensor("linalg", batch_and(a), kBool, kCPU);
+  launch(call.op.name, KernelId::kSmallCholesky, kFloat64, {view_of(lower), view_of(is_sound)}, {&call.view(0)});
+  return {lower, pivot_shares(lower, a)};
+}
+
+/// The factor, and the share of each pivot, which is 0 where it is lost. A matrix with such a pivot gets the identity,
+/// so that the gradient function meets no NaN.
+constexpr Op kCholeskyEx{
+    .name = "linalg_cholesky_ex",
+    .kind = Kind::kStacked,
+    .forward_many =
+        [](const Call& call) {
+          const auto [lower, shares] = factorise_any(call);
+          const Tensor is_left = shares > kLostPivot / 2;
+          return Outputs{{where(unsqueeze(all(is_left, -1, true), -1), lower, eye(lower.size(-1), lower.options())),
+                          where(is_left, shares, 0)}};
+        },
+    .saves = Saves::kOutput,
+    .loses_marks = true,
+    .gradient = kCholesky.gradient,
 };
 
 /// The values as a row, and the vectors. Its attributes have the dtype that they will be rounded to.
@@ -265,6 +263,58 @@ constexpr Op kPinv{
     },
 };
 
+/// The X of P X + X P = C, given P = V diag(values) V' with the values in a row. The gradient goes to P, though only V
+/// and the values are read, so this op too is kept from the registry and from gradcheck.
+Tensor solve_lyapunov(const Tensor& p, const Tensor& c, const Tensor& values, const Tensor& vectors) {
+  struct Lyapunov : RuntimeOp {
+    Lyapunov() {
+      name = "solve_lyapunov";
+      kind = Kind::kStacked;
+      forward_many = [](const Call& call) {
+        const Tensor& v = call.input(3);
+        const Tensor turned = matmul(matmul(mT(v), call.input(1)), v) / (call.input(2) + mT(call.input(2)));
+        return Outputs{{matmul(matmul(v, turned), mT(v))}, {0, 2, 3, 4}};
+      };
+      gradient = [](const Context& e, const Tensor& g) -> Gradients {
+        const Tensors saved = e.chosen();
+        const Tensor by_c = solve_lyapunov(saved[0], g, saved[1], saved[2]);
+        const Tensor xt = mT(saved[3]);
+        return {e.needs(0) ? -(matmul(by_c, xt) + matmul(xt, by_c)) : Tensor(), by_c, Tensor(), Tensor()};
+      };
+      loses_marks = true;
+      is_repeatable = false;
+    }
+  };
+  static const auto* const op = new std::shared_ptr(std::make_shared<const Lyapunov>());
+  return call_many(**op, {p, c, values.detach(), vectors.detach()})[0];
+}
+
+/// For a matrix that is not wide: the U of A = U P, and for the gradient, P's values as a row and its vectors. A value
+/// that does not count leaves U free, and is NaN. U' dU is skew, and solves P X + X P = U' dA - dA' U.
+constexpr Op kPolar{
+    .name = "linalg_polar",
+    .kind = Kind::kStacked,
+    .forward_many =
+        [](const Call& call) {
+          const Tensors f = thin_svd(call.input(0));
+          const Tensor counts = is_kept(call.input(0), f, call.as<Cutoffs>());
+          return Outputs{{matmul(f[0], mT(f[2])), where(counts, f[1], std::numeric_limits<double>::quiet_NaN()), f[2]}};
+        },
+    .saves = Saves::kInputsAndOutput,
+    .loses_marks = true,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor u = e.output(0);
+      const Tensor p = symmetric_part(matmul(mT(u), e.input(0)));
+      const auto solve = [&](const Tensor& c) { return solve_lyapunov(p, c, e.output(1), e.output(2)); };
+      const Tensor along = matmul(mT(u), g);
+      const Tensor turn = solve(along - mT(along));
+      const Tensor within = matmul(u, 0.5 * (turn - mT(turn)));  // a small value magnifies what is not quite skew
+      if (u.size(-2) == u.size(-1)) return {within};
+      const Tensor inverse = solve(expand(2 * eye(p.size(-1), p.options()), p.sizes()));
+      return {within + matmul(g - matmul(u, along), inverse)};
+    },
+};
+
 /// Orthonormal columns, and after them as many more as make a square.
 Tensor completed(const Tensor& basis) {
   const int64_t size = basis.size(-2);
@@ -298,13 +348,65 @@ Cutoffs cutoffs(const char* op, const Tensor& a, std::optional<double> rcond) {
 
 }  // namespace
 
-OpList detail::decomposition_ops() { return {&kCholesky, &kEigh, &kQr, &kSvd, &kPinv}; }
+OpList detail::decomposition_ops() { return {&kCholesky, &kCholeskyEx, &kEigh, &kQr, &kSvd, &kPinv, &kPolar}; }
+
+// Its gradient is not that of its forward function, so the op is not in the registry, and gradcheck does not call it
+// again.
+Tensor detail::assumed_symmetric(const Tensor& a) {
+  struct Mirror : RuntimeOp {
+    Mirror() {
+      name = "assumed_symmetric";
+      kind = Kind::kStacked;
+      forward_many = [](const Call& call) {
+        if (!are_small(call.input(0))) return Outputs{{mirrored_lower(call.input(0))}};
+        const Tensor whole = empty_like(call.input(0));
+        launch(call.op.name, KernelId::kSmallMirror, kFloat64, {view_of(whole)}, {&call.view(0)});
+        return Outputs{{whole}};
+      };
+      gradient = pass_through;
+      is_repeatable = false;
+    }
+  };
+  static const auto* const op = new std::shared_ptr(std::make_shared<const Mirror>());
+  return call_many({**op, std::array<Input, 1>{a}, {}})[0];
+}
+
+Tensors detail::gradients_or_zeros(const Context& e) {
+  Tensors all;
+  for (const OutputType& type : e.output_types()) {
+    const Tensor& g = e.gradient(all.size());
+    all.push_back(
+        g.defined() ? g : full(type.shape, final_zero(type.dtype), TensorOptions(type.dtype).device(type.device)));
+  }
+  return all;
+}
 
 Tensor linalg_cholesky(const Tensor& a, bool upper) {
   const OpScope scope("linalg_cholesky");
   const Tensor wide = checked_wide("linalg_cholesky", a, true);
   const Tensor lower = call_op(kCholesky, {assumed_symmetric(upper ? mT(wide) : wide)});
   return rounded(upper ? mT(lower) : lower, a);
+}
+
+std::tuple<Tensor, Tensor> linalg_cholesky_ex(const Tensor& a, bool upper, bool check_errors) {
+  const OpScope scope("linalg_cholesky_ex");
+  const Tensor wide = checked_wide("linalg_cholesky_ex", a, true);
+  if (check_errors || a.numel() == 0)
+    return {linalg_cholesky(a, upper), zeros(batch_and(a), a.options().dtype(kInt32))};
+  const Tensor whole = assumed_symmetric(upper ? mT(wide) : wide);
+  const Tensors parts = call_many(kCholeskyEx, {whole});
+  const Tensor shares = parts[1].detach();
+  const Tensor least = amin(shares, -1);
+  Tensor lower = parts[0];
+  Tensor info = zeros(batch_and(a), a.options().dtype(kInt32));
+  if (tracing.general != 0 || !are_all_true(least > kSuspectPivot)) {
+    const auto solve = [&](const Tensor& b) { return cholesky_solve(b, parts[0].detach()); };
+    const Tensor is_singular = any(singular_to_rounding(whole.detach(), solve), -1);
+    const Tensor has_failed = (least == 0) | ((least <= kSuspectPivot) & is_singular);
+    info = to(where(has_failed, argmin(shares, -1) + 1, 0), kInt32);
+    lower = where(unsqueeze(unsqueeze(has_failed, -1), -1), std::numeric_limits<double>::quiet_NaN(), lower);
+  }
+  return {rounded(upper ? mT(lower) : lower, a), info};
 }
 
 std::tuple<Tensor, Tensor> linalg_eigh(const Tensor& a, std::string_view uplo) {
@@ -344,6 +446,14 @@ std::tuple<Tensor, Tensor, Tensor> linalg_svd(const Tensor& a, bool full_matrice
 Tensor linalg_svdvals(const Tensor& a) {
   const OpScope scope("linalg_svdvals");
   return std::get<1>(linalg_svd(a, false));
+}
+
+std::tuple<Tensor, Tensor> linalg_polar(const Tensor& a) {
+  const OpScope scope("linalg_polar");
+  const Tensor wide = checked_wide("linalg_polar", a, false);
+  const auto turned = [&](const Tensor& x) { return a.size(-2) < a.size(-1) ? mT(x) : x; };
+  const Tensor u = turned(call_many(kPolar, {turned(wide)}, cutoffs("linalg_polar", a, {}))[0]);
+  return {rounded(u, a), rounded(symmetric_part(matmul(mT(u), wide)), a)};
 }
 
 Tensor linalg_pinv(const Tensor& a, std::optional<double> rcond) {

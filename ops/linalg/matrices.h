@@ -23,6 +23,14 @@ inline Shape batch_and(const Tensor& a, const Shape& rest = {}) {
   return shape;
 }
 
+inline Tensor symmetric_part(const Tensor& a) { return 0.5 * a + 0.5 * mT(a); }
+
+/// A symmetric matrix from its lower triangle. The gradient is passed on as it is, as if all of it had been read.
+Tensor assumed_symmetric(const Tensor& a);
+
+/// The gradient of each output, with final zeros where there is none.
+Tensors gradients_or_zeros(const Context& e);
+
 /// A copy in the form that the kernels take.
 inline Tensor to_columns(const Tensor& a) {
   return view(clone(mT(a)), {checked_numel("linalg", batch_and(a)), a.size(-1), a.size(-2)});
@@ -63,16 +71,21 @@ inline Tensor run_small(KernelId kernel, const Call& call, const Shape& shape, c
   return result;
 }
 
-/// Refuses a matrix whose solutions would change wholly if its elements were rounded another way. That tries a few
-/// scattered changes, each relative to its element, so the scale of a row or a column plays no part.
+/// Flags a matrix whose solutions would change wholly if its elements were rounded another way. The last axis has a few
+/// trials of scattered changes, each relative to its element, so the scale of a row or a column plays no part.
 template <class Solve>
-void refuse_singular_to_rounding(const Tensor& a, const Solve& solve, const char* complaint) {
+Tensor singular_to_rounding(const Tensor& a, const Solve& solve) {
   constexpr int64_t kTrials = 4;
   const Tensor scatter = view(sin(square(arange(1, a.size(-1) * kTrials + 1, a.options()))), {-1, kTrials});
   const Tensor x = abs(solve(scatter * amax(abs(a), -1, true)));
   const Tensor change = abs(solve(cos(100 * scatter) * matmul(abs(a), x)));
   const Tensor largest = argmax(x, -2, true);
-  refuse_flagged(squeeze(gather(change, -2, largest) * 0x1p-48 > gather(x, -2, largest), -2), complaint, false);
+  return squeeze(gather(change, -2, largest) * 0x1p-48 > gather(x, -2, largest), -2);
+}
+
+template <class Solve>
+void refuse_singular_to_rounding(const Tensor& a, const Solve& solve, const char* complaint) {
+  refuse_flagged(singular_to_rounding(a, solve), complaint, false);
 }
 
 /// Whether B stands for a vector beside each matrix of A.

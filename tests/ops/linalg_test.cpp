@@ -139,5 +139,82 @@ TEST(Linalg, LeastSquaresTakesTheLeastSolution) {
   EXPECT_GRADCHECK([](In in) { return linalg_pinv(outer(in[0], in[1]), 1e-9); }, {matrix({1, 2, 3}), matrix({2, -1})});
 }
 
+Tensors polar_factors(In in) {
+  const auto [u, p] = linalg_polar(in[0]);
+  return {u, p};
+}
+
+TEST(Linalg, PolarFactorsHaveDerivativesAtEqualSingularValues) {
+  for (const Tensor& a : {matrix({{0, -1}, {1, 0}}), matrix({{2, 0}, {0, 0}, {0, -2}}),
+                          matrix({{0.6, 0.8, 0}, {0, 0, 1}}), matrix({{1, 2}, {3, -1}, {0.5, 4}})}) {
+    const auto [u, p] = linalg_polar(a);
+    EXPECT_TRUE(is_near(matmul(u, p), a, 1e-14) && equal(p, t(p)));
+    EXPECT_TRUE(is_near(linalg_svdvals(u), ones(2, a.options()), 1e-14));
+    EXPECT_GT(min(linalg_eigvalsh(p)).item<double>(), -1e-14);
+    EXPECT_GRADCHECK(polar_factors, {a}, {.order = 3});
+  }
+}
+
+TEST(Linalg, APolarFactorThatIsNotUniqueHasNoGradient) {
+  const Tensor a = leaf(stack({matrix({{1, 0}, {0, 1e-13}}), matrix({{0.1, 0.2}, {0.3, 0.6}})}));
+  const Tensor by_a = gradient(polar_factors({a})[0].select(1, 0).select(1, 1), a);
+  EXPECT_TRUE(is_near(by_a[0], matrix({{0, 1}, {-1, 0}}), 1e-12));
+  EXPECT_FALSE(any(isfinite(by_a[1])).item<bool>());
+}
+
+TEST(Linalg, CholeskyExReportsEachMatrixThatFails) {
+  const ManyToManyFunction factor = [](In in) {
+    const auto [lower, info] = linalg_cholesky_ex(in[0]);
+    return Tensors{lower, info};
+  };
+  for (const int64_t n : {3, 12}) {
+    const Tensor identity = eye(n, matrix(0).options());
+    const Tensor good = identity + 0.5;
+    const Tensor last = identity[n - 1] * unsqueeze(identity[n - 1], 1);
+    const Tensor a = leaf(stack({good, -good, ones_like(good), good - 9 * last, where(last > 0, kNan, good)}));
+    const Graph graph = record(factor, {expand(good, a.sizes())});
+    for (const Tensors& found : {factor({a}), graph({a}), vmap(factor)({a})}) {
+      EXPECT_TRUE(has_values(found[1], {0, 1, 2, static_cast<double>(n), static_cast<double>(n)}));
+      EXPECT_EQ(found[1].dtype(), kInt32);
+      EXPECT_TRUE(has_same_bits(found[0][0], linalg_cholesky(good)));
+      EXPECT_TRUE(all(isnan(slice(found[0], 0, 1))).item<bool>());
+
+      const Tensor cost = sum(square(cholesky_inverse(found[0])), {1, 2});
+      const Tensor first = gradient(where(found[1] == 0, cost, 0), a);
+      const Tensor wanted = gradient(square(cholesky_inverse(linalg_cholesky(a[0]))), a);
+      EXPECT_TRUE(is_near(first, wanted, 1e-13));
+      EXPECT_TRUE(is_near(gradient(first, a), gradient(wanted, a), 1e-13));
+    }
+    EXPECT_FAILS(linalg_cholesky_ex(a, false, true), "linalg_cholesky_ex", "matrix 1 of the batch");
+  }
+}
+
+TEST(Linalg, CholeskyExFailsWhereCholeskyThrows) {
+  for (int trial = 0; trial < 40; ++trial) {
+    const Tensor x = randn({6, 5}, matrix(0).options());
+    const Tensor a = matmul(x, t(x)) + (trial % 2) * 1e-9 * eye(6, x.options());
+    const bool throws = fails([&] { linalg_cholesky(a); }, "linalg_cholesky", "not positive definite");
+    EXPECT_EQ(throws, trial % 2 == 0);
+    EXPECT_EQ(std::get<1>(linalg_cholesky_ex(a)).item<int>(), throws ? 6 : 0);
+  }
+}
+
+TEST(Linalg, MatrixExpHasTheSameDerivativesInAGraph) {
+  const ManyToManyFunction exponential = [](In in) { return Tensors{matrix_exp(in[0])}; };
+  for (const int64_t n : {2, 7}) {
+    const Tensor a = leaf(randn({3, n, n}, matrix(0).options()) * view(matrix({1e-9, 1, 5}), {3, 1, 1}));
+    const Tensor weights = 1e30 * randn_like(a);  // whose size must not add squarings
+    const auto orders = [&](const Tensor& y) {
+      const Tensor first = gradient(y * weights, a);
+      return Tensors{y, first, gradient(first * weights, a)};
+    };
+    const Tensors wanted = orders(matrix_exp(a));
+    for (const Tensor& y : {record(exponential, {zeros_like(a)})({a})[0], vmap(exponential)({a})[0]}) {
+      const Tensors got = orders(y);
+      for (int k = 0; k < 9; ++k) EXPECT_TRUE(is_near(got[k / 3][k % 3], wanted[k / 3][k % 3], 1e-13)) << k;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace spool::test
