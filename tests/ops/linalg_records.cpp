@@ -1,4 +1,5 @@
 // A factorisation is checked through a product of its factors that their signs do not change.
+#include <spool/autograd/matrix_function.h>
 #include <spool/ops/linalg/matrices.h>
 
 #include "ops/structural_record.h"
@@ -120,6 +121,12 @@ std::vector<OpRecord> linalg_records() {
       {ON_MATRICES("cofactors", in_float64(detail::cofactors, a)), FORMULA(cofactors_of(a)), no_integers, {kSmall}, squares},
       {ON_MATRICES("linalg_cholesky", matmul(linalg_cholesky(symmetric(a)), linalg_cholesky(symmetric(a), true))), FORMULA(symmetric(a)), no_integers,
        {kSmall}, squares},
+      {ON_MATRICES("linalg_cholesky_ex", matmul(std::get<0>(linalg_cholesky_ex(symmetric(a))), std::get<0>(linalg_cholesky_ex(symmetric(a), true)))),
+       FORMULA(symmetric(a)), no_integers, {kSmall}, squares},
+      {ON_MATRICES("linalg_symmetric_function", linalg_symmetric_function(symmetric(a), [](const Tensor& x) { return 1 / x; })),
+       FORMULA(inverted(symmetric(a))), no_integers, {kSmall}, squares},
+      {ON_MATRICES("linalg_polar", std::apply([](const Tensor& u, const Tensor& p) { return matmul(u, matmul(p, matmul(p, p))); }, linalg_polar(a))),
+       FORMULA(a * turned(a) * a), no_integers, {kSmall}, any_shape},
       {ON_MATRICES("linalg_eigh", std::apply([](const Tensor& w, const Tensor& v) { return matmul(v * unsqueeze(w * w, -2), mT(v)); }, linalg_eigh(symmetric(a)))),
        FORMULA(symmetric(a) * symmetric(a)), no_integers, {kSmall}, squares},
       {ON_MATRICES("linalg_qr", std::apply([](const Tensor& q, const Tensor& r) { return matmul(q, matmul(r, matmul(mT(r), r))); }, linalg_qr(a))),
