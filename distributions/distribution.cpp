@@ -55,29 +55,19 @@ Tensor working_value(const Given& given, const Tensor& value) {
   return to(value, given.family.support == Support::kClasses ? kFloat64 : given[0].dtype());
 }
 
-/// True only where the host can see at once that all of `x` lies from `low` to `high`. That saves a small model the
-/// ops of a check, which would cost more than its formulas.
-bool is_surely_within(const Tensor& x, double low, double high) {
-  const View& view = *view_of(x);
-  const bool is_at_hand = view.device.is_cpu() && view.contiguous && view.storage->holders() == 0 && !Observer::any();
-  if (!is_at_hand || view.numel > 1024 || (view.dtype != kFloat32 && view.dtype != kFloat64)) return false;
-  const auto all_within = [&]<class T>(const T* values) {
-    return std::all_of(values, values + view.numel, [&](double value) { return value >= low && value <= high; });
-  };
-  return view.dtype == kFloat32 ? all_within(reinterpret_cast<const float*>(view.data))
-                                : all_within(reinterpret_cast<const double*>(view.data));
-}
+/// For more elements, the ops of a check are the faster.
+bool is_small_and_within(const Tensor& x, double low, double high) { return is_surely_within(x, low, high, 1024); }
 
 bool is_surely_in(const Tensor& x, Domain domain) {
-  if (domain == Domain::kFinite) return is_surely_within(x, -kLargest, kLargest);
-  if (domain == Domain::kProbability) return is_surely_within(x, 0, 1);
-  return (domain == Domain::kPositive || domain == Domain::kNotNegative) &&
-         is_surely_within(x, std::numeric_limits<double>::min(), kLargest);
+  if (domain == Domain::kFinite) return is_small_and_within(x, -kLargest, kLargest);
+  if (domain == Domain::kProbability) return is_small_and_within(x, 0, 1);
+  return (domain == Domain::kPositive || domain == Domain::kNotNegative || domain == Domain::kRate) &&
+         is_small_and_within(x, std::numeric_limits<double>::min(), kLargest);
 }
 
 bool is_surely_in(const Tensor& x, Support support) {
   if (support > Support::kUnit) return false;
-  return is_surely_within(x, support == Support::kReals ? -kLargest : 0, support == Support::kUnit ? 1 : kLargest);
+  return is_small_and_within(x, support == Support::kReals ? -kLargest : 0, support == Support::kUnit ? 1 : kLargest);
 }
 
 /// `stored` is the dtype that the value came in.
@@ -169,8 +159,9 @@ void Distribution::validate() const {
     const Tensor& x = parameters_[k];
     const auto [given_name, domain, event_axes] = family_->rules[k];
     const bool are_logits = has_logits_ && domain >= Domain::kProbability;
-    if (is_surely_in(x, are_logits && domain == Domain::kProbability ? Domain::kFinite : domain)) continue;
-    const auto check = [&, label = are_logits ? "logits" : given_name](const Tensor& holds, const char* requirement) {
+    if (is_surely_in(x, are_logits && domain != Domain::kWeights ? Domain::kFinite : domain)) continue;
+    const char* const other_name = domain == Domain::kRate ? "log_rate" : "logits";
+    const auto check = [&, label = are_logits ? other_name : given_name](const Tensor& holds, const char* requirement) {
       require(name(), label, x, holds, requirement);
     };
     if (are_logits) {
@@ -237,10 +228,56 @@ Tensor Distribution::cdf(const Tensor& value) const {
   return to(where((x < low) | (x == -kEndless), 0, where(is_above, 1, family_->cdf(given, x))), given.dtype);
 }
 
-Tensor Distribution::log_prob(double value) const {
-  return log_prob(full({}, value, parameters_[0].options().dtype(dtype_)));
+Tensor Distribution::log_tail(const Tensor& value, bool is_upper) const {
+  const OpScope scope(name());
+  const Given given(*this, dtype_from(*family_, value), true);
+  if (family_->log_tail == nullptr) fail(name(), "its cdf has no closed form");
+  const Tensor x = has_rsample() ? working_value(given, value) : floor(working_value(given, value));
+  const Tensor inside = family_->log_tail(given, x, is_upper);
+  const auto [low, high] = given.ends();
+  // An empty tail is a constant, so that its infinite slope reaches nothing. The other tail has a slope at that end.
+  const Tensor is_below = has_rsample() && !is_upper ? x <= low : (x < low) | (x == -kEndless);
+  const Tensor is_above = has_rsample() && !is_upper ? (x > high) | (x == kEndless) : x >= high;
+  return to(where(is_upper ? is_above : is_below, -kEndless, where(is_upper ? is_below : is_above, 0, inside)),
+            given.dtype);
 }
-Tensor Distribution::cdf(double value) const { return cdf(full({}, value, parameters_[0].options().dtype(dtype_))); }
+
+Tensor Distribution::log_cdf(const Tensor& value) const { return log_tail(value, false); }
+Tensor Distribution::log_ccdf(const Tensor& value) const { return log_tail(value, true); }
+
+Tensor Distribution::icdf(const Tensor& p) const {
+  const OpScope scope(name());
+  dtype_from(*family_, p);
+  // A count is sought in the very cdf that the caller has.
+  const Given given(*this, p.dtype(), has_rsample() || p.dtype() == kFloat64);
+  if (family_->icdf == nullptr) fail(name(), "it has no icdf, since a draw is not one number");
+  const Tensor chance = to(p, kFloat64);
+  const Tensor is_valid = (chance >= 0) & (chance <= 1);
+  if (!has_rsample()) {
+    const NoGradGuard no_grad;
+    if (family_->support != Support::kClasses)
+      return to(where(is_valid, family_->icdf(given, chance), kNoValue), given.dtype);
+    require(name(), "p", p, is_valid, "in [0, 1]");
+    return to(family_->icdf(given, chance), kInt64);
+  }
+  const auto [low, high] = given.ends();
+  const Tensor x = family_->icdf(given, chance * where(is_valid, given.constant(1), kNoValue));
+  return to(where((chance == 0) & isinf(low), low, where((chance == 1) & isinf(high), high, x)), given.dtype);
+}
+
+Tensor Distribution::as_value(double number) const { return full({}, number, parameters_[0].options().dtype(dtype_)); }
+
+Tensor Distribution::log_prob(double value) const { return log_prob(as_value(value)); }
+Tensor Distribution::cdf(double value) const { return cdf(as_value(value)); }
+Tensor Distribution::log_cdf(double value) const { return log_cdf(as_value(value)); }
+Tensor Distribution::log_ccdf(double value) const { return log_ccdf(as_value(value)); }
+
+/// A chance that float32 cannot hold, such as 1 - 1e-10, keeps its digits.
+Tensor Distribution::icdf(double p) const {
+  const bool fits = std::abs(p) <= 1 && static_cast<float>(p) == p;
+  const Tensor x = icdf(full({}, p, parameters_[0].options().dtype(fits ? kFloat32 : kFloat64)));
+  return x.is_floating_point() ? to(x, dtype_) : x;
+}
 
 Tensor Distribution::draw(IntArrayRef sample_shape) const {
   const OpScope scope(name());
@@ -264,6 +301,7 @@ Tensor Distribution::mean() const {
   return property(*this, &Family::mean, "mean", joined(batch_shape_, event_shape()));
 }
 Tensor Distribution::mode() const {
+  if (family_->support == Support::kClasses) return family_->mode(Given(*this));
   return property(*this, &Family::mode, "mode", joined(batch_shape_, event_shape()));
 }
 Tensor Distribution::variance() const {

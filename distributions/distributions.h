@@ -108,6 +108,12 @@ struct LogNormal : Distribution {
   Tensor scale() const { return parameter(1); }
 };
 
+/// The size of a Normal about 0.
+struct HalfNormal : Distribution {
+  explicit HalfNormal(const Parameter& scale);
+  Tensor scale() const { return parameter(0); }
+};
+
 struct Uniform : Distribution {
   Uniform(const Parameter& low, const Parameter& high);
   Tensor low() const { return parameter(0); }
@@ -117,6 +123,12 @@ struct Uniform : Distribution {
 struct Exponential : Distribution {
   explicit Exponential(const Parameter& rate);
   Tensor rate() const { return parameter(0); }
+};
+
+struct Weibull : Distribution {
+  Weibull(const Parameter& scale, const Parameter& concentration);
+  Tensor scale() const { return parameter(0); }
+  Tensor concentration() const { return parameter(1); }
 };
 
 struct Gamma : Distribution {
@@ -142,6 +154,12 @@ struct StudentT : Distribution {
   Tensor df() const { return parameter(0); }
   Tensor loc() const { return parameter(1); }
   Tensor scale() const { return parameter(2); }
+};
+
+struct Cauchy : Distribution {
+  Cauchy(const Parameter& loc, const Parameter& scale);
+  Tensor loc() const { return parameter(0); }
+  Tensor scale() const { return parameter(1); }
 };
 
 /// `loc` is [..., D], and the matrices are [..., D, D].
@@ -196,9 +214,22 @@ struct Binomial : Distribution {
   Binomial(const Parameter& total_count, const Parameter& odds, bool has_logits);
 };
 
+/// A Binomial whose chance is drawn from a Beta.
+struct BetaBinomial : Distribution {
+  BetaBinomial(const Parameter& concentration1, const Parameter& concentration0, const Parameter& total_count = 1);
+  Tensor concentration1() const { return parameter(0); }
+  Tensor concentration0() const { return parameter(1); }
+  Tensor total_count() const { return parameter(2); }
+};
+
 struct Poisson : Distribution {
-  explicit Poisson(const Parameter& rate);
-  Tensor rate() const { return parameter(0); }
+  explicit Poisson(const Parameter& rate) : Poisson(rate, false) {}
+  static Poisson from_log_rate(const Parameter& log_rate) { return {log_rate, true}; }
+  Tensor rate() const { return mean(); }
+  Tensor log_rate() const;
+
+ private:
+  Poisson(const Parameter& rate, bool is_logarithm);
 };
 
 /// The successes before `total_count` failures, which need not be whole. The mean is total_count exp(logits).

@@ -2,6 +2,8 @@
 #include <spool/distributions/family.h>
 #include <spool/ops/ops.h>
 
+#include <numbers>
+
 namespace spool::distributions {
 
 using namespace detail;
@@ -10,11 +12,12 @@ using namespace detail::families;
 namespace {
 
 /// v - w - w log(v / w), which is what most of them come to.
-Tensor deviance(const Tensor& w, const Tensor& v) {
+Tensor deviance(const Tensor& w, const Tensor& v, const Tensor& log_ratio) {
   const Tensor ratio = v / w;
-  const Tensor far = where(v == kEndless, kEndless, (v - w) - times_log(w, log(v) - log(w)));
+  const Tensor far = where(v == kEndless, kEndless, (v - w) - times_log(w, log_ratio));
   return where(abs(ratio - 1) < 0.5, w * ((ratio - 1) - log(ratio)), far);
 }
+Tensor deviance(const Tensor& w, const Tensor& v) { return deviance(w, v, log(v) - log(w)); }
 
 /// The divergence of two Gammas of one mean.
 Tensor between_shapes(const Tensor& p, const Tensor& q) {
@@ -45,6 +48,14 @@ Tensor within_family(const Given& p, const Given& q) {
     const Tensor ratio = p[1] / q[1];
     return 0.5 * (square((p[0] - q[0]) / q[1]) + (ratio - 1) * (ratio + 1)) - log(ratio);
   }
+  if (family == &kHalfNormal) return 0.5 * deviance(p.constant(1), square(p[0] / q[0]), 2 * (log(p[0]) - log(q[0])));
+  if (family == &kCauchy) return log1p((square(p[1] - q[1]) + square(p[0] - q[0])) / (4 * p[1] * q[1]));
+  if (family == &kWeibull) {
+    // Under p, the cumulative hazard of q is exp(shift) E^ratio, where E is an Exponential(1).
+    const Tensor ratio = q[1] / p[1];
+    const Tensor shift = q[1] * log(p[0] / q[0]);
+    return expm1(shift + lgamma(1 + ratio)) - shift + std::numbers::egamma * (ratio - 1) - log(ratio);
+  }
   if (family == &kMultivariateNormal) {
     const Tensor ratio = linalg_solve_triangular(factor_of(q), factor_of(p), false);
     const Tensor gap = linalg_solve_triangular(factor_of(q), unsqueeze(p[0] - q[0], -1), false);
@@ -67,7 +78,7 @@ Tensor within_family(const Given& p, const Given& q) {
   }
   if (family == &kBernoulli) return between_trials(Odds(p), Odds(q));
   if (family == &kCategorical) return sum(weighted_gap(Odds(p).p(), Odds(p).log_p(), Odds(q).log_p()), -1);
-  if (family == &kPoisson) return deviance(p[0], q[0]);
+  if (family == &kPoisson) return deviance(rate_of(p), rate_of(q), log_rate_of(q) - log_rate_of(p));
   if (family == &kBinomial || family == &kNegativeBinomial) {
     require("kl_divergence", "total_count", q[0], p[0] == q[0], "the same in both");
     const Tensor trials = family == &kBinomial ? p[0] : p[0] / Odds(p).q();  // as many as are expected

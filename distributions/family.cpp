@@ -1,5 +1,7 @@
 #include <spool/core/check.h>
+#include <spool/core/observer.h>
 #include <spool/distributions/family.h>
+#include <spool/ops/common/rules.h>
 #include <spool/ops/ops.h>
 
 namespace spool::detail {
@@ -43,7 +45,7 @@ std::pair<Tensor, Tensor> Given::ends() const {
     case Support::kInterval:
       return {parameters[0], parameters[1]};
     case Support::kUpToTotal:
-      return {constant(0), parameters[0]};
+      return {constant(0), parameters[family.rules[0].domain == Domain::kCount ? 0 : 2]};
     case Support::kClasses:
       return {constant(0), full({}, parameters[0].size(-1) - 1, options().dtype(kFloat64))};
     default:
@@ -79,6 +81,9 @@ Tensor Odds::logits() const {
   return are_logits_ ? odds_ : logit(odds_);
 }
 
+Tensor rate_of(const Given& given) { return given.has_logits ? exp(given[0]) : given[0]; }
+Tensor log_rate_of(const Given& given) { return given.has_logits ? given[0] : log(given[0]); }
+
 Tensor times_log(const Tensor& weight, const Tensor& logarithm) {
   return weight * where((weight == 0) & ~isfinite(logarithm), 0, logarithm);
 }
@@ -96,6 +101,18 @@ Tensor digamma_rest(const Tensor& a) {
 Tensor is_symmetric(const Tensor& x) {
   const Tensor roots = unsqueeze(sqrt(abs(diagonal(widened(x), 0, -2, -1))), -1);
   return abs(x - mT(x)) <= 0.01 * roots * mT(roots);
+}
+
+bool is_surely_within(const Tensor& x, double low, double high, int64_t most_elements) {
+  const View& view = *view_of(x);
+  const bool is_at_hand = view.device.is_cpu() && view.contiguous && view.storage->holders() == 0 && !Observer::any();
+  if (!is_at_hand || view.numel > most_elements) return false;
+  const auto all_within = [&]<class T>(const T* values) {
+    return std::all_of(values, values + view.numel, [&](double value) { return value >= low && value <= high; });
+  };
+  if (view.dtype == kBool) return all_within(reinterpret_cast<const uint8_t*>(view.data));
+  if (view.dtype == kFloat32) return all_within(reinterpret_cast<const float*>(view.data));
+  return view.dtype == kFloat64 && all_within(reinterpret_cast<const double*>(view.data));
 }
 
 void require(const char* op, const char* name, const Tensor& values, const Tensor& holds, const char* requirement) {

@@ -8,9 +8,11 @@
 namespace spool::detail {
 
 inline constexpr double kEndless = std::numeric_limits<double>::infinity();
+inline constexpr double kNoValue = std::numeric_limits<double>::quiet_NaN();
 inline constexpr double kLogRootTwoPi = 0.91893853320467274;
 
-/// The values that a parameter may take. The last three have other rules as logits, and a covariance as a factor.
+/// The values that a parameter may take. The last four have other rules as logits or a logarithm, and a covariance as a
+/// factor.
 enum class Domain : uint8_t {
   kFinite,
   kPositive,
@@ -21,7 +23,8 @@ enum class Domain : uint8_t {
   kCovariance,
   kProbability,
   kBelowOne,
-  kWeights
+  kWeights,
+  kRate
 };
 
 struct ParameterRule {
@@ -61,7 +64,7 @@ struct Given {
 
   const Family& family;
   Tensors parameters;
-  bool has_logits;  // or a factor in place of a covariance
+  bool has_logits;  // or a factor in place of a covariance, or the logarithm of a rate
   Dtype dtype;      // of the results
 };
 
@@ -84,9 +87,9 @@ struct Family {
   Property entropy = nullptr;
   Property mean_log = nullptr;
   Property mode = nullptr;
-  /// The logarithm of either tail, inside the support. It need keep its digits only where that tail is the smaller.
+  /// The logarithm of either tail, in float64, where neither is empty and at the ends of a continuous support.
   Tensor (*log_tail)(const Given& given, const Tensor& x, bool is_upper) = nullptr;
-  Function icdf = nullptr;  // for 0 < p < 1
+  Function icdf = nullptr;  // for 0 <= p <= 1, but for an infinite end of a continuous support
 
   bool is_continuous() const { return support <= Support::kMatrices; }
   /// The parameter whose last axis has the size of an event's, if any has.
@@ -98,6 +101,7 @@ struct Family {
 namespace families {
 extern const Family kNormal, kLogNormal, kUniform, kExponential, kGamma, kBeta, kDirichlet, kStudentT,
     kMultivariateNormal;
+extern const Family kHalfNormal, kWeibull, kCauchy, kBetaBinomial;
 extern const Family kBernoulli, kCategorical, kBinomial, kPoisson, kNegativeBinomial;
 }  // namespace families
 
@@ -119,6 +123,10 @@ class Odds {
   bool has_classes_;
 };
 
+/// A Poisson's, whichever way it was given.
+Tensor rate_of(const Given& given);
+Tensor log_rate_of(const Given& given);
+
 /// The covariance of a MultivariateNormal or a Wishart, and its lower triangular factor.
 Tensor covariance_of(const Given& given);
 Tensor factor_of(const Given& given);
@@ -136,6 +144,11 @@ inline double slack_of_one(Dtype stored) { return is_half(stored) ? 1e-2 : 1e-5;
 
 /// Whether each element of square matrices is finite, and near enough to its mirror image.
 Tensor is_symmetric(const Tensor& x);
+
+/// True only where the host can see at once that all of `x` lies from `low` to `high`. That saves the ops of a check,
+/// or of a branch that nothing takes, which would cost more than the formulas.
+bool is_surely_within(const Tensor& x, double low, double high,
+                      int64_t most_elements = std::numeric_limits<int64_t>::max());
 
 /// Refuses the first of `values` where `holds` is false, unless validation is off.
 void require(const char* op, const char* name, const Tensor& values, const Tensor& holds, const char* requirement);

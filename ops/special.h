@@ -63,6 +63,9 @@ namespace detail {
 Tensor gamma_log_density(const Tensor& a, const Tensor& x);
 Tensor beta_log_density(const Tensor& a, const Tensor& b, const Tensor& x);
 
+/// The x at which betainc(a, b, x) is p, or betaincc.
+Tensor beta_tail_inverse(const Tensor& a, const Tensor& b, const Tensor& p, bool is_upper);
+
 /// `g` times how log x moves with `a` at a fixed igamma(a, x), to the precision of `dtype`. All have one shape.
 Tensor log_gamma_quantile_grad(const Tensor& a, const Tensor& log_x, const Tensor& g, Dtype dtype);
 

@@ -211,7 +211,7 @@ constexpr Op kBetaincInverse{
     .is_steep = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor x = e.output();
-      const Tensor density = beta_density(e, e.input(0), e.input(1), x);
+      const Tensor density = signed_by_tail(e, beta_density(e, e.input(0), e.input(1), x));
       const auto by_shape = [&](size_t shape) {
         return e.needs(shape)
                    ? steep_chain(g,
@@ -241,6 +241,10 @@ OpList shape_ops() {
 Tensor gamma_log_density(const Tensor& a, const Tensor& x) { return call_op(kGammaLogDensity, {a, x}); }
 Tensor beta_log_density(const Tensor& a, const Tensor& b, const Tensor& x) {
   return call_op(kBetaLogDensity, {a, b, x});
+}
+
+Tensor beta_tail_inverse(const Tensor& a, const Tensor& b, const Tensor& p, bool is_upper) {
+  return call_op(kBetaincInverse, {a, b, p}, attributes_for(kFloat64, is_upper));
 }
 
 Tensor log_gamma_quantile_grad(const Tensor& a, const Tensor& log_x, const Tensor& g, Dtype dtype) {

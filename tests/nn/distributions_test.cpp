@@ -30,6 +30,9 @@ std::vector<Record> records() {
   return {
       {MAKE(Normal, Normal(in[0], in[1])), {{1, 2}, {-1, 0.7}}, 3, std::log(std::exp(-0.5) / (2 * root_two_pi))},
       {MAKE(LogNormal, LogNormal(in[0], in[1])), {{0.25, 0.5}, {-1, 0.7}}, 1, std::log(std::exp(-0.125) * 2 / root_two_pi)},
+      {MAKE(HalfNormal, HalfNormal(in[0])), {{2}, {0.7}}, 2, -0.5 - std::log(root_two_pi)},
+      {MAKE(Weibull, Weibull(in[0], in[1])), {{2, 3}, {0.7, 1.5}, {1, 0.5}, {3, 200}}, 1, std::log(3.0 / 8) - 0.125},
+      {MAKE(Cauchy, Cauchy(in[0], in[1])), {{1, 2}, {-1, 0.7}}, 3, -std::log(4 * M_PI)},
       {MAKE(Uniform, Uniform(in[0], in[1])), {{1, 3}, {-1, 4}}, 2.5, std::log(0.5)},
       {MAKE(Exponential, Exponential(in[0])), {{2}, {0.3}}, 1.5, std::log(2) - 3},
       {MAKE(Gamma, Gamma(in[0], in[1])), {{3, 2}, {1.5, 0.5}, {1e-3, 1}, {0.05, 3}, {0.9, 1}, {40, 2}, {1e5, 7}}, 1.5, std::log(9) - 3},
@@ -43,6 +46,9 @@ std::vector<Record> records() {
       {MAKE(BinomialOfLogits, Binomial::from_logits(100, in[0])), {{0.5}, {-1}, {-2.1}, {3}}, 99, std::log(100) + 49.5 - 100 * std::log1p(std::exp(0.5))},
       {MAKE(BinomialOfMany, Binomial(1e6, in[0])), {{2e-5}, {3e-5}, {0.4}, {2e-6}}, 1, std::log(20) + 999999 * std::log1p(-2e-5)},
       {MAKE(Poisson, Poisson(in[0])), {{3}, {5}, {0.01}, {9.9}, {10}, {45}, {1e6}}, 2, std::log(4.5) - 3},
+      {MAKE(PoissonOfLogRate, Poisson::from_log_rate(in[0])), {{1.25}, {-0.5}, {9}}, 2, 2.5 - std::exp(1.25) - M_LN2},
+      {MAKE(BetaBinomial, BetaBinomial(in[0], in[1], 6)), {{2, 3}, {0.5, 0.7}, {1e-3, 2e-3}, {1e5, 3e4}}, 2, std::log(3.0 / 14)},
+      {MAKE(BetaBinomialOfMany, BetaBinomial(in[0], in[1], 399)), {{2, 1}, {70, 90}}, 300, std::log(301.0 / 80200)},
       {MAKE(NegativeBinomial, NegativeBinomial(in[0], in[1])), {{3, 0.4}, {3, 0.6}, {0.05, 0.9}, {1e5, 0.01}}, 2, std::log(6 * 0.16 * 0.216)},
       {MAKE(NegativeBinomialOfLogits, NegativeBinomial::from_logits(in[0], in[1])), {{2.5, M_LN2}, {2.5, -1}}, 1, std::log(5.0 / 3) - 2.5 * std::log(3)},
   };
@@ -73,7 +79,7 @@ struct Quadrature {
       if (name == "Uniform" || name == "Beta") {
         x = (name == "Beta" ? zeros({}, options) : d.mean() - width / 2) + width * clamp(sigmoid(s), 1e-15, 1 - 1e-15);
         widths = width * sigmoid(s) * sigmoid(-s);
-      } else if (name == "Normal" || name == "StudentT") {
+      } else if (name == "Normal" || name == "StudentT" || name == "Cauchy") {
         x = sinh(s);
         widths = cosh(s);
       } else {
@@ -93,8 +99,10 @@ class Distributions : public ::testing::TestWithParam<Record> {
   static Distribution mild(size_t which = 0) { return make(leaves(GetParam().settings[which])); }
   static Tensor value(Dtype dtype = kFloat64) { return leaves({GetParam().value}, dtype)[0].detach(); }
   static bool has_entropy() {
-    return GetParam().name.find("inomial") == std::string::npos && GetParam().name != "Poisson";
+    return GetParam().name.find("inomial") == std::string::npos && !GetParam().name.starts_with("Poisson");
   }
+  static bool has_divergence() { return GetParam().name != "StudentT" && !GetParam().name.starts_with("BetaBinomial"); }
+  static bool has_moments() { return GetParam().name != "Cauchy"; }
   static int64_t draws() { return devices().back().is_cpu() ? 100000 : 4000; }
 };
 
@@ -121,10 +129,12 @@ TEST_P(Distributions, HasTheMomentsEntropyAndDivergenceOfItsDensity) {
       EXPECT_TRUE(is_near(rule.mean_of(values), expected, 1e-11)) << what << " at setting " << which;
     };
     expect_mean(ones_like(rule.x), ones({}, kFloat64), "mass");
-    expect_mean(rule.x, d.mean(), "mean");
-    expect_mean(square(rule.x - d.mean()), d.variance(), "variance");
+    if (has_moments()) {
+      expect_mean(rule.x, d.mean(), "mean");
+      expect_mean(square(rule.x - d.mean()), d.variance(), "variance");
+    }
     if (has_entropy()) expect_mean(-d.log_prob(rule.x), d.entropy(), "entropy");
-    if (which == 0 && GetParam().name != "StudentT") {
+    if (which == 0 && has_divergence()) {
       expect_mean(d.log_prob(rule.x) - mild(1).log_prob(rule.x), kl_divergence(d, mild(1)), "divergence");
     }
   }
@@ -137,13 +147,72 @@ TEST_P(Distributions, HasTheCdfOfItsDensity) {
   EXPECT_TRUE(is_near(rise, exp(d.log_prob(x)), 1e-14));
 }
 
+TEST_P(Distributions, HasTheTailsAndQuantilesOfItsCdf) {
+  for (const Dtype dtype : {kFloat32, kFloat64}) {
+    const double tolerance = dtype == kFloat32 ? 1e-6 : 1e-14;
+    const Distribution d = make(leaves(GetParam().settings[0], dtype));
+    const Tensor x = d.icdf(vec({0.01, 0.3, 0.5, 0.9}, dtype).to(devices().back()));
+    EXPECT_EQ(d.log_cdf(x).dtype(), dtype);
+    EXPECT_TRUE(is_near(exp(d.log_cdf(x)), d.cdf(x), tolerance));
+    EXPECT_TRUE(is_near(exp(d.log_ccdf(x)), 1 - d.cdf(x), tolerance));
+    EXPECT_TRUE(is_near(d.icdf(d.cdf(x)), x, d.has_rsample() ? tolerance : 0));
+    if (d.has_rsample()) continue;
+    EXPECT_TRUE(is_near(d.icdf(d.cdf(x[0]) * (1 + 10 * tolerance)), x[0] + 1, 0));
+  }
+  const Tensor odd = value() + vec({-kInf, kInf, kNan}).to(devices().back());
+  EXPECT_TRUE(has_values(mild().log_cdf(odd), {-kInf, 0, kNan}));
+  EXPECT_TRUE(has_values(mild().log_ccdf(odd), {0, -kInf, kNan}));
+  if (GetParam().name.starts_with("Categorical")) {
+    EXPECT_FAILS(mild().icdf(1.5), "Categorical", "1.5");
+  } else {
+    EXPECT_TRUE(has_values(mild().icdf(vec({-0.1, 1.1, kNan}).to(devices().back())), Values(3, kNan)));
+  }
+}
+
+/// A graph computes the rare branches too, and what they give where they are not taken must reach nothing.
+TEST_P(Distributions, HasTheSameTailsAndQuantilesInAGraphAndABatch) {
+  const ManyToManyFunction all = [](In in) {
+    const Distribution d = make(Tensors(in.begin(), in.end() - 1));
+    return Tensors{d.log_cdf(value()), d.log_ccdf(value()), d.icdf(in.back()).to(kFloat64)};
+  };
+  std::array<Tensors, 2> arguments;
+  Tensors both;
+  for (const size_t which : {0, 1}) {
+    Values setting = GetParam().settings[which];
+    setting.push_back(which == 0 ? 0.2 : 0.9);
+    arguments[which] = leaves(setting);
+  }
+  for (size_t k = 0; k < arguments[0].size(); ++k) both.push_back(stack({arguments[0][k], arguments[1][k]}));
+  const Tensor expected = stack(all(arguments[1]));
+  const Tensor replayed = stack(record(all, arguments[0])(arguments[1]));
+  const Tensor batched = select(stack(vmap(all)(both)), 1, 1);
+  for (const Tensor& found : {replayed, batched}) {
+    EXPECT_TRUE(is_near(found, expected, 1e-13));
+    EXPECT_TRUE(is_near(gradient(found, arguments[1][0]), gradient(expected, arguments[1][0]), 1e-12));
+  }
+}
+
+TEST_P(Distributions, HasItsGreatestDensityAtItsMode) {
+  if (GetParam().name == "Uniform") {
+    EXPECT_TRUE(has_values(mild().mode(), {kNan}));
+    return;
+  }
+  for (const size_t which : {0, 1}) {
+    const Distribution d = mild(which);
+    const Tensor beside = d.mode() + (d.has_rsample() ? 1e-5 : 1) * vec({-1, 1}).to(devices().back());
+    const Tensor others = cat({Quadrature(d).x, beside});
+    EXPECT_GE(d.log_prob(d.mode()).item<double>() + 1e-14, max(d.log_prob(others)).item<double>()) << which;
+  }
+}
+
 TEST_P(Distributions, HasRightGradientsToSecondOrder) {
   const auto all = [](In in) {
     const Distribution d = make(in);
-    Tensors results{d.log_prob(value()), d.cdf(value()), d.mean(), d.variance(), d.stddev()};
+    Tensors results{d.log_prob(value()), d.cdf(value()), d.log_cdf(value()), d.log_ccdf(value())};
+    if (d.has_rsample()) results.push_back(d.icdf(0.3));
+    if (has_moments()) results.insert(results.end(), {d.mean(), d.variance(), d.stddev()});
     if (has_entropy()) results.push_back(d.entropy());
-    if (GetParam().name != "StudentT" && !GetParam().name.starts_with("Negative"))
-      results.push_back(kl_divergence(d, mild(1)));
+    if (has_divergence() && !GetParam().name.starts_with("Negative")) results.push_back(kl_divergence(d, mild(1)));
     return results;
   };
   EXPECT_GRADCHECK(all, leaves(GetParam().settings[0]), {.order = 2});
@@ -161,8 +230,11 @@ TEST_P(Distributions, BroadcastsABatch) {
     EXPECT_EQ(x.sizes(), Sizes({4, batch[0], 3}));
     EXPECT_EQ(x.dtype(), GetParam().name.starts_with("Categorical") ? kInt64 : kFloat32);
     EXPECT_FALSE(x.requires_grad());
-    for (const Tensor& each : {d.log_prob(x), d.cdf(x)}) EXPECT_EQ(each.sizes(), x.sizes());
-    for (const Tensor& each : {d.mean(), d.variance(), d.log_prob(value(kFloat32))}) EXPECT_EQ(each.sizes(), batch);
+    for (const Tensor& each : {d.log_prob(x), d.cdf(x), d.log_cdf(x), d.log_ccdf(x), d.icdf(d.cdf(x))})
+      EXPECT_EQ(each.sizes(), x.sizes());
+    for (const Tensor& each :
+         {d.mean(), d.mode(), d.variance(), d.log_prob(value(kFloat32)), d.log_cdf(1), d.icdf(0.3)})
+      EXPECT_EQ(each.sizes(), batch);
   }
 }
 
@@ -186,7 +258,7 @@ TEST_P(Distributions, DrawsHaveTheGradientsOfTheMoments) {
     return;
   }
   for (const Values& setting : GetParam().settings) {
-    if (GetParam().name == "StudentT" && setting[0] < 5) continue;   // it has no such moments
+    if (!has_moments() || (GetParam().name == "StudentT" && setting[0] < 5)) continue;  // it has no such moments
     if (!devices().back().is_cpu() && setting[0] == 1e-3) continue;  // too few of the draws are far from 0
     SCOPED_TRACE(::testing::PrintToString(setting));
     const Tensors exact = leaves(setting);
@@ -221,8 +293,8 @@ TEST(Divergence, HasClosedFormsAcrossFamilies) {
   const std::vector<Distribution> targets{Normal(number(1), 2), Exponential(number(2)), Gamma(number(3), 2),
                                           Beta(number(2), 3), Uniform(number(-1), 2)};
   std::vector<Distribution> sources = targets;
-  sources.insert(sources.end(),
-                 {Uniform(number(0), 1), Uniform(number(0.25), 0.5), LogNormal(number(0), 0.5), StudentT(number(9))});
+  sources.insert(sources.end(), {Uniform(number(0), 1), Uniform(number(0.25), 0.5), LogNormal(number(0), 0.5),
+                                 StudentT(number(9)), HalfNormal(number(2)), Weibull(number(2), 3)});
   for (const Distribution& p : sources) {
     const Quadrature rule(p);
     for (const Distribution& q : targets) {
