@@ -44,7 +44,7 @@ Tensor draw_counts(const Tensor& total, const Tensor& chances, Shape shape) {
 }
 
 /// log(a (a + 1) ... (a + n - 1) / n!), which does not cancel where either is large.
-Tensor log_multisets(const Tensor& a, const Tensor& n) { return where(n == 0, 0, -lbeta(a, n) - log(n)); }
+Tensor log_ways(const Tensor& a, const Tensor& n) { return where(n == 0, 0, -lbeta(a, n) - log(n)); }
 
 Tensor mean_shares(const Tensor& concentration) { return concentration / sum(concentration, -1, true); }
 
@@ -78,10 +78,8 @@ constexpr Family kDirichletMultinomial{
     .rules = {{{"concentration", Domain::kPositive, 1}, {"total_count", Domain::kCount}}},
     .support = Support::kCountVectors,
     .is_outside = [](const Given& d, const Tensor& x, Dtype stored) { return are_not_counts_of(d[1], x, stored); },
-    .log_prob =
-        [](const Given& d, const Tensor& x) {
-          return sum(log_multisets(d[0], x), -1) - log_multisets(sum(d[0], -1), sum(x, -1));
-        },
+    .log_prob = [](const Given& d,
+                   const Tensor& x) { return sum(log_ways(d[0], x), -1) - log_ways(sum(d[0], -1), sum(x, -1)); },
     .draw =
         [](const Given& d, const Shape& shape) {
           return draw_counts(d[1], softmax(draw_log_gamma(expand(d[0], shape), d.dtype), -1), shape);
