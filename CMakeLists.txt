@@ -23,7 +23,7 @@ include(cmake/Unity.cmake)
 # Headers lie beside their sources, and are included as <spool/folder/file.h>.
 set(spool_include_dir ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${spool_include_dir}/spool)
-foreach(name IN ITEMS core ops autograd backends nn optim distributions io data distributed spool.h)
+foreach(name IN ITEMS core ops autograd backends nn optim distributions solvers io data distributed spool.h)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${spool_include_dir}/spool/${name} SYMBOLIC)
 endforeach()
 
@@ -42,6 +42,7 @@ function(spool_configure_library target)
 endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS core/*.cpp ops/*/*.cpp autograd/*/*.cpp nn/*.cpp optim/*.cpp distributions/*.cpp
+     solvers/*.cpp
      io/*.cpp io/*/*.cpp data/*.cpp backends/backend.cpp backends/cpu/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/(log_sink|factorisations|minizip).cpp$")
 add_library(spool STATIC ${sources})

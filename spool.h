@@ -7,6 +7,7 @@
 #include <spool/autograd/gradcheck.h>
 #include <spool/autograd/graph.h>
 #include <spool/autograd/inspect.h>
+#include <spool/autograd/matrix_function.h>
 #include <spool/autograd/transforms.h>
 #include <spool/autograd/user_kernel.h>
 #include <spool/autograd/user_op.h>
@@ -27,3 +28,4 @@
 #include <spool/optim/lbfgs.h>
 #include <spool/optim/optimizers.h>
 #include <spool/optim/schedules.h>
+#include <spool/solvers/solvers.h>

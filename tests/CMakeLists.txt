@@ -17,7 +17,7 @@ add_library(spool_test_support OBJECT support/check.cpp support/files.cpp suppor
 spool_configure_tests(spool_test_support)
 
 set(SPOOL_ONLY_TESTS "" CACHE STRING "Patterns of the test sources to build, in place of all")
-set(patterns core/*.cpp ops/*.cpp autograd/*.cpp backends/*.cpp nn/*.cpp io/*.cpp data/*.cpp robustness/*.cpp cuda/*_test.cpp)
+set(patterns core/*.cpp ops/*.cpp autograd/*.cpp backends/*.cpp nn/*.cpp io/*.cpp data/*.cpp solvers/*.cpp robustness/*.cpp cuda/*_test.cpp)
 if(SPOOL_ONLY_TESTS)
   set(patterns ${SPOOL_ONLY_TESTS})
 endif()

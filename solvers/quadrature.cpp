@@ -1,0 +1,255 @@
+// The range is cut into *sides*, each from a middle point to an end, or to 0. A side is cut into *shells*, each of
+// which goes three quarters of the way that is left, so every scale gets its own points. A shell is bisected into
+// *panels*, on which the rule is that of Clenshaw and Curtis, 1960. What lies past the last shell is extrapolated.
+#include <spool/ops/ops.h>
+#include <spool/solvers/quadrature.h>
+#include <spool/solvers/series.h>
+
+#include <cfloat>
+#include <numbers>
+
+namespace spool::detail::solvers {
+namespace {
+
+constexpr int64_t kNodes = 33;
+constexpr int kLeastShells = 12, kShellsOfZeros = 24, kMostShells = 128;
+
+/// Its nodes include the edges, so that a jump cannot hide between two panels.
+struct Rule {
+  Rule() {
+    constexpr int n = kNodes - 1;
+    for (int j = 0; j <= n; ++j) {
+      const auto chebyshev = [&](int k) {  // the share of sample j in that coefficient
+        return std::cos(std::numbers::pi * j * k / n) * (j % n == 0 ? 1 : 2) / (k % n == 0 ? 2 : 1) / n;
+      };
+      nodes[j] = (1 - std::cos(std::numbers::pi * j / n)) / 2;
+      for (int k = 0; k <= n; k += 2) weights[j] += chebyshev(k) / (1 - k * k);
+      for (size_t k = 0; k < last.size(); ++k) last[k][j] = chebyshev(n - static_cast<int>(k)) / weights[j];
+    }
+  }
+
+  std::array<double, kNodes> nodes{}, weights{};
+  std::array<std::array<double, kNodes>, 4> last{};  // from the weighted samples to the last coefficients
+};
+
+const Rule& rule() {
+  static const Rule constants;
+  return constants;
+}
+
+double between(double a, double b) {
+  if (std::isinf(a) && std::isinf(b)) return 1;
+  if (std::isinf(a)) std::swap(a, b);
+  return std::isinf(b) ? a + std::copysign(std::max(1.0, std::abs(a)), b) : a / 2 + b / 2;
+}
+
+/// v falls from 1 at the middle to 0 at the end.
+struct Side {
+  Vector ends, middles, signs;
+  std::vector<Series> series;  // for each element of the result, a term for each shell
+
+  /// x and dx/dv, with the sign that the side has in the integral.
+  void place(double v, double weight, double* x, double* w) const {
+    for (size_t e = 0; e < ends.size(); ++e) {
+      const double reach = std::copysign(std::max(1.0, std::abs(middles[e])), ends[e]);
+      x[e] = std::isinf(ends[e]) ? middles[e] + reach * (1 / v - 1) : ends[e] + (middles[e] - ends[e]) * v;
+      w[e] = signs[e] * weight * (std::isinf(ends[e]) ? -reach / (v * v) : middles[e] - ends[e]);
+    }
+  }
+
+  /// By how many roundings x is further from 0 than from its end.
+  double cancellation(double v) const {
+    double most = 1;
+    for (size_t e = 0; e < ends.size(); ++e) {
+      if (std::isfinite(ends[e]) && middles[e] != ends[e])
+        most = std::max(most, std::abs(ends[e] / (middles[e] - ends[e])) / v);
+    }
+    return most;
+  }
+};
+
+std::vector<Side> sides_of(const Vector& a, const Vector& b, int64_t size) {
+  Vector cuts;
+  bool has_zero = false;
+  for (size_t e = 0; e < a.size(); ++e) {
+    if (std::isnan(a[e]) || std::isnan(b[e])) fail_domain("integrate", "an end is NaN");
+    const bool is_across = std::min(a[e], b[e]) < 0 && std::max(a[e], b[e]) > 0;
+    cuts.push_back(is_across ? 0 : between(a[e], b[e]));
+    has_zero = has_zero || is_across;
+  }
+  std::vector<Side> sides;
+  for (const auto& [from, to] : has_zero ? std::vector{std::pair(a, cuts), {cuts, b}} : std::vector{std::pair(a, b)}) {
+    for (const double sign : {1, -1}) {
+      Side& side = sides.emplace_back(Side{sign > 0 ? from : to, {}, {}, std::vector<Series>(size)});
+      for (size_t e = 0; e < a.size(); ++e) {
+        side.middles.push_back(between(from[e], to[e]));
+        side.signs.push_back(a[e] == b[e] ? 0 : sign);
+      }
+    }
+  }
+  return sides;
+}
+
+class Adaptive {
+ public:
+  Adaptive(const Function& integrand, const Tensors& inputs, int64_t size, const Settings& settings, Nodes* used)
+      : settings_(settings),
+        a_(inputs[0].to_vector<double>()),
+        b_(inputs[1].to_vector<double>()),
+        x_(kNodes * a_.size()),
+        w_(x_),
+        samples_(kNodes * size),
+        masses_(size),
+        used_(used) {
+    const Tensor point = point_between(inputs[0], inputs[1]).detach();
+    const Tensor points = contiguous(expand(point, {kNodes, point.numel()}));
+    const Tensors many = replaced(inputs, {points, points});
+    const auto at_nodes = [integrand](const Tensors& in) { return integrand.map(in); };
+    evaluate_.emplace(integrand.derived("panel", at_nodes, many), many);
+    const Tensors one = replaced(inputs, {point, point});
+    if (const std::optional<Function> switches = integrand.switches(one)) switches_.emplace(*switches, one);
+  }
+
+  /// Each shell starts as that many panels.
+  Vector run(int panels) {
+    std::vector<Side> sides = sides_of(a_, b_, std::ssize(masses_));
+    std::ranges::fill(masses_, 0);
+    if (used_ != nullptr) *used_ = {};
+    for (int depth = 0; depth < kMostShells; ++depth) {
+      for (Side& side : sides) {
+        if (std::ssize(side.series[0].terms) == depth && !is_done(side, depth))
+          add_shell(side, std::pow(0.25, depth), panels);
+      }
+    }
+    Vector totals;
+    for (size_t k = 0; k < masses_.size(); ++k) {
+      Estimate total;
+      for (const Side& side : sides) total += side.series[k].sum(tolerance_ * masses_[k]);
+      if (!(total.error <= settings_.atol + 100 * tolerance_ * masses_[k] + settings_.least)) give_up(total);
+      totals.push_back(total.value);
+    }
+    return totals;
+  }
+
+  bool has_seen_only_zeros() const { return std::ranges::count(masses_, 0.0) > 0; }
+
+ private:
+  [[noreturn]] void give_up(const Estimate& total) const {
+    fail_domain("integrate", "no convergence after ", panels_, " panels: it stands at ", total.value,
+                ", with an error of ", total.error,
+                ". It may diverge, be undefined, oscillate for ever or have a pole inside the range",
+                complaint_.empty() ? "" : "; the function last failed with ", complaint_);
+  }
+
+  bool is_done(const Side& side, int depth) const {
+    for (size_t k = 0; k < masses_.size(); ++k) {
+      const Series& series = side.series[k];
+      const bool has_faded = depth >= kLeastShells && series.is_negligible_past(tolerance_ * masses_[k] / 16);
+      if (!series.is_lost(masses_[k]) && !(masses_[k] > 0 ? has_faded : depth >= kShellsOfZeros)) return false;
+    }
+    return true;
+  }
+
+  void add_shell(Side& side, double outer, int panels) {
+    for (Series& series : side.series) series.terms.emplace_back();
+    budget_ = settings_.max_steps;
+    const double width = 0.75 * outer;
+    const auto outcomes = [&](double v) {
+      side.place(v, 1, x_.data(), w_.data());
+      return (*switches_)(x_.data(), w_.data());
+    };
+    for (int k = 0; k < panels; ++k) {
+      const double end = outer - width * k / panels;
+      for (double v = outer - width * (k + 1) / panels; v < end;) {
+        const auto [last, next] = switches_ && budget_-- > 0 ? first_switch(outcomes, v, end) : std::pair(end, end);
+        if (last > v) add_panel(side, v, last, std::max((last - v) / width, 0.01));
+        v = next;
+      }
+    }
+  }
+
+  /// It may have that share of the tolerance.
+  void add_panel(Side& side, double from, double to, double share) {
+    const std::vector<Estimate> found = measure(side, from, to);
+    const double noise = 4 * settings_.eps * side.cancellation(from);
+    bool is_good = true;
+    for (size_t k = 0; k < found.size(); ++k) {
+      const double allowed = share * (settings_.atol / 100 + tolerance_ * (masses_[k] + found[k].mass));
+      is_good = is_good && !(found[k].error > allowed + noise * found[k].mass + settings_.least);
+    }
+    if (!is_good && --budget_ > 0 && to - from > 64 * DBL_EPSILON * to) {
+      add_panel(side, (from + to) / 2, to, std::max(share / 2, 0.01));
+      return add_panel(side, from, (from + to) / 2, std::max(share / 2, 0.01));
+    }
+    double most = 0;
+    for (size_t k = 0; k < found.size(); ++k) {
+      side.series[k].terms.back() += found[k];
+      if (found[k].error <= 0.1 * found[k].mass) masses_[k] += found[k].mass;
+      most = std::abs(found[k].value) > std::abs(most) ? found[k].value : most;
+    }
+    settings_.tell({++panels_, "Clenshaw-Curtis", most, std::abs(x_[0] - x_[x_.size() - a_.size()])});
+    if (used_ == nullptr) return;
+    used_->points.insert(used_->points.end(), x_.begin(), x_.end());
+    used_->weights.insert(used_->weights.end(), w_.begin(), w_.end());
+  }
+
+  /// A lone sample that is not finite, as at 0 / 0, counts as zero, and bisection makes it negligible. More give NaN.
+  std::vector<Estimate> measure(const Side& side, double from, double to) {
+    const auto& [nodes, weights, last] = rule();
+    for (int64_t j = 0; j < kNodes; ++j) {
+      const double v = j + 1 < kNodes ? from + (to - from) * nodes[j] : to;
+      side.place(v, (to - from) * weights[j], &x_[j * a_.size()], &w_[j * a_.size()]);
+    }
+    try {
+      (*evaluate_)(x_.data(), w_.data(), samples_.data());
+    } catch (const DomainError& error) {
+      complaint_ = error.what();
+      std::ranges::fill(samples_, NAN);
+    }
+    std::vector<Estimate> found(masses_.size());
+    for (size_t k = 0; k < found.size(); ++k) {
+      std::array<double, 4> coefficients{};
+      int lost = 0;
+      for (int64_t j = 0; j < kNodes; ++j) {
+        const double sample = samples_[j * found.size() + k];
+        if (!std::isfinite(sample) && ++lost > 0) continue;
+        found[k] += {sample, 0, std::abs(sample)};
+        for (size_t c = 0; c < 4; ++c) coefficients[c] += last[c][j] * sample;
+      }
+      for (const double coefficient : coefficients) found[k].error += lost > 1 ? NAN : std::abs(coefficient);
+    }
+    return found;
+  }
+
+  const Settings& settings_;
+  double tolerance_ = std::max(settings_.is_rtol_given ? settings_.rtol / 100 : settings_.rtol / 8, settings_.eps);
+  Vector a_, b_, x_, w_, samples_;
+  Vector masses_;  // of each element: the integral of its magnitude, so far
+  Nodes* used_;
+  std::optional<Evaluator> evaluate_, switches_;
+  int64_t budget_ = 0, panels_ = 0;
+  std::string complaint_;
+};
+
+}  // namespace
+
+Tensor quadrature(const Function& integrand, const Tensors& inputs, int64_t size, const Settings& settings,
+                  Nodes* used) {
+  if (size == 0 || inputs[0].numel() == 0) return zeros({size}, kFloat64);
+  Adaptive adaptive(integrand, inputs, size, settings, used);
+  const Vector totals = adaptive.run(1);
+  return tensor(adaptive.has_seen_only_zeros() ? adaptive.run(32) : totals, kFloat64);  // it may have missed a peak
+}
+
+Tensor point_between(const Tensor& a, const Tensor& b) {
+  const Tensor finite = where(isfinite(a), a, b);
+  const Tensor beside = finite + sign(where(isfinite(a), b, a)) * clamp_min(abs(finite), 1);
+  return where(isfinite(a) & isfinite(b), a / 2 + b / 2, where(isfinite(finite), beside, 1));
+}
+
+std::pair<Tensor, Tensor> panel_rule() {
+  return {tensor_from_array(rule().nodes.data(), kNodes, kFloat64, kFloat64),
+          tensor_from_array(rule().weights.data(), kNodes, kFloat64, kFloat64)};
+}
+
+}  // namespace spool::detail::solvers

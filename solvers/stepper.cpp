@@ -1,0 +1,196 @@
+// The control of the steps. Hairer, Norsett and Wanner, "Solving Ordinary Differential Equations": I, section II.4, and
+// II, section IV.2.
+#include <spool/solvers/stepper.h>
+
+#include <cfloat>
+
+namespace spool::detail::solvers {
+namespace {
+
+constexpr int64_t kMostImplicit = 4096;  // elements of a block, whose Jacobian is dense
+
+bool are_finite(const Vector& values) {
+  return std::ranges::all_of(values, [](double x) { return std::isfinite(x); });
+}
+
+}  // namespace
+
+void Piece::at_fraction(double u, double* y) const {
+  const size_t n = coefficients.size() / 5;
+  const double* c = coefficients.data();
+  for (size_t i = 0; i < n; ++i)
+    y[i] = c[i] + u * (c[n + i] + (1 - u) * (c[2 * n + i] + u * (c[3 * n + i] + (1 - u) * c[4 * n + i])));
+}
+
+Stepper::Stepper(System system, const Settings& settings, Vector start, double from, double to)
+    : y(std::move(start)), system_(std::move(system)), settings_(settings), size_(y.size()) {
+  rates_ = next_ = next_rates_ = error_ = peaks_ = Vector(size_);
+  floors_.assign(size_, std::max(settings.atol, settings.least * 1e3));
+  work_.fill(rates_);
+  piece_.coefficients.resize(5 * size_);
+  restart(from, to);
+}
+
+void Stepper::restart(double from, double to) {
+  std::tie(origin_, sign_, span_) = std::tuple(from, to < from ? -1 : 1, std::abs(to - from));
+  elapsed_ = elapsed_at_review_ = smooth_until_ = smooth_from_ = 0;
+  attempts_ = 0;
+  if (span_ > 0) measure_rates();
+  if (h_ > 0) return;
+  h_ = span_ / 100;
+  for (size_t i = 0; i < size_; ++i) {
+    if (y[i] != 0)
+      h_ = std::min(h_, std::max(std::pow(settings_.rtol, 0.2) * std::abs(y[i] / rates_[i]), 1e-20 * span_));
+  }
+}
+
+void Stepper::measure_rates() {
+  system_.rates(time_at(elapsed_), y.data(), rates_.data());
+  if (!are_finite(y) || !are_finite(rates_)) give_up("the state, its rates or their derivatives are not finite");
+  piece_.length = 0;
+  wants_jacobian_ = true;
+  is_jacobian_fresh_ = false;
+}
+
+void Stepper::give_up(const char* why) const {
+  double size = 0;
+  for (const double value : y) size = std::max(size, std::abs(value));
+  fail_domain("odeint", why, " at t = ", time_at(elapsed_), " on the way to ", time_at(span_), ", after ", steps_,
+              " steps, with a state of size ", size, complaint_.empty() ? "" : "; the rates last failed with ",
+              complaint_);
+}
+
+void Stepper::advance(double t, double* state) {
+  const double target = std::abs(t - origin_);
+  while (elapsed_ < target) {
+    if (elapsed_ < smooth_until_) {
+      // The implicit method's polynomial is less accurate than its steps. And a time that is asked for may mark a
+      // pulse.
+      const bool lands = is_stiff_ || std::isfinite(system_.longest_step);
+      step(std::min(smooth_until_, lands ? target : span_));
+    } else if (elapsed_ < smooth_from_) {
+      elapsed_ = smooth_from_;
+      count_attempt();
+      measure_rates();
+    } else {
+      smooth_until_ = smooth_from_ = std::min(span_, elapsed_ + system_.longest_step);
+      const auto outcomes = [&](double elapsed) { return system_.switches(time_at(elapsed)); };
+      if (system_.switches) std::tie(smooth_until_, smooth_from_) = first_switch(outcomes, elapsed_, smooth_until_);
+    }
+  }
+  if (elapsed_ == target || piece_.length == 0) return void(std::ranges::copy(y, state));
+  piece_.at_fraction(1 - (elapsed_ - target) / std::abs(piece_.length), state);
+}
+
+void Stepper::step(double limit) {
+  double last_error = INFINITY;
+  double last_h = h_;
+  bool has_changed_method = false;
+  for (int tries = 0;; ++tries) {
+    const bool lands = elapsed_ + 1.01 * h_ >= limit;
+    const double reached = lands ? limit : elapsed_ + h_;
+    const double h = reached - elapsed_;
+    if (!lands && h <= 4 * DBL_EPSILON * elapsed_ + 1e-100 * span_) {
+      if (is_stiff_ || std::exchange(has_changed_method, true) || system_.block > kMostImplicit)
+        give_up("the solution blows up, or leaves the domain of the rates,");
+      is_stiff_ = true;
+      h_ = 1e4 * DBL_EPSILON * span_;
+      continue;
+    }
+    count_attempt();
+    const double error = attempt(h, reached);
+    const double factor = std::isnan(error) ? 0.3 : 0.85 * std::pow(error, is_stiff_ ? -0.25 : -0.2);
+    if (error <= 1) {
+      const double growth = std::min(factor, tries > 0 ? 1.0 : 5.0);
+      const bool keeps_factors = is_stiff_ && growth > 1 && growth < 1.2;
+      if (!keeps_factors && (!lands || h * growth > h_ || growth < 1)) h_ = h * growth;
+      return accept(h, reached);
+    }
+    // Truncation falls quickly with the step. What does not is the rounding of the rates, or a jump in them.
+    const bool falls_slowly = error < 100 && error > last_error * (h / last_h) * (h / last_h);
+    if (falls_slowly || tries >= 8) excuse_rounding();
+    std::tie(last_error, last_h) = std::pair(error, h);
+    h_ = h * std::max(factor, 0.1);
+  }
+}
+
+/// The error over the tolerance, or NaN if the rates are not defined.
+double Stepper::attempt(double h, double reached) try {
+  bool has_converged = true;
+  is_stiff_ ? void(has_converged = attempt_implicit(sign_ * h, reached)) : attempt_explicit(sign_ * h, reached);
+  const double error = relative_error();
+  return has_converged ? error : std::min(std::max(error, 8.0), 64.0);
+} catch (const DomainError& error) {
+  complaint_ = error.what();
+  return NAN;
+}
+
+void Stepper::count_attempt() {
+  constexpr int64_t kBetweenReviews = 50'000;
+  bool is_hopeless = ++attempts_ > settings_.max_steps;
+  if (attempts_ % kBetweenReviews == 0) {
+    const double progress = elapsed_ - std::exchange(elapsed_at_review_, elapsed_);
+    is_hopeless =
+        (span_ - elapsed_) * kBetweenReviews > progress * static_cast<double>(settings_.max_steps - attempts_);
+  }
+  if (is_hopeless) give_up("it would take more than max_steps, so it stopped");
+}
+
+void Stepper::accept(double h, double reached) {
+  is_stiff_ ? fit_implicit_piece() : fit_explicit_piece(sign_ * h);
+  piece_.start = time_at(elapsed_);
+  piece_.length = sign_ * h;
+  piece_.is_stiff = is_stiff_;
+  settings_.tell({++steps_, is_stiff_ ? "Radau" : "Dormand-Prince", time_at(reached), h});
+  if (on_step) on_step(piece_);
+  elapsed_ = reached;
+  choose_method(h);
+  y.swap(next_);
+  rates_.swap(next_rates_);
+  for (size_t i = 0; i < size_; ++i) peaks_[i] = std::max(peaks_[i], std::abs(y[i]));
+  is_jacobian_fresh_ = false;
+}
+
+/// Each element is held to its own size, until it has decayed to next to nothing.
+double Stepper::weight(size_t i) const {
+  return floors_[i] + settings_.rtol * std::max({std::abs(y[i]), std::abs(next_[i]), 1e-20 * peaks_[i]});
+}
+
+double Stepper::relative_error() const {
+  double worst = 0;
+  double zero = 0;  // unless something is not finite
+  for (size_t i = 0; i < size_; ++i) {
+    worst = std::max(worst, std::abs(error_[i]) / weight(i));
+    zero += 0 * error_[i] + 0 * next_[i];
+  }
+  return worst + zero;
+}
+
+/// An element that fails by no more than the rounding of the largest, or of the time, may do so from now on.
+void Stepper::excuse_rounding() {
+  const auto block_of = [&](size_t i) { return std::min<int64_t>(i / system_.block, system_.blocks); };
+  Vector sizes(system_.blocks + 1);
+  for (size_t i = 0; i < size_; ++i) sizes[block_of(i)] = std::max({sizes[block_of(i)], peaks_[i], std::abs(y[i])});
+  const double instant = DBL_EPSILON * (std::abs(time_at(elapsed_)) + elapsed_ + 1e-6 * span_);
+  for (size_t i = 0; i < size_; ++i) {
+    const double rounding = 16 * (settings_.eps * std::max(sizes[0], sizes[block_of(i)]) +
+                                  (y[i] == 0 ? instant * std::abs(next_rates_[i]) : 0));
+    if (std::abs(error_[i]) > weight(i) && std::abs(error_[i]) <= rounding && std::isfinite(rounding))
+      floors_[i] = rounding;
+  }
+}
+
+/// Stiff is where the step times the largest eigenvalue stays well above what accuracy alone would allow.
+void Stepper::choose_method(double h) {
+  const auto n = static_cast<double>(system_.block);
+  const double limit = std::clamp(2e6 * settings_.rtol, 0.5, 2.0);
+  const bool pays = system_.block <= kMostImplicit && span_ - elapsed_ > h * (30 * n + n * n / 20);
+  const bool is_other_better = is_stiff_ ? h_ * jacobian_norm_ < 0.5 : pays && h * explicit_stiffness() > limit;
+  votes_ = is_other_better ? votes_ + 2 : std::max(votes_ - 1, 0);
+  if (votes_ < 24) return;
+  votes_ = 0;
+  is_stiff_ = !is_stiff_;
+  wants_jacobian_ = true;
+}
+
+}  // namespace spool::detail::solvers

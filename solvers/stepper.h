@@ -1,0 +1,116 @@
+// Adaptive steps of an ODE, on plain arrays: explicit ones while they pay, and implicit ones where it is stiff.
+#pragma once
+
+#include <spool/solvers/problem.h>
+
+#include <complex>
+
+namespace spool::detail::solvers {
+
+struct System {
+  using Part = std::function<void(double t, const double* y, double* result)>;
+
+  Part rates;
+  /// The state opens with `blocks` vectors of `block` elements, each of which has this Jacobian by itself. Those that
+  /// follow have none. What couples them may be left out, since it only guides an iteration.
+  Part jacobian;
+  int64_t block, blocks;
+  /// Finite if the rates depend on the time, since a long step could pass over a pulse.
+  double longest_step = INFINITY;
+  /// If there is one, it changes at the times where the rates have a jump or a kink.
+  std::function<Vector(double t)> switches{};
+};
+
+/// The solution over one step: with u from 0 to 1, c0 + u (c1 + (1 - u) (c2 + u (c3 + (1 - u) c4))).
+struct Piece {
+  double start, length;
+  bool is_stiff;
+  Vector coefficients;
+
+  void at_fraction(double u, double* y) const;
+  void at(double t, double* y) const { at_fraction((t - start) / length, y); }
+};
+
+/// The stages of the two methods. Row i of `weights` gives the state at `nodes[i]`, and the last row the step.
+template <size_t Stages>
+struct Tableau {
+  std::array<double, Stages> nodes;
+  std::array<std::array<double, Stages>, Stages> weights;
+};
+extern const Tableau<7> kDormandPrince;
+const Tableau<3>& radau_tableau();
+
+/// The factors of shift I - J, with partial pivoting. Zeros are passed over, so a banded J is quick.
+template <class T>
+class ShiftedLu {
+ public:
+  void factor(T shift, const Vector& jacobian, int64_t n);
+  void solve(T* x) const;
+
+ private:
+  std::vector<T> factors_;  // with the reciprocals of the pivots on the diagonal
+  std::vector<int64_t> swaps_;
+  std::vector<std::pair<int64_t, int64_t>> spans_;  // of the elements of each row that are not zero
+};
+
+class Stepper {
+ public:
+  Stepper(System system, const Settings& settings, Vector start, double from, double to);
+
+  /// Goes on from `y` as it is now, with what it has learnt of the problem.
+  void restart(double from, double to);
+  /// Steps until it has reached `t`, and gives the state there.
+  void advance(double t, double* state);
+
+  Vector y;
+  std::function<void(const Piece&)> on_step;
+
+ private:
+  double time_at(double elapsed) const { return origin_ + sign_ * elapsed; }
+  [[noreturn]] void give_up(const char* why) const;
+  void measure_rates();
+  void step(double limit);
+  double attempt(double h, double reached);
+  void accept(double h, double reached);
+  void count_attempt();
+  double weight(size_t i) const;
+  double relative_error() const;
+  void excuse_rounding();
+  void choose_method(double h);
+
+  // dormand_prince.cpp and radau.cpp. Each attempt sets `next_`, `next_rates_` and `error_`.
+  void attempt_explicit(double h, double reached);
+  void fit_explicit_piece(double h);
+  double explicit_stiffness() const;
+  bool attempt_implicit(double h, double reached);
+  void prepare_newton(double h);
+  void newton_round(double h, double reached);
+  void fit_implicit_piece();
+
+  System system_;
+  const Settings& settings_;
+  size_t size_;
+  // Time is counted from the origin, so that a short first step is not lost in its rounding.
+  double origin_ = 0, sign_ = 1, span_ = 0, elapsed_ = 0, h_ = 0;
+  double smooth_until_ = 0, smooth_from_ = 0;  // the two sides of the next switch
+  int64_t attempts_ = 0, steps_ = 0;
+  double elapsed_at_review_ = 0;
+  std::string complaint_;  // the function's last DomainError
+
+  Vector rates_, next_, next_rates_, error_, peaks_, floors_;
+  std::array<Vector, 6> work_;
+  Piece piece_{};
+  bool is_stiff_ = false;
+  int votes_ = 0;  // for the other method
+
+  // The implicit method's estimate is of order 3, so it is allowed the tolerance to the power 4/6.
+  double implicit_share_ = std::min(1.0, 10 * std::cbrt(settings_.rtol));
+  Vector jacobian_;
+  bool wants_jacobian_ = true, is_jacobian_fresh_ = false;
+  double factored_step_ = 0, jacobian_norm_ = 0;
+  ShiftedLu<double> real_lu_;
+  ShiftedLu<std::complex<double>> complex_lu_;
+  std::vector<std::complex<double>> complex_work_;
+};
+
+}  // namespace spool::detail::solvers
