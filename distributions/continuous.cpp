@@ -41,13 +41,20 @@ Tensor exponential_log_cdf(const Tensor& x, const Logarithm& log_x) {
   return where_rarely(x < 1e-40, log_x, log1mexp(-x));
 }
 
+/// x^power exp(log_factor), which is 0 at x = 0 however large the factor. Where it is not used it may be NaN, and so
+/// its arguments are cut off there, which keeps that out of second derivatives.
+Tensor scaled_power(const Tensor& is_used, const Tensor& x, const Tensor& power, const Tensor& log_factor) {
+  return product_or_zero(pow(where(is_used, x, 1), power), exp(where(is_used, clamp_max(log_factor, 650), 0)));
+}
+
 /// From here on the cdf is 1, and flat, though the hazard and its slope may overflow.
 constexpr double kSureHazard = 1000;
 
 /// (x / scale)^concentration. At 0 its slope by x may be infinite, which must not reach the scale.
 Tensor weibull_hazard(const Given& d, const Tensor& x) {
-  return where_rarely(
-      x == 0, [&] { return product_or_zero(pow(x, d[1]), pow(d[0], -d[1])); }, pow(x / d[0], d[1]));
+  const Tensor is_zero = x == 0;
+  const auto at_zero = [&] { return scaled_power(is_zero, x, d[1], -d[1] * log(d[0])); };
+  return where_rarely(is_zero, at_zero, pow(x / d[0], d[1]));
 }
 
 /// lgamma(1 + 2 h) - 2 lgamma(1 + h). For a small h that cancels, and comes from its series (DLMF 5.7.3).
@@ -58,9 +65,8 @@ Tensor weibull_log_moment_ratio(const Tensor& h) {
 }
 
 /// The cdf next to 0: two terms of the series, in which the rate and the value stay apart.
-Tensor gamma_first_terms(const Given& d, const Tensor& x) {
-  const Tensor leading = product_or_zero(pow(x, d[0]), exp(d[0] * log(d[1]) - lgamma(d[0] + 1)));
-  return leading * (1 - d[1] * x * (d[0] / (d[0] + 1)));
+Tensor gamma_first_terms(const Given& d, const Tensor& x, const Tensor& is_used) {
+  return scaled_power(is_used, x, d[0], d[0] * log(d[1]) - lgamma(d[0] + 1)) * (1 - d[1] * x * (d[0] / (d[0] + 1)));
 }
 
 /// The quantile next to 0 of a density that goes as x^(a - 1) (1 - fall x), whose cdf starts as x^a exp(-log_divisor).
@@ -298,7 +304,7 @@ constexpr Family kGamma{
         [](const Given& d, const Tensor& x) {
           const Tensor y = d[1] * x;
           return where_rarely(
-              y < 1e-100, [&] { return gamma_first_terms(d, x); }, igamma(d[0], y));
+              y < 1e-100, [&] { return gamma_first_terms(d, x, (y < 1e-100) & (x >= 0)); }, igamma(d[0], y));
         },
     .draw = [](const Given& d, const Shape& shape) { return log_gamma_draws(d, d[0], shape) - log(d[1]); },
     .mean = [](const Given& d) { return d[0] / d[1]; },
@@ -310,7 +316,7 @@ constexpr Family kGamma{
         [](const Given& d, const Tensor& x, bool is_upper) {
           const Tensor tail = log_gamma_tail(d[0], {d[1] * x, log(d[1]) + log(x)}, is_upper);
           return is_upper ? where_rarely(
-                                x == 0, [&] { return log1p(-gamma_first_terms(d, x)); }, tail)
+                                x == 0, [&] { return log1p(-gamma_first_terms(d, x, x == 0)); }, tail)
                           : tail;
         },
     .icdf =

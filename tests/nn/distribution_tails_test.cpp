@@ -158,6 +158,17 @@ TEST(DistributionTails, HaveSlopesAtTheEndsOfTheSupport) {
   EXPECT_FAILS(Dirichlet(ones({2})).icdf(0.5), "Dirichlet", "not one number");
 }
 
+TEST(DistributionTails, ABranchThatIsNotTakenLeavesSecondDerivativesAlone) {
+  const Tensor shape = leaf(vec({200}));
+  const Tensor x = vec({-1, 0, 150, kInf});
+  for (const Distribution& d : std::vector<Distribution>{Gamma(shape, 1), Weibull(150, shape)}) {
+    const auto curvature = [&](const Tensor& at) {
+      return gradient(gradient(d.cdf(at) + d.log_cdf(at) + d.log_ccdf(at), shape), shape);
+    };
+    EXPECT_TRUE(is_near(curvature(x), curvature(x[2]), 1e-15)) << d.name();
+  }
+}
+
 TEST(DistributionTails, AQuantileOfCountsIsTheLeastThatReachesTheChance) {
   const Tensor p = vec({0, 0.5, 1});
   EXPECT_TRUE(has_values(Binomial(1001, 0.5).icdf(p), {0, 500, 1001}));
