@@ -19,6 +19,8 @@
 #include <spool/core/tensor.h>
 #include <spool/data/loader.h>
 #include <spool/distributions/distributions.h>
+#include <spool/distributions/multivariate.h>
+#include <spool/distributions/transforms.h>
 #include <spool/io/checkpoint_file.h>
 #include <spool/io/csv.h>
 #include <spool/io/tensor_files.h>

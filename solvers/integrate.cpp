@@ -91,7 +91,9 @@ Tensor integrate_on_host(HostFunction& f, const Tensors& ends, int64_t size, con
       const Tensor length = there[0] - there[0].detach();
       const auto [nodes, weights] = panel_rule();
       const Tensor x = there[0].detach() + outer(nodes, length);
-      total = total + (end == 0 ? -1 : 1) * sum(f.plain.map({x, outer(weights, length)}), 0);
+      const Tensor base = expand(there[1], x.sizes());  // since a weight of zero hides its point
+      const Tensor terms = f.plain.map({x, base + outer(weights, length)}) - f.plain.map({x, base});
+      total = total + (end == 0 ? -1 : 1) * sum(terms, 0);
     }
   } catch (const Error&) {  // the value stands, and the error waits for a gradient
     is_trusted = false;

@@ -180,7 +180,9 @@ class Descent {
     for (double shortest = INFINITY;;) {
       const auto [step, is_exact, downward] = newton_step();
       if (downward.defined() && leave_saddle(downward)) return false;
-      const bool is_level = is_exact || largest(now_.gradient) <= std::sqrt(settings_.rtol) * steepest_;
+      // A short step also comes of a flat Hessian, or of a steep one at the edge of the cost's domain.
+      const bool has_fallen = largest(now_.gradient) <= std::sqrt(settings_.rtol) * steepest_;
+      const bool is_level = has_fallen || (is_exact && !downward.defined() && std::isfinite(probe(step, 1).loss));
       const bool is_noise = is_level && may_be_noise(step, x_, settings_);
       if (idle > 1 && largest(step) == 0) give_up("the cost levels off, and has no least point");
       if (is_level && is_within_tolerance(step, x_, settings_)) return x_ = x_ + step, true;

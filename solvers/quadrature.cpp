@@ -28,6 +28,27 @@ struct Rule {
     }
   }
 
+  /// Of samples that have their weights in them. One that is not finite, as at 0 / 0, is interpolated. More give NaN.
+  Estimate apply(const double* samples, size_t stride) const {
+    Estimate found;
+    std::array<double, 4> coefficients{};
+    const auto take = [&](int64_t j, double sample) {
+      found += {sample, 0, std::abs(sample)};
+      for (size_t k = 0; k < last.size(); ++k) coefficients[k] += last[k][j] * sample;
+    };
+    int64_t lost = -1;
+    for (int64_t j = 0; j < kNodes; ++j) {
+      if (std::isfinite(samples[j * stride])) {
+        take(j, samples[j * stride]);
+      } else if (std::exchange(lost, j) >= 0) {
+        return {NAN, NAN, 0};
+      }
+    }
+    if (lost >= 0) take(lost, -coefficients[0] / last[0][lost]);
+    for (const double coefficient : coefficients) found.error += std::abs(coefficient);
+    return found;
+  }
+
   std::array<double, kNodes> nodes{}, weights{};
   std::array<std::array<double, kNodes>, 4> last{};  // from the weighted samples to the last coefficients
 };
@@ -90,6 +111,12 @@ std::vector<Side> sides_of(const Vector& a, const Vector& b, int64_t size) {
   return sides;
 }
 
+struct Panel {
+  double from, to;
+  std::vector<Estimate> found;     // for each element of the result
+  double mass = 0, roughness = 0;  // the largest among those, and the largest error over its mass
+};
+
 class Adaptive {
  public:
   Adaptive(const Function& integrand, const Tensors& inputs, int64_t size, const Settings& settings, Nodes* used)
@@ -142,12 +169,13 @@ class Adaptive {
   }
 
   bool is_done(const Side& side, int depth) const {
-    for (size_t k = 0; k < masses_.size(); ++k) {
+    for (size_t k = 0; k < masses_.size() && depth >= kLeastShells; ++k) {
       const Series& series = side.series[k];
-      const bool has_faded = depth >= kLeastShells && series.is_negligible_past(tolerance_ * masses_[k] / 16);
-      if (!series.is_lost(masses_[k]) && !(masses_[k] > 0 ? has_faded : depth >= kShellsOfZeros)) return false;
+      const bool has_faded =
+          series.is_empty() ? depth >= kShellsOfZeros : series.is_negligible_past(tolerance_ * masses_[k] / 16);
+      if (!has_faded && !series.is_lost(masses_[k] + settings_.least / settings_.eps)) return false;
     }
-    return true;
+    return depth >= kLeastShells;
   }
 
   void add_shell(Side& side, double outer, int panels) {
@@ -162,63 +190,69 @@ class Adaptive {
       const double end = outer - width * k / panels;
       for (double v = outer - width * (k + 1) / panels; v < end;) {
         const auto [last, next] = switches_ && budget_-- > 0 ? first_switch(outcomes, v, end) : std::pair(end, end);
-        if (last > v) add_panel(side, v, last, std::max((last - v) / width, 0.01));
+        if (last > v) refine(side, measure(side, v, last), (last - v) / width, false);
         v = next;
       }
     }
   }
 
-  /// It may have that share of the tolerance.
-  void add_panel(Side& side, double from, double to, double share) {
-    const std::vector<Estimate> found = measure(side, from, to);
+  /// Bisects it until each part has no more than its share of the tolerance, or is down to the rounding of the
+  /// function.
+  void refine(Side& side, const Panel& panel, double share, bool is_noisy) {
+    const auto& [from, to, found, mass, roughness] = panel;
     const double noise = 4 * settings_.eps * side.cancellation(from);
     bool is_good = true;
     for (size_t k = 0; k < found.size(); ++k) {
-      const double allowed = share * (settings_.atol / 100 + tolerance_ * (masses_[k] + found[k].mass));
-      is_good = is_good && !(found[k].error > allowed + noise * found[k].mass + settings_.least);
+      const double allowed = settings_.atol / 100 + tolerance_ * (masses_[k] + found[k].mass);
+      is_good =
+          is_good && !(found[k].error > std::max(share, 0.01) * allowed + noise * found[k].mass + settings_.least);
     }
-    if (!is_good && --budget_ > 0 && to - from > 64 * DBL_EPSILON * to) {
-      add_panel(side, (from + to) / 2, to, std::max(share / 2, 0.01));
-      return add_panel(side, from, (from + to) / 2, std::max(share / 2, 0.01));
-    }
+    if (is_good || is_noisy || --budget_ < 0 || to - from <= 64 * DBL_EPSILON * to) return add(side, panel);
+    std::array halves{measure(side, from, (from + to) / 2), measure(side, (from + to) / 2, to)};
+    if (halves[0].mass < halves[1].mass) std::swap(halves[0], halves[1]);  // the greater sets the scale for the other
+    const auto [least, most] = std::minmax(halves[0].roughness, halves[1].roughness);
+    for (const Panel& half : halves)
+      refine(side, half, share / 2, least > roughness / 4 && most < std::sqrt(settings_.eps));
+  }
+
+  void add(Side& side, const Panel& panel) {
     double most = 0;
-    for (size_t k = 0; k < found.size(); ++k) {
-      side.series[k].terms.back() += found[k];
-      if (found[k].error <= 0.1 * found[k].mass) masses_[k] += found[k].mass;
-      most = std::abs(found[k].value) > std::abs(most) ? found[k].value : most;
+    for (size_t k = 0; k < masses_.size(); ++k) {
+      const Estimate& found = panel.found[k];
+      side.series[k].terms.back() += found;
+      if (found.error <= 0.1 * found.mass) masses_[k] += found.mass;
+      most = std::abs(found.value) > std::abs(most) ? found.value : most;
     }
-    settings_.tell({++panels_, "Clenshaw-Curtis", most, std::abs(x_[0] - x_[x_.size() - a_.size()])});
+    ++panels_;
+    if (settings_.report || used_ != nullptr) place_nodes(side, panel.from, panel.to);
+    settings_.tell({panels_, "Clenshaw-Curtis", most, std::abs(x_[0] - x_[x_.size() - a_.size()])});
     if (used_ == nullptr) return;
     used_->points.insert(used_->points.end(), x_.begin(), x_.end());
     used_->weights.insert(used_->weights.end(), w_.begin(), w_.end());
   }
 
-  /// A lone sample that is not finite, as at 0 / 0, counts as zero, and bisection makes it negligible. More give NaN.
-  std::vector<Estimate> measure(const Side& side, double from, double to) {
-    const auto& [nodes, weights, last] = rule();
+  void place_nodes(const Side& side, double from, double to) {
     for (int64_t j = 0; j < kNodes; ++j) {
-      const double v = j + 1 < kNodes ? from + (to - from) * nodes[j] : to;
-      side.place(v, (to - from) * weights[j], &x_[j * a_.size()], &w_[j * a_.size()]);
+      const double v = j + 1 < kNodes ? from + (to - from) * rule().nodes[j] : to;
+      side.place(v, (to - from) * rule().weights[j], &x_[j * a_.size()], &w_[j * a_.size()]);
     }
+  }
+
+  Panel measure(const Side& side, double from, double to) {
+    place_nodes(side, from, to);
     try {
       (*evaluate_)(x_.data(), w_.data(), samples_.data());
     } catch (const DomainError& error) {
       complaint_ = error.what();
       std::ranges::fill(samples_, NAN);
     }
-    std::vector<Estimate> found(masses_.size());
-    for (size_t k = 0; k < found.size(); ++k) {
-      std::array<double, 4> coefficients{};
-      int lost = 0;
-      for (int64_t j = 0; j < kNodes; ++j) {
-        const double sample = samples_[j * found.size() + k];
-        if (!std::isfinite(sample) && ++lost > 0) continue;
-        found[k] += {sample, 0, std::abs(sample)};
-        for (size_t c = 0; c < 4; ++c) coefficients[c] += last[c][j] * sample;
-      }
-      for (const double coefficient : coefficients) found[k].error += lost > 1 ? NAN : std::abs(coefficient);
+    Panel panel{from, to, {}};
+    for (size_t k = 0; k < masses_.size(); ++k) {
+      const Estimate& found = panel.found.emplace_back(rule().apply(&samples_[k], masses_.size()));
+      panel.mass = std::max(panel.mass, found.mass);
+      if (found.mass > 0) panel.roughness = std::max(panel.roughness, found.error / found.mass);
     }
-    return found;
+    return panel;
   }
 
   const Settings& settings_;

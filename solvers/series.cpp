@@ -8,7 +8,12 @@
 namespace spool::detail::solvers {
 
 bool Series::is_negligible_past(double enough) const {
-  return terms.size() > 1 && terms.back().mass <= enough && terms[terms.size() - 2].mass <= 4 * enough;
+  const double before = terms.size() > 1 ? terms[terms.size() - 2].mass : INFINITY;
+  return before <= 4 * enough && terms.back().mass <= std::min(before, enough);
+}
+
+bool Series::is_empty() const {
+  return std::ranges::all_of(terms, [](const Estimate& term) { return term.mass == 0; });
 }
 
 bool Series::is_lost(double scale) const {
@@ -38,11 +43,13 @@ Estimate Series::sum(double enough) const {
   }
   // The last terms may be lost in rounding, so an earlier estimate may be better, if the later ones bear it out.
   for (int64_t n = count - 1; n > 3; --n) {
-    for (size_t k = 0; k < table[n - 2].size(); k += 2) {
+    Estimate found{NAN, INFINITY};
+    for (size_t k = 2; k < table[n - 2].size(); k += 2) {
       const double value = table[n][k];
       const double error = sums[n].error + std::abs(value - table[n - 1][k]) + std::abs(value - table[n - 2][k]);
-      if (error < best.error && std::abs(value - best.value) <= 10 * (error + best.error)) best = {value, error};
+      if (error < found.error) found = {value, error};
     }
+    if (found.error < best.error && std::abs(found.value - best.value) <= 10 * (found.error + best.error)) best = found;
   }
   return best;
 }

@@ -15,7 +15,9 @@ struct Estimate {
 struct Series {
   std::vector<Estimate> terms;
 
-  /// Whether the last two terms are below `enough`.
+  /// Whether all its terms are zero.
+  bool is_empty() const;
+  /// Whether the terms have fallen below `enough`.
   bool is_negligible_past(double enough) const;
   /// Whether a term is so uncertain, beside that scale, that later ones are of no use.
   bool is_lost(double scale) const;

@@ -45,7 +45,12 @@ void Stepper::restart(double from, double to) {
 }
 
 void Stepper::measure_rates() {
-  system_.rates(time_at(elapsed_), y.data(), rates_.data());
+  try {
+    system_.rates(time_at(elapsed_), y.data(), rates_.data());
+  } catch (const DomainError& error) {
+    complaint_ = error.what();
+    give_up("the rates are not defined");
+  }
   if (!are_finite(y) || !are_finite(rates_)) give_up("the state, its rates or their derivatives are not finite");
   piece_.length = 0;
   wants_jacobian_ = true;
@@ -108,7 +113,8 @@ void Stepper::step(double limit) {
     }
     // Truncation falls quickly with the step. What does not is the rounding of the rates, or a jump in them.
     const bool falls_slowly = error < 100 && error > last_error * (h / last_h) * (h / last_h);
-    if (falls_slowly || tries >= 8) excuse_rounding();
+    const bool is_stuck = tries >= 8 || h < 1e-12 * elapsed_;
+    if (falls_slowly || is_stuck) excuse_rounding(is_stuck);
     std::tie(last_error, last_h) = std::pair(error, h);
     h_ = h * std::max(factor, 0.1);
   }
@@ -166,17 +172,23 @@ double Stepper::relative_error() const {
   return worst + zero;
 }
 
-/// An element that fails by no more than the rounding of the largest, or of the time, may do so from now on.
-void Stepper::excuse_rounding() {
+/// An element that fails by no more than the rounding of the largest, or of the time, may do so from now on. If it
+/// rises from zero as a high power of the time, so will the others that are still zero, as at the front of a diffusion.
+void Stepper::excuse_rounding(bool is_stuck) {
   const auto block_of = [&](size_t i) { return std::min<int64_t>(i / system_.block, system_.blocks); };
   Vector sizes(system_.blocks + 1);
   for (size_t i = 0; i < size_; ++i) sizes[block_of(i)] = std::max({sizes[block_of(i)], peaks_[i], std::abs(y[i])});
   const double instant = DBL_EPSILON * (std::abs(time_at(elapsed_)) + elapsed_ + 1e-6 * span_);
+  const auto rounding = [&](size_t i) { return 16 * settings_.eps * std::max(sizes[0], sizes[block_of(i)]); };
+  bool has_front = false;
   for (size_t i = 0; i < size_; ++i) {
-    const double rounding = 16 * (settings_.eps * std::max(sizes[0], sizes[block_of(i)]) +
-                                  (y[i] == 0 ? instant * std::abs(next_rates_[i]) : 0));
-    if (std::abs(error_[i]) > weight(i) && std::abs(error_[i]) <= rounding && std::isfinite(rounding))
-      floors_[i] = rounding;
+    const double allowed = rounding(i) + (y[i] == 0 ? 16 * instant * std::abs(next_rates_[i]) : 0);
+    if (!(std::abs(error_[i]) > weight(i) && std::abs(error_[i]) <= allowed && std::isfinite(allowed))) continue;
+    floors_[i] = allowed;
+    has_front = has_front || (is_stuck && y[i] == 0);
+  }
+  for (size_t i = 0; i < size_ && has_front; ++i) {
+    if (y[i] == 0 && rates_[i] == 0) floors_[i] = std::max(floors_[i], rounding(i));
   }
 }
 

@@ -75,7 +75,7 @@ class Stepper {
   void count_attempt();
   double weight(size_t i) const;
   double relative_error() const;
-  void excuse_rounding();
+  void excuse_rounding(bool is_stuck);
   void choose_method(double h);
 
   // dormand_prince.cpp and radau.cpp. Each attempt sets `next_`, `next_rates_` and `error_`.

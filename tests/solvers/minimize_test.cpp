@@ -34,7 +34,7 @@ TEST(Minimize, DoesNotDependOnUnitsOrOffsets) {
 }
 
 TEST(Minimize, NeedsNoHessianForALargeProblem) {
-  const Tensor a = leaf(logspace(-1, 2, 5000, 10, kFloat64));
+  const Tensor a = leaf(exp(linspace(-2, 4, 5000, kFloat64)));
   const Tensor x = minimize([&](const Tensor& t) { return sum(exp(t) - a * t); }, zeros_like(a));
   const Tensor first = gradient(x, a);
   EXPECT_TRUE(is_near(x, log(a), 1e-10));
