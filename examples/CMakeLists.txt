@@ -1,5 +1,5 @@
-foreach(name IN ITEMS convolutional count_regression custom_op diffusion eight_schools fashion_mnist physics
-                      private_sgd stick_breaking volume_rendering)
+foreach(name IN ITEMS convolutional count_regression custom_op diffusion eight_schools fashion_mnist mixed_model ode_fit
+                      physics private_sgd stick_breaking volume_rendering)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE spool::spool)
   spool_add_warnings(${name})
