@@ -20,6 +20,11 @@ add_executable(spool_models models/spool.cpp)
 target_link_libraries(spool_models PRIVATE spool::spool)
 spool_add_warnings(spool_models)
 
+# And bench/odes/compare.py its own.
+add_executable(spool_odes odes/spool.cpp)
+target_link_libraries(spool_odes PRIVATE spool::spool)
+spool_add_warnings(spool_odes)
+
 add_executable(machine_limits limits.cpp)
 target_link_libraries(machine_limits PRIVATE Threads::Threads)
 target_compile_options(machine_limits PRIVATE -ffp-contract=fast $<$<NOT:$<BOOL:${CMAKE_CROSSCOMPILING}>>:-march=native>)
@@ -45,4 +50,6 @@ if(SPOOL_BUILD_TESTS)
   add_test(NAME Bench.EveryWorkloadRuns COMMAND spool_bench --benchmark_min_time=0.0001)
   add_test(NAME Bench.ModelsAgreeAsGraphs COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/models/compare.py
                                                   $<TARGET_FILE:spool_models> "^(?!hessian_2000)" --rounds 1)
+  add_test(NAME Bench.OdesReachEachAccuracy COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/odes/compare.py
+                                                    $<TARGET_FILE:spool_odes> "lotka|robertson" --rounds 0)
 endif()
