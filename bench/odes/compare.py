@@ -27,7 +27,6 @@ PROBLEMS = {
 ACCURACIES = [1e-4, 1e-6, 1e-8]
 RTOLS = [10 ** (-k / 2) for k in range(4, 27)]
 ATOLS_OVER_RTOL = [1, 1e-3, 1e-6]
-REFERENCE_RTOL, REFERENCE_ATOL = 1e-14, 1e-18
 
 
 class Program:
@@ -144,10 +143,11 @@ def main() -> int:
     reached = []
     for problem in problems:
         methods = {"plain": (spool, ["plain"]), "graph": (spool, ["graph"])}
+        tightest = Run(spool, problem, "graph", 1e-13, 1e-17)
         if stan:
             methods["stan"] = stan, PROBLEMS[problem]
-        judge, solvers = methods["stan" if stan else "graph"]
-        reference = Run(judge, problem, solvers[0], REFERENCE_RTOL, REFERENCE_ATOL).measure()
+            tightest = Run(stan, problem, PROBLEMS[problem][0], 1e-14, 1e-18)  # the two agree to 1e-10
+        reference = tightest.measure()
         sides = {
             side: [run for method in names for run in ladder(program, problem, method, reference, options.verbose)]
             for side, (program, names) in methods.items()
