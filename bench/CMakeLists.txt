@@ -9,7 +9,7 @@ add_executable(csv_bench csv.cpp)
 target_link_libraries(csv_bench PRIVATE spool::spool benchmark::benchmark)
 spool_add_warnings(csv_bench)
 
-foreach(name IN ITEMS checkpoint_memory growth)
+foreach(name IN ITEMS checkpoint_memory growth solver_errors)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE spool::spool)
   spool_add_warnings(${name})

@@ -152,7 +152,7 @@ class Adaptive {
     for (size_t k = 0; k < masses_.size(); ++k) {
       Estimate total;
       for (const Side& side : sides) total += side.series[k].sum(tolerance_ * masses_[k]);
-      if (!(total.error <= settings_.atol + 100 * tolerance_ * masses_[k] + settings_.least)) give_up(total);
+      if (!(total.error <= settings_.atol + accepted_ * masses_[k] + settings_.least)) give_up(total);
       totals.push_back(total.value);
     }
     return totals;
@@ -162,10 +162,11 @@ class Adaptive {
 
  private:
   [[noreturn]] void give_up(const Estimate& total) const {
-    fail_domain("integrate", "no convergence after ", panels_, " panels: it stands at ", total.value,
-                ", with an error of ", total.error,
-                ". It may diverge, be undefined, oscillate for ever or have a pole inside the range",
-                complaint_.empty() ? "" : "; the function last failed with ", complaint_);
+    fail_domain(
+        "integrate", "no convergence after ", panels_, " panels: it stands at ", total.value, ", with an error of ",
+        total.error,
+        ". It may diverge, be undefined, oscillate for ever, or have a pole that is too strong to be anywhere but at 0",
+        complaint_.empty() ? "" : "; the function last failed with ", complaint_);
   }
 
   bool is_done(const Side& side, int depth) const {
@@ -256,7 +257,8 @@ class Adaptive {
   }
 
   const Settings& settings_;
-  double tolerance_ = std::max(settings_.is_rtol_given ? settings_.rtol / 100 : settings_.rtol / 8, settings_.eps);
+  double accepted_ = std::max(settings_.is_rtol_given ? settings_.rtol : 1e-8, 100 * settings_.eps);
+  double tolerance_ = std::max(accepted_ / 1000, settings_.eps);  // what it aims at
   Vector a_, b_, x_, w_, samples_;
   Vector masses_;  // of each element: the integral of its magnitude, so far
   Nodes* used_;
