@@ -1,63 +1,127 @@
-// The explicit method: order 5, with an error estimate and a polynomial of order 4. Dormand and Prince, "A family of
-// embedded Runge-Kutta formulae", 1980; the polynomial is from Shampine, "Some practical Runge-Kutta formulas", 1986.
+// The explicit method: Dormand and Prince's of order 8, with a polynomial of order 7. Hairer, Norsett and Wanner,
+// "Solving Ordinary Differential Equations I", 1993, section II.10, where it is called DOP853.
 #include <spool/solvers/stepper.h>
 
 namespace spool::detail::solvers {
 
-constexpr Tableau<7> kDormandPrince{
-    {0, 1.0 / 5, 3.0 / 10, 4.0 / 5, 8.0 / 9, 1, 1},
+constexpr Tableau<kStages> kDormandPrince{
+    {0, 0.05260015195876773, 0.0789002279381516, 0.1183503419072274, 0.2816496580927726, 0.3333333333333333, 0.25,
+     0.3076923076923077, 0.6512820512820513, 0.6, 0.8571428571428571, 1.0, 1.0, 0.1, 0.2, 0.7777777777777778},
     {{{},
-      {1.0 / 5},
-      {3.0 / 40, 9.0 / 40},
-      {44.0 / 45, -56.0 / 15, 32.0 / 9},
-      {19372.0 / 6561, -25360.0 / 2187, 64448.0 / 6561, -212.0 / 729},
-      {9017.0 / 3168, -355.0 / 33, 46732.0 / 5247, 49.0 / 176, -5103.0 / 18656},
-      {35.0 / 384, 0, 500.0 / 1113, 125.0 / 192, -2187.0 / 6784, 11.0 / 84}}},
+      {0.05260015195876773},
+      {0.0197250569845379, 0.0591751709536137},
+      {0.02958758547680685, 0, 0.08876275643042054},
+      {0.2413651341592667, 0, -0.8845494793282861, 0.924834003261792},
+      {0.037037037037037035, 0, 0, 0.17082860872947386, 0.12546768756682242},
+      {0.037109375, 0, 0, 0.17025221101954405, 0.06021653898045596, -0.017578125},
+      {0.03709200011850479, 0, 0, 0.17038392571223998, 0.10726203044637328, -0.015319437748624402,
+       0.008273789163814023},
+      {0.6241109587160757, 0, 0, -3.3608926294469414, -0.868219346841726, 27.59209969944671, 20.154067550477894,
+       -43.48988418106996},
+      {0.47766253643826434, 0, 0, -2.4881146199716677, -0.590290826836843, 21.230051448181193, 15.279233632882423,
+       -33.28821096898486, -0.020331201708508627},
+      {-0.9371424300859873, 0, 0, 5.186372428844064, 1.0914373489967295, -8.149787010746927, -18.52006565999696,
+       22.739487099350505, 2.4936055526796523, -3.0467644718982196},
+      {2.273310147516538, 0, 0, -10.53449546673725, -2.0008720582248625, -17.9589318631188, 27.94888452941996,
+       -2.8589982771350235, -8.87285693353063, 12.360567175794303, 0.6433927460157636},
+      {0.054293734116568765, 0, 0, 0, 0, 4.450312892752409, 1.8915178993145003, -5.801203960010585, 0.3111643669578199,
+       -0.1521609496625161, 0.20136540080403034, 0.04471061572777259},
+      {0.056167502283047954, 0, 0, 0, 0, 0, 0.25350021021662483, -0.2462390374708025, -0.12419142326381637,
+       0.15329179827876568, 0.00820105229563469, 0.007567897660545699, -0.008298},
+      {0.03183464816350214, 0, 0, 0, 0, 0.028300909672366776, 0.053541988307438566, -0.05492374857139099, 0, 0,
+       -0.00010834732869724932, 0.0003825710908356584, -0.00034046500868740456, 0.1413124436746325},
+      {-0.42889630158379194, 0, 0, 0, 0, -4.697621415361164, 7.683421196062599, 4.06898981839711, 0.3567271874552811, 0,
+       0, 0, -0.0013990241651590145, 2.9475147891527724, -9.15095847217987}}},
 };
 
 namespace {
 
-using Stages = std::array<const double*, 7>;
+using Weights = std::array<double, kStages>;
 
-constexpr std::array<double, 7> kErrorWeights{71.0 / 57600,      0,          -71.0 / 16695, 71.0 / 1920,
-                                              -17253.0 / 339200, 22.0 / 525, -1.0 / 40};
-constexpr std::array<double, 7> kQuarticWeights{-12715105075.0 / 11282082432,  0,
-                                                87487479700.0 / 32700410799,   -10690763975.0 / 1880347072,
-                                                701980252875.0 / 199316789632, -1453857185.0 / 822651844,
-                                                69997945.0 / 29380423};
+// The step less two others, of orders 5 and 3.
+constexpr Weights kFifth{0.01312004499419488,
+                         0,
+                         0,
+                         0,
+                         0,
+                         -1.2251564463762044,
+                         -0.4957589496572502,
+                         1.6643771824549864,
+                         -0.35032884874997366,
+                         0.3341791187130175,
+                         0.08192320648511571,
+                         -0.022355307863886294};
+constexpr Weights kThird{-0.18980075407240762,
+                         0,
+                         0,
+                         0,
+                         0,
+                         4.450312892752409,
+                         1.8915178993145003,
+                         -5.801203960010585,
+                         -0.4226823213237919,
+                         -0.1521609496625161,
+                         0.20136540080403034,
+                         0.02265179219836082};
+// The last four coefficients of the polynomial.
+constexpr std::array<Weights, 4> kDense{
+    {{-8.428938276109013, 0, 0, 0, 0, 0.5667149535193777, -3.0689499459498917, 2.38466765651207, 2.117034582445028,
+      -0.871391583777973, 2.2404374302607883, 0.6315787787694688, -0.08899033645133331, 18.148505520854727,
+      -9.194632392478356, -4.436036387594894},
+     {10.427508642579134, 0, 0, 0, 0, 242.28349177525817, 165.20045171727028, -374.5467547226902, -22.113666853125306,
+      7.733432668472264, -30.674084731089398, -9.332130526430229, 15.697238121770845, -31.139403219565178,
+      -9.35292435884448, 35.81684148639408},
+     {19.985053242002433, 0, 0, 0, 0, -387.0373087493518, -189.17813819516758, 527.8081592054236, -11.57390253995963,
+      6.8812326946963, -1.0006050966910838, 0.7777137798053443, -2.778205752353508, -60.19669523126412,
+      84.32040550667716, 11.99229113618279},
+     {-25.69393346270375, 0, 0, 0, 0, -154.18974869023643, -231.5293791760455, 357.6391179106141, 93.40532418362432,
+      -37.45832313645163, 104.0996495089623, 29.8402934266605, -43.53345659001114, 96.32455395918828,
+      -39.17726167561544, -149.72683625798564}}};
 
-/// base + h times the weighted sum of the first stages. A null base is zero.
-template <size_t Count>
-void combine(const double* base, double h, const std::array<double, 7>& weights, const Stages& k, size_t n,
-             double* __restrict result) {
-  for (size_t i = 0; i < n; ++i) {
-    double total = 0;
-    for (size_t j = 0; j < Count; ++j) total += weights[j] * k[j][i];
-    result[i] = base != nullptr ? base[i] + h * total : h * total;
-  }
+/// The weighted sum of the stages of one element. The weights are constants, so those that are zero cost nothing.
+template <class Row, size_t... Stage>
+[[gnu::always_inline]] inline double combine(Row row, const double* stages, size_t n,
+                                             std::index_sequence<Stage...> /*all*/) {
+  double total = -0.0;
+  ((row()[Stage] != 0 ? void(total += row()[Stage] * stages[Stage * n]) : void()), ...);
+  return total;
 }
 
-Stages stages_of(const Vector& first, const std::array<Vector, 6>& middle, const Vector& last) {
-  return {first.data(),     middle[0].data(), middle[1].data(), middle[2].data(),
-          middle[3].data(), middle[4].data(), last.data()};
+template <class Row>
+void combine(Row row, double h, const Vector& stages, double* __restrict result) {
+  const size_t n = stages.size() / kStages;
+  for (size_t i = 0; i < n; ++i) result[i] = h * combine(row, &stages[i], n, std::make_index_sequence<kStages>());
 }
 
 }  // namespace
 
-void Stepper::attempt_explicit(double h, double reached) {
-  const Stages k = stages_of(rates_, work_, next_rates_);
-  const auto stage = [&]<size_t Row>(std::integral_constant<size_t, Row>) {
-    double* state = (Row < 6 ? work_[5] : next_).data();
-    combine<Row>(y.data(), h, kDormandPrince.weights[Row], k, size_, state);
-    const double t = time_at(Row < 5 ? elapsed_ + kDormandPrince.nodes[Row] * std::abs(h) : reached);
-    system_.rates(t, state, const_cast<double*>(k[Row]));
-  };
-  [&]<size_t... Rows>(std::index_sequence<Rows...>) { (stage(std::integral_constant<size_t, Rows + 1>()), ...); }
-  (std::make_index_sequence<6>());
-  combine<7>(nullptr, h, kErrorWeights, k, size_, error_.data());
+template <size_t Row, size_t End>
+void Stepper::run_stages(double h, double reached) {
+  Vector& state = Row == kStepStage ? next_ : work_[0];
+  combine(
+      []() -> auto& { return kDormandPrince.weights[Row]; }, h, stages_, state.data());
+  for (size_t i = 0; i < size_; ++i) state[i] += y[i];
+  const double node = kDormandPrince.nodes[Row];
+  system_.rates(time_at(node < 1 ? elapsed_ + node * std::abs(h) : reached), state.data(), &stages_[Row * size_]);
+  if constexpr (Row + 1 < End) run_stages<Row + 1, End>(h, reached);
 }
 
-void Stepper::fit_explicit_piece(double h) {
+void Stepper::attempt_explicit(double h, double reached) {
+  std::ranges::copy(rates_, stages_.begin());
+  run_stages<1, kStepStage + 1>(h, reached);
+  std::copy_n(&stages_[kStepStage * size_], size_, next_rates_.begin());
+  combine(
+      []() -> auto& { return kFifth; }, h, stages_, error_.data());
+  combine(
+      []() -> auto& { return kThird; }, h, stages_, work_[1].data());
+  for (size_t i = 0; i < size_; ++i) {
+    const double ratio = error_[i] != 0 ? work_[1][i] / error_[i] : 0;
+    error_[i] = error_[i] / std::sqrt(1 + 0.01 * ratio * ratio) + 0 * next_rates_[i];
+  }
+}
+
+void Stepper::fit_explicit_piece(double h, double reached) {
+  run_stages<kStepStage + 1, kStages>(h, reached);
   double* c = piece_.coefficients.data();
   for (size_t i = 0; i < size_; ++i) {
     const double change = next_[i] - y[i];
@@ -66,17 +130,22 @@ void Stepper::fit_explicit_piece(double h) {
     c[2 * size_ + i] = h * rates_[i] - change;
     c[3 * size_ + i] = 2 * change - h * (rates_[i] + next_rates_[i]);
   }
-  combine<7>(nullptr, h, kQuarticWeights, stages_of(rates_, work_, next_rates_), size_, c + 4 * size_);
+  [&]<size_t... K>(std::index_sequence<K...>) {
+    (combine(
+         []() -> auto& { return kDense[K]; }, h, stages_, c + (4 + K) * size_),
+     ...);
+  }
+  (std::make_index_sequence<4>());
 }
 
-/// The last two stages are at one time, so the change in their rates over that in their states is near an eigenvalue.
+/// Two stages are at the end of the step, so the change in their rates over that in their states is near an eigenvalue.
 double Stepper::explicit_stiffness() const {
   double rise = 0;
   double run = 0;
-  for (size_t i = 0; i < static_cast<size_t>(system_.block * system_.blocks); ++i) {
+  for (size_t i = 0; i < static_cast<size_t>(system_.rows * system_.columns); ++i) {
     const double scale = 1 / weight(i);
-    rise = std::max(rise, std::abs(next_rates_[i] - work_[4][i]) * scale);
-    run = std::max(run, std::abs(next_[i] - work_[5][i]) * scale);
+    rise = std::max(rise, std::abs(next_rates_[i] - stages_[(kStepStage - 1) * size_ + i]) * scale);
+    run = std::max(run, std::abs(next_[i] - work_[0][i]) * scale);
   }
   return rise / run;
 }

@@ -8,8 +8,6 @@
 namespace spool::detail::solvers {
 namespace {
 
-constexpr int64_t kMostForward = 24;  // elements of the inputs
-
 /// The times end at the last row of g that is not zero.
 struct Request {
   const Ode& ode;
@@ -20,35 +18,77 @@ struct Request {
   int64_t n, parameters;
 };
 
-/// Beside y, a vector of its slopes by each element that is wanted.
-Vector by_sensitivities(const Request& job) {
+/// The rates of y and of `count` slopes. The first of those are by y0, and the last by the parameters.
+System::Part rates_by_columns(const Request& job, int64_t count) {
   const int64_t n = job.n;
-  const int64_t first = job.wants_start ? n : 0;  // of those that are by a parameter
-  const int64_t count = first + job.parameters;
-  const auto rates = [f = job.ode.rates, moves = job.moves, n, first, count](const Tensors& in) {
-    const Tensor rows = view(in[1], {count + 1, n});
-    const Tensors point = replaced(in, {in[0], rows[0]});
+  const auto rates = [f = job.ode.rates, moves = job.moves, n, count,
+                      first = count - job.parameters](const Tensors& in) {
+    const Tensor rows = t(view(in[1], {n, count + 1}));
+    const Tensors point = replaced(in, {in[0], contiguous(rows[0])});
     const Tensor directions = cat({slice(rows, 0, 1), slice(eye(count, kFloat64), 1, first)}, 1);
     const auto along = [&](const Tensors& direction) { return push(f, point, moves, direction[0]); };
-    return cat({f(point), flat(vmap(ManyToOneFunction(along))({directions})[0])});
+    return flat(t(cat({unsqueeze(f(point), 0), vmap(ManyToOneFunction(along))({directions})[0]})));
   };
-  Vector state = job.inputs[1].to_vector<double>();
-  state.resize(n * (count + 1));
-  for (int64_t i = 0; i < first; ++i) state[(i + 1) * n + i] = 1;
-  const Tensors start =
-      replaced(Ode::start_of(job.inputs), {zeros({}, kFloat64) + job.times[0], tensor(state, kFloat64)});
-  const std::string key = key_of(job.wants_start ? "all slopes" : "slopes", job.moves);
-  Evaluator evaluate(job.ode.rates.derived(key, rates, start), start);
+  Tensors start = Ode::start_of(job.inputs);
+  start[1] = start[1].detach().repeat({count + 1});
+  const std::string key = key_of(job.wants_start ? "all columns" : "columns", job.moves);
+  return [evaluate = std::make_shared<Evaluator>(job.ode.rates.derived(key, rates, start), start)](
+             double t, const double* state, double* result) { (*evaluate)(&t, state, result); };
+}
 
+/// The same from the whole Jacobian, for a small y. A plan folds the zeros of each row's seed away, and leaves only the
+/// slopes that the rates really have.
+System::Part rates_by_rows(const Request& job, int64_t count) {
+  const auto rows = [f = job.ode.rates, moves = job.moves, n = job.n](const Tensors& in) {
+    Tensors found{f(in)};
+    for (int64_t i = 0; i < n; ++i) found.push_back(pull(f, in, moves, to(arange(n) == i, kFloat64)));
+    return cat(found);
+  };
+  const Tensors start = Ode::start_of(job.inputs);
+  const auto evaluate =
+      std::make_shared<Evaluator>(job.ode.rates.derived(key_of("rows", job.moves), rows, start), start);
+  return [evaluate, n = job.n, p = job.parameters, width = count + 1, y = Vector(job.n),
+          found = Vector(job.n * (1 + job.n + job.parameters))](double t, const double* state, double* result) mutable {
+    for (int64_t i = 0; i < n; ++i) y[i] = state[i * width];
+    (*evaluate)(&t, y.data(), found.data());
+    for (int64_t i = 0; i < n; ++i) {
+      const double* slopes = &found[n + i * (n + p)];
+      double* __restrict row = result + i * width;
+      for (int64_t k = 1; k < width; ++k) row[k] = k < width - p ? 0 : slopes[n + k - (width - p)];
+      for (int64_t j = 0; j < n; ++j) {
+        const double slope = slopes[j];
+        const double* moved = state + j * width;
+        if (slope == 0) continue;
+        if (std::isfinite(slope)) {
+          for (int64_t k = 1; k < width; ++k) row[k] += slope * moved[k];
+        } else {  // at a pole, what does not move adds nothing
+          for (int64_t k = 1; k < width; ++k) row[k] += moved[k] != 0 ? slope : 0;
+        }
+      }
+      row[0] = found[i];
+    }
+  };
+}
+
+/// Beside y, a column of its slopes by each element that is wanted.
+Vector by_sensitivities(const Request& job) {
+  const int64_t n = job.n;
+  const int64_t count = (job.wants_start ? n : 0) + job.parameters;
+  const Vector start = job.inputs[1].to_vector<double>();
+  Vector state(n * (count + 1));
+  for (int64_t i = 0; i < n; ++i) {
+    state[i * (count + 1)] = start[i];
+    if (job.wants_start) state[i * (count + 1) + 1 + i] = 1;
+  }
   System system = job.ode.system(job.inputs);
-  system.rates = [&](double t, const double* y, double* result) { evaluate(&t, y, result); };
-  system.blocks = count + 1;
+  system.rates = n <= count ? rates_by_rows(job, count) : rates_by_columns(job, count);
+  system.widen(count + 1);
   Stepper stepper(std::move(system), job.ode.settings, state, job.times[0], job.times.back());
   Vector gradient(count);
   for (size_t row = 0; row < job.times.size(); ++row) {
     stepper.advance(job.times[row], state.data());
     for (int64_t k = 0; k < count; ++k) {
-      for (int64_t i = 0; i < n; ++i) gradient[k] += job.seeds[row * n + i] * state[(k + 1) * n + i];
+      for (int64_t i = 0; i < n; ++i) gradient[k] += job.seeds[row * n + i] * state[i * (count + 1) + 1 + k];
     }
   }
   return gradient;
@@ -102,7 +142,7 @@ class Adjoint {
   /// Solves forward again for y, since to go back with it is unstable. If there are too many steps to keep, it keeps
   /// some as checkpoints, and takes the stretches between those in the same way.
   void go_back(double from, Vector y, double to) {
-    const size_t most = 2 * std::clamp<size_t>((1 << 19) / job_.n, 8, 8192);
+    const size_t most = 2 * std::clamp<size_t>((1 << 18) / job_.n, 8, 8192);
     int64_t stride = 1;
     int64_t seen = 0;
     pieces_.clear();
@@ -156,8 +196,9 @@ class Adjoint {
 };
 
 Vector either_way(const Request& job) {
+  const int64_t count = (job.wants_start ? job.n : 0) + job.parameters;
   try {
-    if ((job.wants_start ? job.n : 0) + job.parameters <= kMostForward) return by_sensitivities(job);
+    if (count <= 16 || count * job.n <= 512) return by_sensitivities(job);
   } catch (
       const NotDifferentiable&) {  // NOLINT(bugprone-empty-catch): the adjoint needs only a user's first derivative
   }

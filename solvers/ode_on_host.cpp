@@ -12,7 +12,7 @@ namespace {
 Tensor explicit_step(const Function& f, const Tensor& t, const Tensor& y, const Tensor& h) {
   Tensors stages;
   Tensor state = y;
-  for (size_t row = 1; row < 7; ++row) {
+  for (size_t row = 1; row <= kStepStage; ++row) {
     stages.push_back(f({t + kDormandPrince.nodes[row - 1] * h, state}));
     const double* weights = kDormandPrince.weights[row].data();
     state = y + h * matmul(tensor(Vector(weights, weights + row), kFloat64), stack(stages));
@@ -24,10 +24,10 @@ Tensor implicit_step(const Function& f, const Piece& piece, const Tensor& y) {
   const auto& [nodes, weights] = radau_tableau();
   Tensors guesses;
   Tensors rows;
-  Vector state(piece.coefficients.size() / 5);
+  Vector state(piece.coefficients.size() / Piece::kTerms);
   for (size_t k = 0; k < 3; ++k) {
     piece.at_fraction(nodes[k], state.data());
-    guesses.push_back(slice(tensor(state, kFloat64), 0, 0, y.numel()));
+    guesses.push_back(select(view(tensor(state, kFloat64), {-1, 2}), 1, 0));
     rows.push_back(tensor(Vector(weights[k].begin(), weights[k].end()), kFloat64));
   }
   const Tensor times = piece.start + piece.length * tensor(Vector(nodes.begin(), nodes.end()), kFloat64);
@@ -39,13 +39,14 @@ Tensor implicit_step(const Function& f, const Piece& piece, const Tensor& y) {
 Tensor replay(const HostFunction& f, const Ode& ode, const Tensors& inputs) {
   const int64_t n = inputs[1].numel();
   const Vector times = inputs[0].to_vector<double>();
-  const Tensor start = cat({inputs[1], scattered_like(inputs[1])}).detach();
+  const Tensor start = flat(stack({inputs[1].detach(), scattered_like(inputs[1])}, 1));
   const auto both = [&](const Tensors& in) {
-    return f.with_tangent({in[0], slice(in[1], 0, 0, n)}, slice(in[1], 0, n));
+    const Tensor columns = contiguous(t(view(in[1], {n, 2})));
+    return flat(t(view(f.with_tangent({in[0], columns[0]}, columns[1]), {2, n})));
   };
   System system = ode.system(inputs);
   system.rates = Ode{Function(both, f.plain.precision()), ode.settings}.system({inputs[0], start}).rates;
-  system.blocks = 2;
+  system.widen(2);
 
   // A step of length zero, but on the tape, gives a time its derivatives.
   const Tensor fixed = inputs[0].detach();

@@ -16,6 +16,8 @@ Complex times(Complex a, Complex b) {
   return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
 }
 double times(double a, double b) { return a * b; }
+Complex reciprocal(Complex a) { return std::conj(a) * (1 / (a.real() * a.real() + a.imag() * a.imag())); }
+double reciprocal(double a) { return 1 / a; }
 
 struct Eigenpair {
   Complex value;
@@ -86,7 +88,7 @@ void ShiftedLu<T>::factor(T shift, const Vector& jacobian, int64_t n) {
     auto& [first, end] = spans_[k] = {0, n};
     while (first < k && row(k)[first] == T{}) ++first;
     while (end > k + 1 && row(k)[end - 1] == T{}) --end;
-    row(k)[k] = T{1} / row(k)[k];
+    row(k)[k] = reciprocal(row(k)[k]);
     for (int64_t i = k + 1; i < n; ++i) {
       if (row(i)[k] == T{}) continue;
       const T multiple = row(i)[k] = times(row(i)[k], row(k)[k]);
@@ -96,29 +98,36 @@ void ShiftedLu<T>::factor(T shift, const Vector& jacobian, int64_t n) {
 }
 
 template <class T>
-void ShiftedLu<T>::solve(T* x) const {
+void ShiftedLu<T>::solve(T* x, int64_t columns) const {
   const auto n = std::ssize(swaps_);
-  const auto less = [&](int64_t i, int64_t first, int64_t end) {
-    T total = x[i];
-    for (int64_t j = first; j < end; ++j) total -= times(factors_[i * n + j], x[j]);
-    return total;
+  const auto subtract = [&](int64_t i, int64_t first, int64_t end) {
+    T* __restrict row = x + i * columns;
+    for (int64_t j = first; j < end; ++j) {
+      const T factor = factors_[i * n + j];
+      if (factor == T{}) continue;
+      for (int64_t k = 0; k < columns; ++k) row[k] -= times(factor, x[j * columns + k]);
+    }
   };
   for (int64_t i = 0; i < n; ++i) {
-    std::swap(x[i], x[swaps_[i]]);
-    x[i] = less(i, spans_[i].first, i);
+    if (swaps_[i] != i) std::swap_ranges(x + i * columns, x + (i + 1) * columns, x + swaps_[i] * columns);
+    subtract(i, spans_[i].first, i);
   }
-  for (int64_t i = n - 1; i >= 0; --i) x[i] = times(less(i, i + 1, spans_[i].second), factors_[i * n + i]);
+  for (int64_t i = n - 1; i >= 0; --i) {
+    subtract(i, i + 1, spans_[i].second);
+    const T pivot = factors_[i * n + i];
+    for (T& element : std::span(x + i * columns, columns)) element = times(element, pivot);
+  }
 }
 
 /// Solves (shift I - J) x = b in place, for the whole state.
 template <class T>
-static void solve_blocks(const ShiftedLu<T>& lu, T shift, const System& system, std::vector<T>& x) {
-  for (int64_t k = 0; k < system.blocks; ++k) lu.solve(&x[k * system.block]);
-  for (size_t i = system.blocks * system.block; i < x.size(); ++i) x[i] /= shift;
+static void solve_state(const ShiftedLu<T>& lu, T shift, const System& system, std::vector<T>& x) {
+  lu.solve(x.data(), system.columns);
+  for (size_t i = system.columns * system.rows; i < x.size(); ++i) x[i] = times(x[i], reciprocal(shift));
 }
 
 void Stepper::prepare_newton(double h) {
-  const int64_t n = system_.block;
+  const int64_t n = system_.rows;
   if (std::exchange(wants_jacobian_, false) && !std::exchange(is_jacobian_fresh_, true)) {
     jacobian_.resize(n * n);
     system_.jacobian(time_at(elapsed_), y.data(), jacobian_.data());
@@ -154,8 +163,8 @@ void Stepper::newton_round(double h, double reached) {
     }
     std::tie(error_[i], complex_work_[i]) = std::tie(real, complex);
   }
-  solve_blocks(real_lu_, method.real.value.real() / h, system_, error_);
-  solve_blocks(complex_lu_, method.complex.value / h, system_, complex_work_);
+  solve_state(real_lu_, method.real.value.real() / h, system_, error_);
+  solve_state(complex_lu_, method.complex.value / h, system_, complex_work_);
   for (size_t i = 0; i < size_; ++i) {
     double size = 0;
     for (size_t k = 0; k < 3; ++k) {
@@ -181,7 +190,7 @@ bool Stepper::attempt_implicit(double h, double reached) {
     newton_round(h, reached);
     const double change = relative_error();
     const double rate = change / std::exchange(before, change);
-    wants_jacobian_ = round > 2 || system_.block <= 16;
+    wants_jacobian_ = round > 2 || system_.rows <= 16;
     if (change <= 0.1 || (rate < 0.5 && change * rate <= 0.1)) break;
     // The derivatives follow the state a round later, so the first changes may grow.
     if (round < 9 && (round < 2 || rate < 0.9) && !std::isnan(change)) continue;
@@ -191,12 +200,13 @@ bool Stepper::attempt_implicit(double h, double reached) {
   }
 
   system_.rates(time_at(reached), next_.data(), next_rates_.data());
+  const double share = implicit_share();
   for (size_t i = 0; i < size_; ++i) {
     const auto& s = method.first_slope;
     const double defect = rates_[i] - (s[0] * work_[0][i] + s[1] * work_[1][i] + s[2] * work_[2][i]) * (1 / h);
-    error_[i] = implicit_share_ * defect + 0 * next_rates_[i];
+    error_[i] = share * defect + 0 * next_rates_[i];
   }
-  solve_blocks(real_lu_, method.real.value.real() / h, system_, error_);
+  solve_state(real_lu_, method.real.value.real() / h, system_, error_);
   return true;
 }
 
@@ -210,8 +220,8 @@ void Stepper::fit_implicit_piece() {
     c[size_ + i] = work_[2][i];
     c[3 * size_ + i] = (at_second - at_first) * (1 / (second - first));
     c[2 * size_ + i] = at_first - first * c[3 * size_ + i];
-    c[4 * size_ + i] = 0;
   }
+  std::fill(c + 4 * size_, c + Piece::kTerms * size_, 0);
 }
 
 }  // namespace spool::detail::solvers

@@ -7,7 +7,7 @@
 namespace spool::detail::solvers {
 namespace {
 
-constexpr int64_t kMostImplicit = 4096;  // elements of a block, whose Jacobian is dense
+constexpr int64_t kMostImplicit = 4096;  // rows, since the Jacobian is dense
 
 bool are_finite(const Vector& values) {
   return std::ranges::all_of(values, [](double x) { return std::isfinite(x); });
@@ -15,11 +15,22 @@ bool are_finite(const Vector& values) {
 
 }  // namespace
 
+void System::widen(int64_t count) {
+  columns = count;
+  jacobian = [of_y = jacobian, count, y = Vector(rows)](double t, const double* state, double* matrix) mutable {
+    for (size_t i = 0; i < y.size(); ++i) y[i] = state[i * count];
+    of_y(t, y.data(), matrix);
+  };
+}
+
 void Piece::at_fraction(double u, double* y) const {
-  const size_t n = coefficients.size() / 5;
+  const size_t n = coefficients.size() / kTerms;
   const double* c = coefficients.data();
-  for (size_t i = 0; i < n; ++i)
-    y[i] = c[i] + u * (c[n + i] + (1 - u) * (c[2 * n + i] + u * (c[3 * n + i] + (1 - u) * c[4 * n + i])));
+  for (size_t i = 0; i < n; ++i) {
+    double total = 0;
+    for (size_t k = kTerms - 1; k > 0; --k) total = (total + c[k * n + i]) * (k % 2 == 1 ? u : 1 - u);
+    y[i] = c[i] + total;
+  }
 }
 
 Stepper::Stepper(System system, const Settings& settings, Vector start, double from, double to)
@@ -27,7 +38,8 @@ Stepper::Stepper(System system, const Settings& settings, Vector start, double f
   rates_ = next_ = next_rates_ = error_ = peaks_ = Vector(size_);
   floors_.assign(size_, std::max(settings.atol, settings.least * 1e3));
   work_.fill(rates_);
-  piece_.coefficients.resize(5 * size_);
+  stages_.resize(kStages * size_);
+  piece_.coefficients.resize(Piece::kTerms * size_);
   restart(from, to);
 }
 
@@ -40,7 +52,7 @@ void Stepper::restart(double from, double to) {
   h_ = span_ / 100;
   for (size_t i = 0; i < size_; ++i) {
     if (y[i] != 0)
-      h_ = std::min(h_, std::max(std::pow(settings_.rtol, 0.2) * std::abs(y[i] / rates_[i]), 1e-20 * span_));
+      h_ = std::min(h_, std::max(std::pow(settings_.rtol, 0.125) * std::abs(y[i] / rates_[i]), 1e-20 * span_));
   }
 }
 
@@ -72,7 +84,7 @@ void Stepper::advance(double t, double* state) {
       // The implicit method's polynomial is less accurate than its steps. And a time that is asked for may mark a
       // pulse.
       const bool lands = is_stiff_ || std::isfinite(system_.longest_step);
-      step(std::min(smooth_until_, lands ? target : span_));
+      step(std::min(smooth_until_, lands ? target : span_), target);
     } else if (elapsed_ < smooth_from_) {
       elapsed_ = smooth_from_;
       count_attempt();
@@ -87,7 +99,7 @@ void Stepper::advance(double t, double* state) {
   piece_.at_fraction(1 - (elapsed_ - target) / std::abs(piece_.length), state);
 }
 
-void Stepper::step(double limit) {
+void Stepper::step(double limit, double target) {
   double last_error = INFINITY;
   double last_h = h_;
   bool has_changed_method = false;
@@ -96,15 +108,15 @@ void Stepper::step(double limit) {
     const double reached = lands ? limit : elapsed_ + h_;
     const double h = reached - elapsed_;
     if (!lands && h <= 4 * DBL_EPSILON * elapsed_ + 1e-100 * span_) {
-      if (is_stiff_ || std::exchange(has_changed_method, true) || system_.block > kMostImplicit)
+      if (is_stiff_ || std::exchange(has_changed_method, true) || system_.rows > kMostImplicit)
         give_up("the solution blows up, or leaves the domain of the rates,");
       is_stiff_ = true;
       h_ = 1e4 * DBL_EPSILON * span_;
       continue;
     }
     count_attempt();
-    const double error = attempt(h, reached);
-    const double factor = std::isnan(error) ? 0.3 : 0.85 * std::pow(error, is_stiff_ ? -0.25 : -0.2);
+    const double error = attempt(h, reached, reached > target || on_step);
+    const double factor = std::isnan(error) ? 0.3 : 0.85 * std::pow(error, is_stiff_ ? -0.25 : -0.125);
     if (error <= 1) {
       const double growth = std::min(factor, tries > 0 ? 1.0 : 5.0);
       const bool keeps_factors = is_stiff_ && growth > 1 && growth < 1.2;
@@ -121,11 +133,19 @@ void Stepper::step(double limit) {
 }
 
 /// The error over the tolerance, or NaN if the rates are not defined.
-double Stepper::attempt(double h, double reached) try {
+double Stepper::attempt(double h, double reached, bool needs_piece) try {
   bool has_converged = true;
   is_stiff_ ? void(has_converged = attempt_implicit(sign_ * h, reached)) : attempt_explicit(sign_ * h, reached);
   const double error = relative_error();
-  return has_converged ? error : std::min(std::max(error, 8.0), 64.0);
+  if (!has_converged) return std::min(std::max(error, 8.0), 64.0);
+  if (!(error <= 1)) return error;
+  stiffness_ = is_stiff_ || (votes_ == 0 && steps_ % 4 != 0) ? 0 : explicit_stiffness();
+  piece_.length = 0;
+  if (!is_stiff_ && !needs_piece) return error;
+  is_stiff_ ? fit_implicit_piece() : fit_explicit_piece(sign_ * h, reached);
+  if (!are_finite(piece_.coefficients)) return NAN;
+  std::tie(piece_.start, piece_.length, piece_.is_stiff) = std::tuple(time_at(elapsed_), sign_ * h, is_stiff_);
+  return error;
 } catch (const DomainError& error) {
   complaint_ = error.what();
   return NAN;
@@ -143,10 +163,6 @@ void Stepper::count_attempt() {
 }
 
 void Stepper::accept(double h, double reached) {
-  is_stiff_ ? fit_implicit_piece() : fit_explicit_piece(sign_ * h);
-  piece_.start = time_at(elapsed_);
-  piece_.length = sign_ * h;
-  piece_.is_stiff = is_stiff_;
   settings_.tell({++steps_, is_stiff_ ? "Radau" : "Dormand-Prince", time_at(reached), h});
   if (on_step) on_step(piece_);
   elapsed_ = reached;
@@ -155,6 +171,7 @@ void Stepper::accept(double h, double reached) {
   rates_.swap(next_rates_);
   for (size_t i = 0; i < size_; ++i) peaks_[i] = std::max(peaks_[i], std::abs(y[i]));
   is_jacobian_fresh_ = false;
+  if (std::ranges::max(peaks_) > 1e300) give_up("the solution blows up");
 }
 
 /// Each element is held to its own size, until it has decayed to next to nothing.
@@ -175,11 +192,13 @@ double Stepper::relative_error() const {
 /// An element that fails by no more than the rounding of the largest, or of the time, may do so from now on. If it
 /// rises from zero as a high power of the time, so will the others that are still zero, as at the front of a diffusion.
 void Stepper::excuse_rounding(bool is_stuck) {
-  const auto block_of = [&](size_t i) { return std::min<int64_t>(i / system_.block, system_.blocks); };
-  Vector sizes(system_.blocks + 1);
-  for (size_t i = 0; i < size_; ++i) sizes[block_of(i)] = std::max({sizes[block_of(i)], peaks_[i], std::abs(y[i])});
+  const auto column_of = [&](int64_t i) {
+    return i < system_.rows * system_.columns ? i % system_.columns : system_.columns;
+  };
+  Vector sizes(system_.columns + 1);
+  for (size_t i = 0; i < size_; ++i) sizes[column_of(i)] = std::max({sizes[column_of(i)], peaks_[i], std::abs(y[i])});
   const double instant = DBL_EPSILON * (std::abs(time_at(elapsed_)) + elapsed_ + 1e-6 * span_);
-  const auto rounding = [&](size_t i) { return 16 * settings_.eps * std::max(sizes[0], sizes[block_of(i)]); };
+  const auto rounding = [&](size_t i) { return 16 * settings_.eps * std::max(sizes[0], sizes[column_of(i)]); };
   bool has_front = false;
   for (size_t i = 0; i < size_; ++i) {
     const double allowed = rounding(i) + (y[i] == 0 ? 16 * instant * std::abs(next_rates_[i]) : 0);
@@ -194,12 +213,12 @@ void Stepper::excuse_rounding(bool is_stuck) {
 
 /// Stiff is where the step times the largest eigenvalue stays well above what accuracy alone would allow.
 void Stepper::choose_method(double h) {
-  const auto n = static_cast<double>(system_.block);
-  const double limit = std::clamp(2e6 * settings_.rtol, 0.5, 2.0);
-  const bool pays = system_.block <= kMostImplicit && span_ - elapsed_ > h * (30 * n + n * n / 20);
-  const bool is_other_better = is_stiff_ ? h_ * jacobian_norm_ < 0.5 : pays && h * explicit_stiffness() > limit;
+  const auto n = static_cast<double>(system_.rows);
+  const double limit = settings_.rtol > 1e-7 ? 4 : 1.5;
+  const bool pays = system_.rows <= kMostImplicit && span_ - elapsed_ > h * (15 * n + n * n / 40);
+  const bool is_other_better = is_stiff_ ? h_ * jacobian_norm_ < 0.5 : pays && h * stiffness_ > limit;
   votes_ = is_other_better ? votes_ + 2 : std::max(votes_ - 1, 0);
-  if (votes_ < 24) return;
+  if (votes_ < 16) return;
   votes_ = 0;
   is_stiff_ = !is_stiff_;
   wants_jacobian_ = true;

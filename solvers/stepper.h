@@ -11,18 +11,22 @@ struct System {
   using Part = std::function<void(double t, const double* y, double* result)>;
 
   Part rates;
-  /// The state opens with `blocks` vectors of `block` elements, each of which has this Jacobian by itself. Those that
-  /// follow have none. What couples them may be left out, since it only guides an iteration.
+  /// The state opens with a matrix, row by row. Each column, such as y or a slope of it, has this Jacobian by itself,
+  /// and what follows the matrix has none. What couples them may be left out, since it only guides an iteration.
   Part jacobian;
-  int64_t block, blocks;
+  int64_t rows, columns;
   /// Finite if the rates depend on the time, since a long step could pass over a pulse.
   double longest_step = INFINITY;
   /// If there is one, it changes at the times where the rates have a jump or a kink.
   std::function<Vector(double t)> switches{};
+
+  /// Makes y the first of that many columns.
+  void widen(int64_t count);
 };
 
-/// The solution over one step: with u from 0 to 1, c0 + u (c1 + (1 - u) (c2 + u (c3 + (1 - u) c4))).
+/// The solution over one step: with u from 0 to 1, c0 + u (c1 + (1 - u) (c2 + u (c3 + ...))).
 struct Piece {
+  static constexpr size_t kTerms = 8;
   double start, length;
   bool is_stiff;
   Vector coefficients;
@@ -31,13 +35,15 @@ struct Piece {
   void at(double t, double* y) const { at_fraction((t - start) / length, y); }
 };
 
-/// The stages of the two methods. Row i of `weights` gives the state at `nodes[i]`, and the last row the step.
+/// The stages of the two methods. Row i of `weights` gives the state at `nodes[i]`.
 template <size_t Stages>
 struct Tableau {
   std::array<double, Stages> nodes;
   std::array<std::array<double, Stages>, Stages> weights;
 };
-extern const Tableau<7> kDormandPrince;
+/// The state of one of its stages is the step, and those after that serve only the polynomial.
+inline constexpr size_t kStages = 16, kStepStage = 12;
+extern const Tableau<kStages> kDormandPrince;
 const Tableau<3>& radau_tableau();
 
 /// The factors of shift I - J, with partial pivoting. Zeros are passed over, so a banded J is quick.
@@ -45,7 +51,8 @@ template <class T>
 class ShiftedLu {
  public:
   void factor(T shift, const Vector& jacobian, int64_t n);
-  void solve(T* x) const;
+  /// In place, for a matrix with that many columns.
+  void solve(T* x, int64_t columns) const;
 
  private:
   std::vector<T> factors_;  // with the reciprocals of the pivots on the diagonal
@@ -69,8 +76,8 @@ class Stepper {
   double time_at(double elapsed) const { return origin_ + sign_ * elapsed; }
   [[noreturn]] void give_up(const char* why) const;
   void measure_rates();
-  void step(double limit);
-  double attempt(double h, double reached);
+  void step(double limit, double target);
+  double attempt(double h, double reached, bool needs_piece);
   void accept(double h, double reached);
   void count_attempt();
   double weight(size_t i) const;
@@ -80,7 +87,9 @@ class Stepper {
 
   // dormand_prince.cpp and radau.cpp. Each attempt sets `next_`, `next_rates_` and `error_`.
   void attempt_explicit(double h, double reached);
-  void fit_explicit_piece(double h);
+  template <size_t Row, size_t End>
+  void run_stages(double h, double reached);
+  void fit_explicit_piece(double h, double reached);
   double explicit_stiffness() const;
   bool attempt_implicit(double h, double reached);
   void prepare_newton(double h);
@@ -97,14 +106,16 @@ class Stepper {
   double elapsed_at_review_ = 0;
   std::string complaint_;  // the function's last DomainError
 
-  Vector rates_, next_, next_rates_, error_, peaks_, floors_;
+  Vector stages_, rates_, next_, next_rates_, error_, peaks_, floors_;
   std::array<Vector, 6> work_;
   Piece piece_{};
   bool is_stiff_ = false;
+  double stiffness_ = 0;
   int votes_ = 0;  // for the other method
 
-  // The implicit method's estimate is of order 3, so it is allowed the tolerance to the power 4/6.
-  double implicit_share_ = std::min(1.0, 10 * std::cbrt(settings_.rtol));
+  // The implicit method's estimate is of order 3, so it is allowed the tolerance to the power 4/6. Its
+  // polynomial is only as good as that estimate, so one that is kept gets less.
+  double implicit_share() const { return std::min(1.0, (on_step ? 300 : 10) * std::cbrt(settings_.rtol)); }
   Vector jacobian_;
   bool wants_jacobian_ = true, is_jacobian_fresh_ = false;
   double factored_step_ = 0, jacobian_norm_ = 0;

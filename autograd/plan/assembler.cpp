@@ -47,6 +47,12 @@ Places seen_through(const Places& places, const View& layout) {
   return seen;
 }
 
+bool passes_final_zeros(KernelId id) {
+  using enum KernelId;
+  return std::ranges::count(std::array{kChain, kChainDiv, kSteepChain, kSteepChainDiv, kChainConstant, kChainQuotient,
+                                       kChainGradients, kProductOrZero}, id) > 0;
+}
+
 View densely(const View& view) {
   return {nullptr, view.numel, view.dtype, kCPU, true, view.sizes, dense_strides(view.sizes)};
 }
@@ -229,20 +235,24 @@ std::optional<Places> Assembler::formula(const KernelCall& call, const std::vect
   for (size_t k = 0; k < inputs.size(); ++k)
     operands[k] = broadcast(converted(inputs[k], call.inputs[k]->dtype, dtype), *call.inputs[k], out);
 
+  const auto holds = [&](Place place, double number) {
+    return value_at(place) != nullptr && visit_dtype(dtype, [&]<class T>(T) {
+      const T value = convert<T>(number);
+      return std::memcmp(value_at(place), &value, size) == 0;
+    });
+  };
   // x + -0 and x * 1 are x. The gradient of a view adds its part to such zeros.
   if (draft.is_add || call.id == KernelId::kMul) {
-    const Place neutral = visit_dtype(dtype, [&]<class T>(T) {
-      const T value = convert<T>(draft.is_add ? -0.0 : 1.0);
-      return constant(&value, sizeof value);
-    });
-    const auto is_neutral = [&](Place place) {
-      return value_at(place) != nullptr && std::memcmp(value_at(place), value_at(neutral), size) == 0;
-    };
+    const auto is_neutral = [&](Place place) { return holds(place, draft.is_add ? -0.0 : 1.0); };
     Places same;
     for (int64_t i = 0; i < out.numel && (is_neutral(operands[0][i]) || is_neutral(operands[1][i])); ++i)
       same.push_back(operands[is_neutral(operands[0][i]) ? 1 : 0][i]);
     if (std::ssize(same) == out.numel) return converted(same, dtype, out.dtype);
   }
+
+  // A final zero stays one whatever it meets, so what a constant seed leaves out is never computed.
+  if (passes_final_zeros(call.id) && std::ranges::all_of(operands[0], [&](Place place) { return holds(place, -0.0); }))
+    return converted(operands[0], dtype, out.dtype);
 
   Instruction& instruction = draft.instruction;
   for (size_t k = 0; k < inputs.size(); ++k) draft.set_input(k, as_matrix(operands[k], 1, size, &instruction.steps[k]));

@@ -160,7 +160,7 @@ TEST(Odeint, KeepsCheckpointsOverALongRun) {
 TEST(Odeint, SaysHowFarItGot) {
   const auto solve = [](const Rates& rates) { return odeint(rates, real(1), vec({0, 3})); };
   EXPECT_FAILS(solve([](const Tensor&, const Tensor& y) { return y * y; }), "odeint", "at t = 1 ");
-  EXPECT_FAILS(solve([](const Tensor&, const Tensor& y) { return 1000 * y; }), "odeint", "at t = 0.7");
+  EXPECT_FAILS(solve([](const Tensor&, const Tensor& y) { return 1000 * y; }), "odeint", "blows up at t = 0.69");
   EXPECT_FAILS(solve([](const Tensor&, const Tensor& y) { return 0.1 - 1.1 * sign(y); }), "odeint", "at t = 1");
   EXPECT_FAILS(solve([](const Tensor& t, const Tensor&) { return distributions::Poisson(2 - t).mean(); }), "odeint",
                "Poisson");
