@@ -16,6 +16,7 @@ class Newton {
   Tensor run() {
     if (!std::isfinite(largest(residual_))) give_up("the function is not finite at the start");
     bool was_bent = false;
+    Stragglers stragglers;
     for (; steps_ < settings_.max_steps; ++steps_) {
       const auto [inverse, is_singular] = inverse_at(x_);
       const Tensor step = -inverse(residual_);
@@ -28,8 +29,10 @@ class Newton {
       was_bent = is_short && bends_along(step);
       const bool is_linear = is_short && !was_bent;
       if (is_linear && is_within_tolerance(step, x_, settings_)) return x_ + step;
-      if (advance(step, inverse, is_linear)) continue;
+      if (advance(step, inverse, is_short)) continue;
+      if (is_short && stragglers.are_converging(step, x_, settings_) && take_anyway(step, inverse)) continue;
       if (is_linear) return x_;  // what is left is the function's rounding
+      if (is_short && advance(step, inverse, false)) continue;
       give_up(is_singular || was_bent ? "the Jacobian is singular" : "no step gets closer to a root");
     }
     give_up("no convergence");
@@ -59,6 +62,16 @@ class Newton {
     return !(largest(inverse_at(x_ + step).first(residual_) + step) <= 0.01 * largest(step));
   } catch (const DomainError&) {
     return true;
+  }
+
+  /// Unless it leads far off.
+  bool take_anyway(const Tensor& step, const UnaryFunction& inverse) try {
+    const Tensor residual = f_.evaluate(replaced(inputs_, {x_ + step}));
+    if (!(largest(inverse(residual)) <= std::max(largest(step), 64 * settings_.eps * largest(x_)))) return false;
+    std::tie(x_, residual_) = std::pair(x_ + step, residual);
+    return true;
+  } catch (const DomainError&) {
+    return false;
   }
 
   /// Takes as much of the step as shortens the next one.

@@ -56,45 +56,6 @@ std::string signature_of(const Program& program) {
   return text;
 }
 
-/// For each value, whether it was computed from one of those inputs.
-Mask descendants(const Program& program, const Mask& inputs) {
-  Mask memories(program.values.size());  // by memory, so that writes count
-  const auto of = [&](ValueId id) { return memories[program.values[id].memory]; };
-  for (size_t k = 0; k < inputs.size(); ++k) of(program.inputs[k]) = of(program.inputs[k]) || inputs[k];
-  for (const Node& node : program.nodes) {
-    if (std::ranges::none_of(node.inputs, [&](ValueId id) { return bool{of(id)}; })) continue;
-    if (node.op().kind == Kind::kWrite) of(node.inputs[0]) = true;
-    for (const ValueId id : node.outputs) {
-      if (id != kNoValue) of(id) = true;
-    }
-  }
-  Mask found;
-  for (const Value& value : program.values) found.push_back(memories[value.memory]);
-  return found;
-}
-
-bool is_among(const Node& node, std::initializer_list<KernelId> kernels) {
-  return std::ranges::count(kernels, node.op().kernel) > 0;
-}
-
-/// Whether its result is constant but for jumps.
-bool is_staircase(const Program& program, const Node& node) {
-  using enum KernelId;
-  const auto is_whole = [&](ValueId id) { return id != kNoValue && is_integral(program.values[id].type->dtype); };
-  return is_among(node, {kSign, kFloor, kCeil, kRound, kFloorDivide}) ||
-         (std::ranges::any_of(node.outputs, is_whole) && !is_among(node, {kIsFinalZero, kIsFinite}));
-}
-
-/// What changes where the op has a step or a kink.
-Tensor switch_of(const Program& program, const Node& node, const Tensors& in, const Tensors& out) {
-  using enum KernelId;
-  if (is_staircase(program, node)) return out.back();
-  if (is_among(node, {kAbs, kRelu, kReluGrad, kMarkedReluGrad}) && !in[0].is_complex()) return in[0] > 0;
-  if (is_among(node, {kMinimum, kMaximum})) return in[0] > in[1];
-  if (is_among(node, {kClamp})) return stack({in[0] > in[1], in[0] > in[2]});
-  return is_among(node, {kRemainder}) ? floor_divide(in[0], in[1]) : Tensor();
-}
-
 }  // namespace
 
 Function::Function(ManyToOneFunction f, Dtype precision) : state_(std::make_shared<State>()) {
@@ -104,8 +65,11 @@ Function::Function(ManyToOneFunction f, Dtype precision) : state_(std::make_shar
 
 Function Function::record(const char* solver, const ManyToOneFunction& f, Tensors& inputs, bool is_local) {
   const AutoGradMode on_the_tape(true);
-  Recording recording = trace(solver, is_local ? Reuse::kSameValues : Reuse::kAtOnce, of_lists(solver, f), inputs,
-                              [](size_t) { return true; });
+  // Slopes by p and by -p, as two parameters, could be vast and cancel, where that by p alone is small. That matters
+  // where they are found only to a tolerance, as they are for the functions of two arguments.
+  Recording recording = trace(
+      solver, is_local ? Reuse::kSameValues : Reuse::kAtOnce, of_lists(solver, f), inputs, [](size_t) { return true; },
+      inputs.size() == 2);
   const Program& program = recording.program;
   if (program.outputs.empty()) throw NotRecordable(concat(solver, ": the function's ops cannot be run again"));
   for (const Node& node : program.nodes) {
@@ -144,13 +108,13 @@ std::optional<Function> Function::try_to_record(const char* solver, const ManyTo
   return {};
 }
 
-Tensor Function::operator()(const Tensors& inputs) const {
+Tensor Function::operator()(const Tensors& inputs, const Apply& apply) const {
   if (state_->call) return state_->call(inputs);
   // These may have been made out of a tracer's sight, and it must not take one for an older tensor at that address.
   for (const Value& value : tracing.is_active ? std::span(state_->program().values) : std::span<const Value>()) {
     if (value.constant.defined()) Observer::tell_allocated(*value.constant.impl().storage);
   }
-  return run(state_->program(), joined(inputs, state_->hidden))[0];
+  return run(state_->program(), joined(inputs, state_->hidden), apply)[0];
 }
 
 Tensor Function::map(const Tensors& inputs) const {
@@ -197,47 +161,8 @@ Function Function::derived(std::string key, const ManyToOneFunction& body, const
   return state_->derived.try_emplace(key, made).first->second;
 }
 
-bool Function::is_recorded() const { return !state_->call; }
+const Program* Function::program() const { return state_->call ? nullptr : &state_->program(); }
 Dtype Function::precision() const { return state_->precision; }
-
-bool Function::reads_first_argument() const {
-  return state_->call || descendants(state_->program(), {true})[state_->program().outputs[0]];
-}
-
-bool Function::may_jump(const Mask& inputs) const {
-  if (state_->call) return true;
-  using enum KernelId;
-  const Program& program = state_->program();
-  const Mask varies = descendants(program, inputs);
-  return std::ranges::any_of(program.nodes, [&](const Node& node) {
-    const bool has_step = is_staircase(program, node) || node.op().needs_host || node.op().kind == Kind::kOpaque ||
-                          is_among(node, {kRemainder, kAtan2, kReluGrad, kMarkedReluGrad});
-    return has_step && std::ranges::any_of(node.inputs, [&](ValueId id) { return varies[id]; });
-  });
-}
-
-std::optional<Function> Function::switches(const Tensors& examples) const {
-  if (state_->call || !reads_first_argument()) return {};
-  const auto outcomes = [self = *this](const Tensors& in) {
-    const Program& program = self.state_->program();
-    const Mask by_first = descendants(program, {true});
-    const Mask by_second = descendants(program, {false, true});
-    Tensors found{empty({0})};
-    run(program, joined(in, self.state_->hidden), [&](const Node& node, const Tensors& operands) {
-      const Tensors results = node.op().kind == Kind::kCheck ? Tensors() : run_node(program, node, operands);
-      const auto reads = [&](const Mask& mask) {
-        return std::ranges::any_of(node.inputs, [&](ValueId id) { return mask[id]; });
-      };
-      const Tensor outcome =
-          reads(by_first) && !reads(by_second) ? switch_of(program, node, operands, results) : Tensor();
-      if (outcome.defined()) found.push_back(outcome.detach());
-      return results;
-    });
-    return packed(found);
-  };
-  const Function all = derived("switches", outcomes, examples);
-  return all.state_->planned && all.reads_first_argument() ? std::optional(all) : std::nullopt;
-}
 
 Evaluator::Evaluator(Function f, Tensors inputs) : f_(std::move(f)), inputs_(std::move(inputs)) {
   const Function::State& state = *f_.state_;

@@ -25,7 +25,7 @@ class Function {
   static std::optional<Function> try_to_record(const char* solver, const ManyToOneFunction& f, Tensors& inputs);
 
   /// Op by op, on the tape.
-  Tensor operator()(const Tensors& inputs) const;
+  Tensor operator()(const Tensors& inputs, const Apply& apply = nullptr) const;
   /// The same, for the examples along the first axis of both arguments.
   Tensor map(const Tensors& inputs) const;
   /// As a plan, off the tape.
@@ -34,14 +34,10 @@ class Function {
   /// `body`, which calls this function, recorded the first time that `key` is asked for. It may hold no tensors.
   Function derived(std::string key, const ManyToOneFunction& body, const Tensors& examples) const;
 
-  bool is_recorded() const;
+  /// Null unless it was recorded.
+  const Program* program() const;
   /// The coarsest floating dtype that it computes in.
   Dtype precision() const;
-  bool reads_first_argument() const;
-  /// Whether it has a step, such as a comparison, that depends on those inputs.
-  bool may_jump(const Mask& inputs) const;
-  /// The outcomes of its steps and kinks that depend on the first argument and not on the second, if it has any.
-  std::optional<Function> switches(const Tensors& examples) const;
 
  private:
   friend class Evaluator;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <spool/solvers/problem.h>
+#include <spool/solvers/switches.h>
 
 namespace spool::detail::solvers {
 

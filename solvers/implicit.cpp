@@ -144,6 +144,13 @@ bool is_within_tolerance(const Tensor& step, const Tensor& x, const Settings& se
   return all(abs(step) <= settings.atol + settings.rtol * abs(x)).item<bool>();
 }
 
+bool Stragglers::are_converging(const Tensor& step, const Tensor& x, const Settings& settings) {
+  Tensor is_open = abs(step) > settings.atol + settings.rtol * abs(x);
+  if (limits_.defined()) is_open = is_open & (abs(step) < limits_);
+  limits_ = where(is_open, 0.9 * abs(step), 0);
+  return any(is_open).item<bool>();
+}
+
 bool may_be_noise(const Tensor& step, const Tensor& x, const Settings& settings) {
   return largest(step) <= std::max(settings.atol, std::pow(settings.rtol, 0.6) * std::max(largest(x), 1.0));
 }

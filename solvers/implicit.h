@@ -25,4 +25,14 @@ UnaryFunction jacobian_times(const Function& f, const Tensors& inputs, bool is_t
 bool is_within_tolerance(const Tensor& step, const Tensor& x, const Settings& settings);
 bool may_be_noise(const Tensor& step, const Tensor& x, const Settings& settings);
 
+/// Follows the elements one by one, once the rounding of the large ones hides the progress of the small.
+class Stragglers {
+ public:
+  /// Whether one that is not yet within the tolerance has had a shorter step at every call.
+  bool are_converging(const Tensor& step, const Tensor& x, const Settings& settings);
+
+ private:
+  Tensor limits_;
+};
+
 }  // namespace spool::detail::solvers

@@ -30,8 +30,8 @@ struct Integral {
       return result;
     };
     return call_solver("integrate", inputs, {size}, solve,
-                       [self = Integral{integrand, size, settings.quiet()}](const Tensors& in, const Tensor&,
-                                                                            const Tensor& g, const Mask& is_wanted) {
+                       [self = Integral{integrand, size, settings.quiet(inputs)}](
+                           const Tensors& in, const Tensor&, const Tensor& g, const Mask& is_wanted) {
                          return self.pass_back(in, g, is_wanted);
                        });
   }
@@ -57,7 +57,7 @@ struct Integral {
     for (const Tensor& x : selected(inputs, mask)) gradient.size += x.numel();
     const auto check = [*this, mask](const Tensors& in, const Tensor& found) {
       const auto again = [&](const Tensors& moved) { return quadrature(integrand, moved, size, settings); };
-      if (largest(in.back()) > 0 && integrand.may_jump(mask) &&
+      if (largest(in.back()) > 0 && may_jump(integrand, mask) &&
           contradicts(again, {in.begin(), in.end() - 1}, mask, in.back(), found, settings.rtol))
         refuse_moving_jump("integrate");
     };

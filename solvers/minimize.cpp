@@ -2,6 +2,7 @@
 // tells a minimum from a saddle. Nocedal and Wright, "Numerical Optimization", 2006: algorithms 7.4 and 7.1.
 #include <spool/ops/ops.h>
 #include <spool/optim/line_search.h>
+#include <spool/solvers/host.h>
 #include <spool/solvers/implicit.h>
 #include <spool/solvers/krylov.h>
 
@@ -10,6 +11,8 @@
 namespace spool {
 namespace detail::solvers {
 namespace {
+
+constexpr int64_t kMostToDecompose = 1024;  // unknowns, where conjugate gradients are slow
 
 double slope_along(const Tensor& gradient, const Tensor& direction) { return dot(gradient, direction).item<double>(); }
 
@@ -72,6 +75,7 @@ class Descent {
     Tensor step;
     bool is_exact;      // whether the Hessian accounts for the whole gradient
     Tensor downward{};  // a direction of negative curvature, if there is one
+    Tensor flats{};     // in its rows, those whose curvature is lost in rounding
   };
 
   [[noreturn]] void give_up(const char* why) const {
@@ -107,7 +111,8 @@ class Descent {
   /// L-BFGS, until there is little left to gain, or it has cost as much as Newton's method would.
   void approach() {
     History history;
-    for (int64_t round = 0; round < 100 + 10 * x_.numel() && largest(now_.gradient) > 0; ++round) {
+    for (int64_t round = 0; round < std::min<int64_t>(100 + 2 * x_.numel(), 2000) && largest(now_.gradient) > 0;
+         ++round) {
       const Tensor direction = history.is_empty()
                                    ? now_.gradient / -largest(now_.gradient) * (largest(x_) > 0 ? largest(x_) / 2 : 1)
                                    : history.direction(now_.gradient);
@@ -122,24 +127,32 @@ class Descent {
 
   /// The Hessian is scaled to a unit diagonal, so that units do not matter. Where it is flat, the step is short.
   NewtonStep dense_step(const Tensors& point) const {
-    const Tensor hessian = jacobian_at(gradient_, point);
+    Tensor hessian = jacobian_at(gradient_, point);
+    if (!std::isfinite(largest(hessian))) {  // as that of the square of abs is, at 0
+      const auto gradient = [&](const Tensor& x) { return gradient_.evaluate(replaced(point, {x})); };
+      hessian = where(isfinite(hessian), hessian, differences_of(gradient, x_, settings_.eps));
+    }
     if (!std::isfinite(largest(hessian))) give_up("the Hessian is not finite");
     const Tensor sizes = abs(diagonal(hessian));
     const Tensor scale = where(sizes > 0, rsqrt(sizes), 1);
     const auto [values, vectors] = linalg_eigh(hessian * scale * unsqueeze(scale, 1));
-    const Tensor is_flat = abs(values) <= 64 * settings_.eps * largest(values);
+    const Tensor is_flat = abs(values) <= 16 * settings_.eps * largest(values);
     const Tensor shares = matmul(now_.gradient * scale, vectors);
     const bool is_saddle = values[0].item<double>() < -std::sqrt(settings_.eps) * largest(values);
     return {-scale * mv(vectors, shares / where(is_flat, 1, abs(values))), !any(is_flat).item<bool>(),
-            is_saddle ? scale * select(vectors, 1, 0) : Tensor()};
+            is_saddle ? scale * select(vectors, 1, 0) : Tensor(), scale * t(vectors).index({is_flat})};
   }
 
-  NewtonStep newton_step() const {
+  NewtonStep newton_step() {
     const Tensors point = replaced(inputs_, {x_});
-    if (x_.numel() <= kMostDense) return dense_step(point);
+    if (is_dense_) return dense_step(point);
     const UnaryFunction times = jacobian_times(gradient_, point, true);
     const double scale = std::max(largest(now_.gradient), settings_.least);
-    const Conjugate found = conjugate_gradients(times, now_.gradient / -scale, 100 * settings_.rtol, 10 * x_.numel());
+    const bool may_be_dense = x_.numel() <= kMostToDecompose;
+    const Conjugate found =
+        conjugate_gradients(times, now_.gradient / -scale, 100 * settings_.rtol, (may_be_dense ? 1 : 10) * x_.numel());
+    is_dense_ = may_be_dense && !found.has_converged && !found.downward.defined();
+    if (is_dense_) return dense_step(point);
     const Tensor step = largest(found.x) > 0 ? found.x * scale : -now_.gradient;
     if (found.downward.defined() || !may_be_noise(step, x_, settings_))
       return {step, found.has_converged, found.downward};
@@ -174,26 +187,61 @@ class Descent {
     return false;
   }
 
+  /// The Hessian cannot tell a valley that is level from one that is very long, but the cost can.
+  bool follow_valley(const Tensor& flat) {
+    const double least_gain =
+        settings_.rtol * std::abs(now_.loss) + std::pow(settings_.eps, 1.5) * (first_cost_ - now_.loss);
+    for (const double sign : {1, -1}) {
+      const Tensor direction = flat * (sign * std::max(largest(x_), 1.0) / largest(flat));
+      Probe best = now_;
+      int falls = 0;  // in a row, which noise seldom makes
+      for (double length = 1e-9; length < 1e15; length *= 2) {
+        const Probe there = probe(direction, length);
+        if (!(there.loss < best.loss + least_gain)) break;
+        falls = there.loss < best.loss ? falls + 1 : falls > 3 ? falls : 0;
+        if (there.loss < best.loss) best = there;
+      }
+      if (falls <= 3 || !(best.loss < now_.loss - least_gain)) continue;
+      move(direction, best, "valley");
+      return true;
+    }
+    return false;
+  }
+
   /// Newton's method. False if it had to leave a saddle.
   bool finish() {
     int idle = 0;  // steps in a row that were no shorter, and gained next to nothing
+    Stragglers stragglers;
     for (double shortest = INFINITY;;) {
-      const auto [step, is_exact, downward] = newton_step();
+      const auto [step, is_exact, downward, flats] = newton_step();
       if (downward.defined() && leave_saddle(downward)) return false;
+      if (idle > 1 && largest(step) == 0) give_up("the cost levels off, and has no least point");
       // A short step also comes of a flat Hessian, or of a steep one at the edge of the cost's domain.
       const bool has_fallen = largest(now_.gradient) <= std::sqrt(settings_.rtol) * steepest_;
       const bool is_level = has_fallen || (is_exact && !downward.defined() && std::isfinite(probe(step, 1).loss));
       const bool is_noise = is_level && may_be_noise(step, x_, settings_);
-      if (idle > 1 && largest(step) == 0) give_up("the cost levels off, and has no least point");
-      if (is_level && is_within_tolerance(step, x_, settings_)) return x_ = x_ + step, true;
+      const bool has_converged = is_level && is_within_tolerance(step, x_, settings_);
       const double before = now_.loss;
-      const bool has_moved = descend(step);
+      const bool has_moved = !has_converged && descend(step);
       const bool has_gained = before - now_.loss > settings_.rtol * (first_cost_ - now_.loss + std::abs(now_.loss));
       idle = has_gained || largest(step) < 0.95 * shortest ? 0 : idle + 1;
       shortest = has_gained ? largest(step) : std::min(shortest, largest(step));
-      if (is_noise && (!has_moved || idle > 1 || largest(step) < settings_.eps * settings_.eps)) return true;
-      if (!has_moved) give_up("no step lowers the cost, which may have a kink or a bound here");
-      if (idle > 8) give_up("the cost levels off, and has no least point");
+      const bool has_stalled = !has_moved || idle > (is_noise ? 1 : 8) || largest(step) < settings_.eps * settings_.eps;
+      if (!has_stalled) continue;
+      if (has_converged) x_ = x_ + step, now_ = measure(x_);
+      if (flats.defined() &&
+          std::ranges::any_of(unbind(flats), [&](const Tensor& flat) { return follow_valley(flat); })) {
+        std::tie(idle, shortest) = std::pair(0, INFINITY);
+      } else if (has_converged || (is_noise && !(has_moved && stragglers.are_converging(step, x_, settings_)))) {
+        return true;
+      } else if (!is_noise) {
+        // An ill-conditioned Hessian magnifies the noise, and then the steps go to and fro.
+        const Tensor next = newton_step().step;
+        const bool turns_back = !has_moved || slope_along(next, step) < 0;
+        if (is_level && turns_back && largest(step) <= std::cbrt(settings_.rtol) * largest(x_)) return true;
+        if (!has_moved) give_up("no step lowers the cost, which may have a kink or a bound here");
+        if (idle > 16) give_up("the cost levels off, and has no least point");
+      }
     }
   }
 
@@ -204,6 +252,7 @@ class Descent {
   Probe now_;
   double first_cost_, steepest_ = 0;
   int64_t steps_ = 0;
+  bool is_dense_ = x_.numel() <= kMostDense;
 };
 
 }  // namespace

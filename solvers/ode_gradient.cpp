@@ -83,13 +83,10 @@ Vector by_sensitivities(const Request& job) {
   System system = job.ode.system(job.inputs);
   system.rates = n <= count ? rates_by_rows(job, count) : rates_by_columns(job, count);
   system.widen(count + 1);
-  Stepper stepper(std::move(system), job.ode.settings, state, job.times[0], job.times.back());
+  const Vector states = states_at(system, job.ode.settings, state, job.times);
   Vector gradient(count);
-  for (size_t row = 0; row < job.times.size(); ++row) {
-    stepper.advance(job.times[row], state.data());
-    for (int64_t k = 0; k < count; ++k) {
-      for (int64_t i = 0; i < n; ++i) gradient[k] += job.seeds[row * n + i] * state[i * (count + 1) + 1 + k];
-    }
+  for (size_t i = 0; i < job.seeds.size(); ++i) {
+    for (int64_t k = 0; k < count; ++k) gradient[k] += job.seeds[i] * states[i * (count + 1) + 1 + k];
   }
   return gradient;
 }
@@ -198,7 +195,7 @@ class Adjoint {
 Vector either_way(const Request& job) {
   const int64_t count = (job.wants_start ? job.n : 0) + job.parameters;
   try {
-    if (count <= 16 || count * job.n <= 512) return by_sensitivities(job);
+    if ((count <= 16 || count * job.n <= 512) && count * std::ssize(job.seeds) <= 1 << 23) return by_sensitivities(job);
   } catch (
       const NotDifferentiable&) {  // NOLINT(bugprone-empty-catch): the adjoint needs only a user's first derivative
   }
@@ -226,7 +223,7 @@ Tensor Ode::gradient(const Tensors& inputs, const Mask& mask, const Tensor& g) c
   job.seeds.resize(job.times.size() * n);
   const Tensor found = tensor(either_way(job), kFloat64) * scale;
   const auto again = [&](const Tensors& moved) { return solve(moved); };
-  if (rates.may_jump(job.moves) && contradicts(again, inputs, mask, g, found, settings.rtol))
+  if (may_jump(rates, job.moves) && contradicts(again, inputs, mask, g, found, settings.rtol))
     refuse_moving_jump("odeint");
   return found;
 }

@@ -69,8 +69,10 @@ void check_times(const Vector& times) {
 Tensor Ode::solution(const Tensors& inputs) const {
   return call_solver(
       "odeint", inputs, {inputs[0].numel(), inputs[1].numel()}, [*this](const Tensors& in) { return solve(in); },
-      [ode = Ode{rates, settings.quiet()}](const Tensors& in, const Tensor& ys, const Tensor& g,
-                                           const Mask& is_wanted) { return pass_back(ode, in, ys, g, is_wanted); });
+      [ode = Ode{rates, settings.quiet(inputs)}](const Tensors& in, const Tensor& ys, const Tensor& g,
+                                                 const Mask& is_wanted) {
+        return pass_back(ode, in, ys, g, is_wanted);
+      });
 }
 
 Tensor Ode::solve(const Tensors& inputs) const {
@@ -78,10 +80,7 @@ Tensor Ode::solve(const Tensors& inputs) const {
   const int64_t n = inputs[1].numel();
   check_times(times);
   if (n == 0) return empty({std::ssize(times), 0}, kFloat64);
-  Stepper stepper(system(inputs), settings, inputs[1].to_vector<double>(), times[0], times.back());
-  Vector rows(times.size() * n);
-  for (size_t i = 0; i < times.size(); ++i) stepper.advance(times[i], &rows[i * n]);
-  return view(tensor(rows, kFloat64), {-1, n});
+  return view(tensor(states_at(system(inputs), settings, inputs[1].to_vector<double>(), times), kFloat64), {-1, n});
 }
 
 Tensors Ode::start_of(const Tensors& inputs) { return replaced(inputs, {inputs[0].detach()[0]}); }
@@ -101,14 +100,11 @@ System Ode::system(const Tensors& inputs) const {
     const auto differenced = [f, eps](const Tensors& in) {
       return t(differences_of([&](const Tensor& y) { return f.evaluate(replaced(in, {in[0], y})); }, in[1], eps));
     };
-    return f.is_recorded() ? f.derived("jacobian", exact, start) : Function(differenced, f.precision());
+    return f.program() != nullptr ? f.derived("jacobian", exact, start) : Function(differenced, f.precision());
   };
   System found{part([f = rates] { return f; }), part(jacobian), inputs[1].numel(), 1};
-  if (rates.reads_first_argument()) found.longest_step = largest(inputs[0][-1] - inputs[0][0]) / 128;
-  if (const std::optional<Function> switches = rates.switches(start)) {
-    found.switches = [outcomes = std::make_shared<Evaluator>(*switches, start),
-                      y = inputs[1].to_vector<double>()](double t) { return (*outcomes)(&t, y.data()); };
-  }
+  if (reads_first_argument(rates)) found.longest_step = largest(inputs[0][-1] - inputs[0][0]) / 128;
+  found.switches = Switches::of(rates, start);
   return found;
 }
 

@@ -1,10 +1,10 @@
-#include <spool/autograd/user_op.h>
 #include <spool/core/observer.h>
 #include <spool/ops/common/chain_rule.h>
 #include <spool/ops/common/rules.h>
 #include <spool/ops/ops.h>
 #include <spool/solvers/problem.h>
 
+#include <cfloat>
 #include <numeric>
 
 namespace spool {
@@ -85,10 +85,10 @@ Settings::Settings(const char* solver, const SolverOptions& options, Dtype preci
   if (max_steps < 1) fail(name, "max_steps is ", max_steps, ", not positive");
 }
 
-Settings Settings::quiet() const {
-  Settings copy = *this;
-  copy.report = nullptr;
-  return copy;
+Settings Settings::quiet(const Tensors& inputs) const {
+  const auto is_coarse = [](const Tensor& x) { return x.requires_grad() && x.dtype() != kFloat64; };
+  const Dtype precision = eps > DBL_EPSILON || std::ranges::any_of(inputs, is_coarse) ? kFloat32 : kFloat64;
+  return {name, {is_rtol_given ? std::optional(rtol) : std::nullopt, atol, max_steps}, precision, max_steps};
 }
 
 void check_real(const char* solver, const char* what, const Tensor& x) {
@@ -100,50 +100,6 @@ void check_real(const char* solver, const char* what, const Tensor& x) {
 Tensor call_solver(const char* name, const Tensors& inputs, const Shape& shape, ManyToOneFunction solve,
                    Pullback pullback) {
   return call_many(*std::make_shared<SolverOp>(name, shape, std::move(solve), std::move(pullback)), inputs)[0];
-}
-
-// Two lengths of step must agree with each other and not with the gradient, which neither noise nor curvature causes.
-bool contradicts(const ManyToOneFunction& f, const Tensors& inputs, const Mask& mask, const Tensor& seed,
-                 const Tensor& gradient, double noise) try {
-  const Tensor point = packed(selected(inputs, mask)).detach();
-  const Tensor direction = scattered_like(point) * where(isfinite(point), where(point == 0, 1, point), 0);
-  double size = 0;
-  const auto at = [&](double distance) {
-    Tensors moved = unpacked(point + distance * direction, inputs, mask);
-    for (size_t k = 0; k < moved.size(); ++k) moved[k] = mask[k] ? moved[k] : inputs[k];
-    const Tensor terms = where(seed == 0, 0, seed * f(moved));
-    size = sum(abs(terms)).item<double>();
-    return sum(terms).item<double>();
-  };
-  const auto slope = [&](double step) { return (at(step) - at(-step)) / (2 * step); };
-  const Tensor terms = where(direction == 0, 0, gradient * direction);
-  const double step = std::cbrt(noise) / 4;
-  const double found = slope(step);
-  const double gap = std::abs(found - sum(terms).item<double>());
-  return gap > step * sum(abs(terms)).item<double>() + 4 * noise * size / step &&
-         std::abs(slope(step / 3) - found) < gap / 4;
-} catch (const DomainError&) {
-  return false;
-}
-
-void refuse_moving_jump(const char* solver) {
-  throw NotDifferentiable(solver,
-                          "the function has a jump that moves with an input, or takes a value off the tape, so its ops "
-                          "do not give the derivative; split the problem at the jump, or make that smooth");
-}
-
-std::pair<double, double> first_switch(const std::function<Vector(double)>& outcomes, double from, double to) {
-  const Vector first = outcomes(from);
-  const auto is_same = [&](double point) {
-    return std::ranges::equal(first, outcomes(point), [](double a, double b) { return !(a < b || b < a); });
-  };
-  if (is_same(to)) return {to, to};
-  for (int round = 0; round < 64; ++round) {
-    const double middle = from + (to - from) / 2;
-    if (middle == from || middle == to) break;
-    (is_same(middle) ? from : to) = middle;
-  }
-  return {from, to};
 }
 
 }  // namespace detail::solvers

@@ -1,4 +1,4 @@
-// What the solvers share: their settings, the op that holds a solve, and the guard against a jump in the function.
+// What the solvers share: their settings, and the op that holds a solve.
 #pragma once
 
 #include <spool/solvers/function.h>
@@ -10,8 +10,8 @@ namespace spool::detail::solvers {
 struct Settings {
   Settings(const char* solver, const SolverOptions& options, Dtype precision, int64_t default_steps);
 
-  /// For the solves behind a derivative, which the user's report does not hear of.
-  Settings quiet() const;
+  /// For the solves behind a derivative by those inputs, which has their precision. The report does not hear of them.
+  Settings quiet(const Tensors& inputs = {}) const;
   void tell(const SolverStep& step) const {
     if (report) report(step);
   }
@@ -35,17 +35,5 @@ using Pullback =
 /// gradient.
 Tensor call_solver(const char* name, const Tensors& inputs, const Shape& shape, ManyToOneFunction solve,
                    Pullback pullback);
-
-/// Whether finite differences of sum(seed f(inputs)) clearly contradict its packed gradient by the inputs in `mask`.
-/// `noise` is the relative error of f.
-bool contradicts(const ManyToOneFunction& f, const Tensors& inputs, const Mask& mask, const Tensor& seed,
-                 const Tensor& gradient, double noise);
-
-/// Where a jump in the function moves with an input, the derivative has a term that no op sees.
-[[noreturn]] void refuse_moving_jump(const char* solver);
-
-/// The first change in `outcomes` between those points, as the last point before it and the first one after it. If the
-/// ends have the same outcomes, `to` twice.
-std::pair<double, double> first_switch(const std::function<Vector(double)>& outcomes, double from, double to);
 
 }  // namespace spool::detail::solvers

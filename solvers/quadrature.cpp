@@ -4,6 +4,7 @@
 #include <spool/ops/ops.h>
 #include <spool/solvers/quadrature.h>
 #include <spool/solvers/series.h>
+#include <spool/solvers/switches.h>
 
 #include <cfloat>
 #include <numbers>
@@ -29,15 +30,19 @@ struct Rule {
   }
 
   /// Of samples that have their weights in them. One that is not finite, as at 0 / 0, is interpolated. More give NaN.
-  Estimate apply(const double* samples, size_t stride) const {
+  /// But those past the point where the function has faded from that scale are overflows, and count as zero.
+  Estimate apply(const double* samples, size_t stride, double scale) const {
     Estimate found;
     std::array<double, 4> coefficients{};
     const auto take = [&](int64_t j, double sample) {
       found += {sample, 0, std::abs(sample)};
       for (size_t k = 0; k < last.size(); ++k) coefficients[k] += last[k][j] * sample;
     };
+    int64_t first = 0;
+    while (first < kNodes && !std::isfinite(samples[first * stride])) ++first;
+    const bool has_faded = first < kNodes && scale > 0 && std::abs(samples[first * stride]) <= DBL_EPSILON * scale;
     int64_t lost = -1;
-    for (int64_t j = 0; j < kNodes; ++j) {
+    for (int64_t j = has_faded ? first : 0; j < kNodes; ++j) {
       if (std::isfinite(samples[j * stride])) {
         take(j, samples[j * stride]);
       } else if (std::exchange(lost, j) >= 0) {
@@ -76,6 +81,10 @@ struct Side {
       x[e] = std::isinf(ends[e]) ? middles[e] + reach * (1 / v - 1) : ends[e] + (middles[e] - ends[e]) * v;
       w[e] = signs[e] * weight * (std::isinf(ends[e]) ? -reach / (v * v) : middles[e] - ends[e]);
     }
+  }
+
+  bool is_unbounded() const {
+    return std::ranges::any_of(ends, [](double end) { return std::isinf(end); });
   }
 
   /// By how many roundings x is further from 0 than from its end.
@@ -133,8 +142,7 @@ class Adaptive {
     const Tensors many = replaced(inputs, {points, points});
     const auto at_nodes = [integrand](const Tensors& in) { return integrand.map(in); };
     evaluate_.emplace(integrand.derived("panel", at_nodes, many), many);
-    const Tensors one = replaced(inputs, {point, point});
-    if (const std::optional<Function> switches = integrand.switches(one)) switches_.emplace(*switches, one);
+    switches_ = Switches::of(integrand, replaced(inputs, {point, point}));
   }
 
   /// Each shell starts as that many panels.
@@ -144,8 +152,9 @@ class Adaptive {
     if (used_ != nullptr) *used_ = {};
     for (int depth = 0; depth < kMostShells; ++depth) {
       for (Side& side : sides) {
-        if (std::ssize(side.series[0].terms) == depth && !is_done(side, depth))
-          add_shell(side, std::pow(0.25, depth), panels);
+        if (side.series[0].is_whole || std::ssize(side.series[0].terms) < depth || is_done(side, depth)) continue;
+        const double outer = std::pow(0.25, depth);
+        if (!std::has_single_bit<unsigned>(depth) || !try_to_close(side, outer)) add_shell(side, outer, panels);
       }
     }
     Vector totals;
@@ -179,18 +188,34 @@ class Adaptive {
     return depth >= kLeastShells;
   }
 
+  std::pair<double, double> first_switch(const Side& side, double from, double to) {
+    if (switches_ == nullptr) return {to, to};
+    return switches_->first([&](double v, double* x) { side.place(v, 1, x, w_.data()); }, from, to);
+  }
+
+  /// Takes all the rest of a side in one panel, if the function is smooth right up to its end.
+  bool try_to_close(Side& side, double outer) {
+    if (side.is_unbounded()) return false;
+    const Panel rest = measure(side, 0, outer);
+    for (size_t k = 0; k < masses_.size(); ++k) {
+      if (!(rest.found[k].error <= tolerance_ * (masses_[k] + rest.found[k].mass) / 4 && rest.found[k].mass > 0))
+        return false;
+    }
+    // A switch at the very end, such as that of 1 - x, is no matter.
+    if (first_switch(side, 1e-9 * outer, outer).first < outer) return false;
+    for (Series& series : side.series) series.terms.emplace_back(), series.is_whole = true;
+    add(side, rest);
+    return true;
+  }
+
   void add_shell(Side& side, double outer, int panels) {
     for (Series& series : side.series) series.terms.emplace_back();
     budget_ = settings_.max_steps;
     const double width = 0.75 * outer;
-    const auto outcomes = [&](double v) {
-      side.place(v, 1, x_.data(), w_.data());
-      return (*switches_)(x_.data(), w_.data());
-    };
     for (int k = 0; k < panels; ++k) {
       const double end = outer - width * k / panels;
       for (double v = outer - width * (k + 1) / panels; v < end;) {
-        const auto [last, next] = switches_ && budget_-- > 0 ? first_switch(outcomes, v, end) : std::pair(end, end);
+        const auto [last, next] = budget_-- > 0 ? first_switch(side, v, end) : std::pair(end, end);
         if (last > v) refine(side, measure(side, v, last), (last - v) / width, false);
         v = next;
       }
@@ -208,7 +233,7 @@ class Adaptive {
       is_good =
           is_good && !(found[k].error > std::max(share, 0.01) * allowed + noise * found[k].mass + settings_.least);
     }
-    if (is_good || is_noisy || --budget_ < 0 || to - from <= 64 * DBL_EPSILON * to) return add(side, panel);
+    if (is_good || is_noisy || --budget_ < 0 || to - from <= 4096 * DBL_EPSILON * to) return add(side, panel);
     std::array halves{measure(side, from, (from + to) / 2), measure(side, (from + to) / 2, to)};
     if (halves[0].mass < halves[1].mass) std::swap(halves[0], halves[1]);  // the greater sets the scale for the other
     const auto [least, most] = std::minmax(halves[0].roughness, halves[1].roughness);
@@ -247,9 +272,11 @@ class Adaptive {
       complaint_ = error.what();
       std::ranges::fill(samples_, NAN);
     }
+    const bool is_unbounded = side.is_unbounded();
     Panel panel{from, to, {}};
     for (size_t k = 0; k < masses_.size(); ++k) {
-      const Estimate& found = panel.found.emplace_back(rule().apply(&samples_[k], masses_.size()));
+      const Estimate& found =
+          panel.found.emplace_back(rule().apply(&samples_[k], masses_.size(), is_unbounded ? masses_[k] : 0));
       panel.mass = std::max(panel.mass, found.mass);
       if (found.mass > 0) panel.roughness = std::max(panel.roughness, found.error / found.mass);
     }
@@ -262,7 +289,8 @@ class Adaptive {
   Vector a_, b_, x_, w_, samples_;
   Vector masses_;  // of each element: the integral of its magnitude, so far
   Nodes* used_;
-  std::optional<Evaluator> evaluate_, switches_;
+  std::optional<Evaluator> evaluate_;
+  std::shared_ptr<Switches> switches_;
   int64_t budget_ = 0, panels_ = 0;
   std::string complaint_;
 };

@@ -70,17 +70,36 @@ const Collocation& collocation() {
   return constants;
 }
 
+/// The unknowns breadth first, which makes the Jacobian of a grid banded: Cuthill and McKee, 1969.
+std::vector<int64_t> by_neighbours(const Vector& jacobian, int64_t n) {
+  std::vector<int64_t> order;
+  Mask is_taken(n);
+  for (int64_t next = 0; next < n; ++next) {
+    for (int64_t j = 0; j < n; ++j) {
+      const bool has_source = next < std::ssize(order);
+      if (is_taken[j] || (has_source && jacobian[order[next] * n + j] == 0 && jacobian[j * n + order[next]] == 0))
+        continue;
+      is_taken[j] = true;
+      order.push_back(j);
+    }
+  }
+  return order;
+}
+
 }  // namespace
 
 const Tableau<3>& radau_tableau() { return collocation().tableau; }
 
 template <class T>
-void ShiftedLu<T>::factor(T shift, const Vector& jacobian, int64_t n) {
+void ShiftedLu<T>::factor(T shift, const Vector& jacobian, std::span<const int64_t> order) {
+  const auto n = std::ssize(order_ = order);
   factors_.resize(n * n), swaps_.resize(n), spans_.resize(n);
   const auto row = [&](int64_t i) { return &factors_[i * n]; };
   const auto size = [](T x) { return std::abs(std::real(x)) + std::abs(std::imag(x)); };
-  for (int64_t i = 0; i < n * n; ++i) factors_[i] = -jacobian[i];
-  for (int64_t i = 0; i < n; ++i) row(i)[i] += shift;
+  for (int64_t i = 0; i < n; ++i) {
+    for (int64_t j = 0; j < n; ++j) row(i)[j] = -jacobian[order[i] * n + order[j]];
+    row(i)[i] += shift;
+  }
   for (int64_t k = 0; k < n; ++k) {
     int64_t& best = swaps_[k] = k;
     for (int64_t i = k + 1; i < n; ++i) best = size(row(i)[k]) > size(row(best)[k]) ? i : best;
@@ -100,22 +119,24 @@ void ShiftedLu<T>::factor(T shift, const Vector& jacobian, int64_t n) {
 template <class T>
 void ShiftedLu<T>::solve(T* x, int64_t columns) const {
   const auto n = std::ssize(swaps_);
+  const auto row_of = [&](int64_t i) { return x + order_[i] * columns; };
   const auto subtract = [&](int64_t i, int64_t first, int64_t end) {
-    T* __restrict row = x + i * columns;
+    T* __restrict row = row_of(i);
     for (int64_t j = first; j < end; ++j) {
       const T factor = factors_[i * n + j];
       if (factor == T{}) continue;
-      for (int64_t k = 0; k < columns; ++k) row[k] -= times(factor, x[j * columns + k]);
+      const T* other = row_of(j);
+      for (int64_t k = 0; k < columns; ++k) row[k] -= times(factor, other[k]);
     }
   };
   for (int64_t i = 0; i < n; ++i) {
-    if (swaps_[i] != i) std::swap_ranges(x + i * columns, x + (i + 1) * columns, x + swaps_[i] * columns);
+    if (swaps_[i] != i) std::swap_ranges(row_of(i), row_of(i) + columns, row_of(swaps_[i]));
     subtract(i, spans_[i].first, i);
   }
   for (int64_t i = n - 1; i >= 0; --i) {
     subtract(i, i + 1, spans_[i].second);
     const T pivot = factors_[i * n + i];
-    for (T& element : std::span(x + i * columns, columns)) element = times(element, pivot);
+    for (T& element : std::span(row_of(i), columns)) element = times(element, pivot);
   }
 }
 
@@ -132,14 +153,15 @@ void Stepper::prepare_newton(double h) {
     jacobian_.resize(n * n);
     system_.jacobian(time_at(elapsed_), y.data(), jacobian_.data());
     jacobian_norm_ = factored_step_ = 0;
+    if (order_.empty() || n > 16) order_ = by_neighbours(jacobian_, n);
     for (double& slope : jacobian_) {
       if (!std::isfinite(slope)) slope = 0;
       jacobian_norm_ = std::max(jacobian_norm_, 2 * std::abs(slope));
     }
   }
   if (std::abs(h - factored_step_) <= 1e-6 * std::abs(h)) return;
-  real_lu_.factor(collocation().real.value.real() / h, jacobian_, n);
-  complex_lu_.factor(collocation().complex.value / h, jacobian_, n);
+  real_lu_.factor(collocation().real.value.real() / h, jacobian_, order_);
+  complex_lu_.factor(collocation().complex.value / h, jacobian_, order_);
   complex_work_.resize(size_);
   factored_step_ = h;
 }
@@ -191,7 +213,8 @@ bool Stepper::attempt_implicit(double h, double reached) {
     const double change = relative_error();
     const double rate = change / std::exchange(before, change);
     wants_jacobian_ = round > 2 || system_.rows <= 16;
-    if (change <= 0.1 || (rate < 0.5 && change * rate <= 0.1)) break;
+    const double enough = std::max(0.1, 4 * settings_.eps / settings_.rtol);
+    if (change <= enough || (rate < 0.5 && change * rate <= enough)) break;
     // The derivatives follow the state a round later, so the first changes may grow.
     if (round < 9 && (round < 2 || rate < 0.9) && !std::isnan(change)) continue;
     wants_jacobian_ = true;

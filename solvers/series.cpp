@@ -25,6 +25,7 @@ Estimate Series::sum(double enough) const {
   for (Estimate total; sums.size() < terms.size() && std::isfinite(terms[sums.size()].error); sums.push_back(total))
     total += terms[sums.size()];
   const auto count = std::ssize(sums);
+  if (is_whole && count == std::ssize(terms)) return sums.back();
   if (count < 2) return {NAN, INFINITY};
   const Estimate& last = terms[count - 1];
   const double ratio = last.mass > 0 ? std::max(last.mass - last.error, 0.0) / terms[count - 2].mass : 0;

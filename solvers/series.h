@@ -14,6 +14,7 @@ struct Estimate {
 
 struct Series {
   std::vector<Estimate> terms;
+  bool is_whole = false;  // whether the last term has all the rest in it
 
   /// Whether all its terms are zero.
   bool is_empty() const;

@@ -36,7 +36,7 @@ void Piece::at_fraction(double u, double* y) const {
 Stepper::Stepper(System system, const Settings& settings, Vector start, double from, double to)
     : y(std::move(start)), system_(std::move(system)), settings_(settings), size_(y.size()) {
   rates_ = next_ = next_rates_ = error_ = peaks_ = Vector(size_);
-  floors_.assign(size_, std::max(settings.atol, settings.least * 1e3));
+  floors_.assign(size_, least_floor());
   work_.fill(rates_);
   stages_.resize(kStages * size_);
   piece_.coefficients.resize(Piece::kTerms * size_);
@@ -91,8 +91,9 @@ void Stepper::advance(double t, double* state) {
       measure_rates();
     } else {
       smooth_until_ = smooth_from_ = std::min(span_, elapsed_ + system_.longest_step);
-      const auto outcomes = [&](double elapsed) { return system_.switches(time_at(elapsed)); };
-      if (system_.switches) std::tie(smooth_until_, smooth_from_) = first_switch(outcomes, elapsed_, smooth_until_);
+      const auto place = [&](double elapsed, double* time) { *time = time_at(elapsed); };
+      if (system_.switches)
+        std::tie(smooth_until_, smooth_from_) = system_.switches->first(place, elapsed_, smooth_until_);
     }
   }
   if (elapsed_ == target || piece_.length == 0) return void(std::ranges::copy(y, state));
@@ -169,14 +170,17 @@ void Stepper::accept(double h, double reached) {
   choose_method(h);
   y.swap(next_);
   rates_.swap(next_rates_);
-  for (size_t i = 0; i < size_; ++i) peaks_[i] = std::max(peaks_[i], std::abs(y[i]));
+  for (size_t i = 0; i < size_; ++i) {
+    peaks_[i] = std::max(peaks_[i], std::abs(y[i]));
+    if (floors_[i] < settings_.rtol * std::abs(y[i]) / 4) floors_[i] = least_floor();  // it has outgrown its excuse
+  }
   is_jacobian_fresh_ = false;
   if (std::ranges::max(peaks_) > 1e300) give_up("the solution blows up");
 }
 
-/// Each element is held to its own size, until it has decayed to next to nothing.
+/// Each element is held to its own size, however small, since it may grow again.
 double Stepper::weight(size_t i) const {
-  return floors_[i] + settings_.rtol * std::max({std::abs(y[i]), std::abs(next_[i]), 1e-20 * peaks_[i]});
+  return floors_[i] + settings_.rtol * std::max(std::abs(y[i]), std::abs(next_[i]));
 }
 
 double Stepper::relative_error() const {
@@ -222,6 +226,34 @@ void Stepper::choose_method(double h) {
   votes_ = 0;
   is_stiff_ = !is_stiff_;
   wants_jacobian_ = true;
+}
+
+// A slope can swell by many orders and fall back, as in the jump of a relaxation oscillator, and keep the error that it
+// had at its peak. So by default, such a solution is found again with less tolerance until two agree.
+Vector states_at(const System& system, const Settings& settings, const Vector& start, const Vector& times) {
+  const size_t n = start.size();
+  Vector rows;
+  for (Settings now = settings;; now.report = nullptr, now.rtol /= 32) try {
+      Stepper stepper(system, now, start, times[0], times.back());
+      Vector found(times.size() * n);
+      for (size_t k = 0; k < times.size(); ++k) stepper.advance(times[k], &found[k * n]);
+      bool is_in_doubt = false;
+      for (size_t i = 0; i < n; ++i) {
+        double size = 0;
+        double gap = rows.empty() ? INFINITY : 0;
+        for (size_t k = i; k < found.size(); k += n) {
+          size = std::max(size, std::abs(found[k]));
+          if (!rows.empty()) gap = std::max(gap, std::abs(found[k] - rows[k]));
+        }
+        is_in_doubt =
+            is_in_doubt || (stepper.peaks()[i] > 1e3 * size + now.atol / now.rtol && gap > 1e3 * settings.rtol * size);
+      }
+      rows = std::move(found);
+      if (!is_in_doubt || settings.is_rtol_given || now.rtol < 1024 * now.eps) return rows;
+    } catch (const DomainError&) {
+      if (rows.empty()) throw;
+      return rows;
+    }
 }
 
 }  // namespace spool::detail::solvers

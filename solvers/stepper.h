@@ -2,6 +2,7 @@
 #pragma once
 
 #include <spool/solvers/problem.h>
+#include <spool/solvers/switches.h>
 
 #include <complex>
 
@@ -17,8 +18,7 @@ struct System {
   int64_t rows, columns;
   /// Finite if the rates depend on the time, since a long step could pass over a pulse.
   double longest_step = INFINITY;
-  /// If there is one, it changes at the times where the rates have a jump or a kink.
-  std::function<Vector(double t)> switches{};
+  std::shared_ptr<Switches> switches{};
 
   /// Makes y the first of that many columns.
   void widen(int64_t count);
@@ -50,12 +50,14 @@ const Tableau<3>& radau_tableau();
 template <class T>
 class ShiftedLu {
  public:
-  void factor(T shift, const Vector& jacobian, int64_t n);
+  /// It takes the unknowns in that order, which must outlive the factors.
+  void factor(T shift, const Vector& jacobian, std::span<const int64_t> order);
   /// In place, for a matrix with that many columns.
   void solve(T* x, int64_t columns) const;
 
  private:
   std::vector<T> factors_;  // with the reciprocals of the pivots on the diagonal
+  std::span<const int64_t> order_;
   std::vector<int64_t> swaps_;
   std::vector<std::pair<int64_t, int64_t>> spans_;  // of the elements of each row that are not zero
 };
@@ -69,6 +71,9 @@ class Stepper {
   /// Steps until it has reached `t`, and gives the state there.
   void advance(double t, double* state);
 
+  /// The largest magnitude of each element, after the start.
+  const Vector& peaks() const { return peaks_; }
+
   Vector y;
   std::function<void(const Piece&)> on_step;
 
@@ -80,6 +85,7 @@ class Stepper {
   double attempt(double h, double reached, bool needs_piece);
   void accept(double h, double reached);
   void count_attempt();
+  double least_floor() const { return std::max(settings_.atol, settings_.least * 1e3); }
   double weight(size_t i) const;
   double relative_error() const;
   void excuse_rounding(bool is_stuck);
@@ -117,11 +123,15 @@ class Stepper {
   // polynomial is only as good as that estimate, so one that is kept gets less.
   double implicit_share() const { return std::min(1.0, (on_step ? 300 : 10) * std::cbrt(settings_.rtol)); }
   Vector jacobian_;
+  std::vector<int64_t> order_;
   bool wants_jacobian_ = true, is_jacobian_fresh_ = false;
   double factored_step_ = 0, jacobian_norm_ = 0;
   ShiftedLu<double> real_lu_;
   ShiftedLu<std::complex<double>> complex_lu_;
   std::vector<std::complex<double>> complex_work_;
 };
+
+/// The state at each of the times, row after row.
+Vector states_at(const System& system, const Settings& settings, const Vector& start, const Vector& times);
 
 }  // namespace spool::detail::solvers

@@ -98,7 +98,7 @@ void Recording::prune() {
   closed_over = std::move(still_closed);
 }
 
-void Recording::hoist_invariants() {
+void Recording::hoist_invariants(bool keeps_gradients) {
   std::vector<bool> varies;
   for (const Value& value : program.values) varies.push_back(value.is_written);
   for (size_t k = 0; k < argument_count(); ++k) varies[program.inputs[k]] = true;
@@ -107,12 +107,19 @@ void Recording::hoist_invariants() {
   Recording fixed{
       {program.values, {}, {program.inputs.begin() + argument_count(), program.inputs.end()}, {}}, closed_over, {}};
   std::vector<bool> is_hoisted(varies.size());
+  std::vector<bool> is_kept(varies.size());
+  for (size_t k = 0; k < closed_over.size() && keeps_gradients; ++k)
+    is_kept[fixed.program.inputs[k]] = closed_over[k].requires_grad() && closed_over[k].is_contiguous();
+  const auto is_real = [&](ValueId id) { return id != kNoValue && !is_integral(program.values[id].type->dtype); };
   for (Node& node : std::exchange(program.nodes, {})) {
     const bool stays =
         node.form->draws || std::ranges::any_of(node.inputs, does_vary) || std::ranges::any_of(node.outputs, does_vary);
+    const bool carries = !stays && std::ranges::any_of(node.outputs, is_real) &&
+                         std::ranges::any_of(node.inputs, [&](ValueId id) { return is_kept[id]; });
     for (const ValueId id : node.outputs) {
-      if (id != kNoValue) (stays ? varies : is_hoisted)[id] = true;
+      if (id != kNoValue) (stays ? varies : carries ? is_kept : is_hoisted)[id] = true;
     }
+    if (carries) program.nodes.push_back(node);  // a check may need it on the other side too
     (stays ? program : fixed.program).nodes.push_back(std::move(node));
   }
   if (fixed.program.nodes.empty()) return;

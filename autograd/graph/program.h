@@ -120,8 +120,9 @@ struct Recording {
 
   /// Drops the nodes, values and closed-over tensors that no output or effect needs.
   void prune();
-  /// Runs now what does not depend on the arguments, and closes over the results.
-  void hoist_invariants();
+  /// Runs now what does not depend on the arguments, and closes over the results. With `keeps_gradients`, the ops that
+  /// carry the gradient of a dense tensor stay, so that the program still closes over that tensor itself.
+  void hoist_invariants(bool keeps_gradients = false);
 };
 
 /// Gives a node's outputs from its inputs.

@@ -376,7 +376,7 @@ ValueId Tracer::add_closed_over(const Tensor& x) {
 }
 
 Recording trace(const char* caller, Reuse reuse, const std::function<Tensors(const Tensors&)>& f,
-                const Tensors& examples, const std::function<bool(size_t)>& is_on_tape) {
+                const Tensors& examples, const std::function<bool(size_t)>& is_on_tape, bool keeps_gradients) {
   if (!f) fail(caller, "the function is empty");
   std::vector<bool> are_on_tape;  // first, since to ask may run an op, which is no part of the function
   while (are_on_tape.size() < examples.size()) are_on_tape.push_back(is_on_tape(are_on_tape.size()));
@@ -390,7 +390,7 @@ Recording trace(const char* caller, Reuse reuse, const std::function<Tensors(con
     }
     recording = tracer.finish(f(arguments));
   }
-  if (reuse == Reuse::kAtOnce) recording.hoist_invariants();
+  if (reuse == Reuse::kAtOnce) recording.hoist_invariants(keeps_gradients);
   return recording;
 }
 

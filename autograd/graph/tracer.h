@@ -123,8 +123,9 @@ class Tracer : Observer {
   bool has_drawn_ = false;
 };
 
-/// Records `f` on copies of `examples`, of which those that `is_on_tape` names may be differentiated by.
+/// Records `f` on copies of `examples`, of which those that `is_on_tape` names may be differentiated by. With
+/// Reuse::kAtOnce its invariants are hoisted, and `keeps_gradients` is for that.
 Recording trace(const char* caller, Reuse reuse, const std::function<Tensors(const Tensors&)>& f,
-                const Tensors& examples, const std::function<bool(size_t)>& is_on_tape);
+                const Tensors& examples, const std::function<bool(size_t)>& is_on_tape, bool keeps_gradients = false);
 
 }  // namespace spool::detail
