@@ -50,6 +50,21 @@ TEST(Plan, ViewsCopiesConstantsAndRepeatsCostNoInstructions) {
   expect_planned_as_plain(roundabout, {reals({4})});
 }
 
+TEST(Plan, WhatAConstantSeedLeavesOutCostsNoInstructions) {
+  const auto first_row = [](int64_t rows) {
+    return [rows](In in) {
+      const auto products = [&](In x) {
+        Tensors all{x[0][0] * x[0][1]};
+        while (std::ssize(all) < rows) all.push_back(x[0][0] * exp(x[0][1] + std::ssize(all)) * x[0][1]);
+        return stack(all);
+      };
+      return vjp(ManyToOneFunction(products), in, to(arange(rows) == 0, kFloat64));
+    };
+  };
+  EXPECT_LE(instructions_of(first_row(20), {reals({2})}), instructions_of(first_row(1), {reals({2})}) + 2);
+  expect_planned_as_plain(first_row(20), {reals({2})});
+}
+
 TEST(Plan, ALongLoopNeedsFewRegisters) {
   const auto loop = [](In in) {
     Tensor x = in[0];

@@ -161,5 +161,11 @@ TEST(FindRoot, RefusesOnlyTheGradientOfAFunctionThatLeavesTheTape) {
   EXPECT_FAILS(x.backward(), "find_root", "off the tape");
 }
 
+TEST(FindRoot, FinishesASmallUnknownBesideALargeOne) {
+  const Tensor squares = vec({2e-24, 2, 3e-60});
+  EXPECT_TRUE(has_values(find_root([&](const Tensor& x) { return x * x - squares; }, vec({1, 1, 1})),
+                         values_of(sqrt(squares)), 1e-10));
+}
+
 }  // namespace
 }  // namespace spool::test

@@ -36,6 +36,10 @@ TEST(Integrate, GivesEightDigits) {
       {"wide bell", bell(0, 1e12), -kInf, kInf, 1},
       {"lost bell", bell(300, 0.02), 0, 1000, 1},
       {"two bells", [&](X x) { return bell(0, 1)(x) + bell(100, 1)(x); }, -kInf, kInf, 2},
+      {"a needle far out", bell(1e6, 1), -kInf, kInf, 1},
+      {"a needle beside a bell", [&](X x) { return bell(0, 1)(x) + bell(50, 0.1)(x); }, -kInf, kInf, 2},
+      {"logarithm inside", [](X x) { return log(abs(x - 0.3)); }, 0, 1, 0.3 * std::log(0.3) + 0.7 * std::log(0.7) - 1},
+      {"overflow that meets underflow", [](X x) { return exp(0.9 * x) * exp(-x); }, 0, kInf, 10},
       {"far tail", bell(0, 1), 30, kInf, std::erfc(30 / std::sqrt(2)) / 2},
       {"boundary layer", [](X x) { return exp(-x); }, 0, 1e9, 1},
       {"kink", [](X x) { return abs(x - 0.3); }, 0, 1, 0.29},
@@ -134,6 +138,19 @@ TEST(Integrate, TakesAFunctionThatReadsValuesOnTheHost) {
   EXPECT_TRUE(has_values(derivatives(integrate(f, 0, kInf), a, 2), values_of(derivatives(exp(-a) / a, a, 2)), 1e-8));
   const Tensor exact = (exp(-a) - exp(-a * a)) / a;
   EXPECT_TRUE(has_values(derivatives(integrate(f, 0, a), a, 2), values_of(derivatives(exact, a, 2)), 1e-8));
+}
+
+TEST(Integrate, TakesAFloat32ParameterBesideNumbers) {
+  const Tensor a = leaf(tensor(2.0));
+  const Tensor area = integrate([&](const Tensor& x) { return exp(-a * x); }, 0, 1);
+  EXPECT_TRUE(has_values(derivatives(area, a, 2), values_of(derivatives(-expm1(-a) / a, a, 2)), 1e-5));
+}
+
+TEST(Integrate, TakesFewPanelsForASmoothFunction) {
+  int64_t panels = 0;
+  integrate([](const Tensor& x) { return exp(x); }, 0, 1,
+            {.report = [&](const SolverStep& step) { panels = step.number; }});
+  EXPECT_EQ(panels, 4);
 }
 
 }  // namespace

@@ -113,5 +113,32 @@ TEST(Minimize, TakesAFunctionThatReadsValuesOnTheHost) {
   EXPECT_TRUE(has_values(minimize(numbers, real(5)), {std::log(2)}, 1e-8));
 }
 
+TEST(Minimize, FollowsAValleyTooLongForItsHessian) {
+  const Tensor i = arange(31, kFloat64);
+  const auto seconds = [&](const Tensor& b) { return sum(square(b[0] + b[1] * (1.7e9 + i) - 3 - i / 2)); };
+  EXPECT_NEAR(minimize(seconds, vec({0, 0}))[1].item<double>(), 0.5, 1e-6);
+  const auto years = [&](const Tensor& b) {
+    return sum(square(b[0] + b[1] * to(1990 + i, kFloat32) - to(3 + i / 2, kFloat32)));
+  };
+  EXPECT_NEAR(minimize(years, zeros({2}))[1].item<double>(), 0.5, 1e-3);
+}
+
+TEST(Minimize, NeedsNoSecondDerivativeAtAKinkThatIsSquared) {
+  EXPECT_TRUE(has_values(minimize(
+                             [](const Tensor& b) {
+                               return sum(square(abs(vec({1, 2, 3}) - b)));
+                             },
+                             real(0)),
+                         {2}, 1e-10));
+}
+
+TEST(Minimize, TakesManyColumnsThatAreCollinear) {
+  const Tensor columns = sin(square(view(arange(200 * 130, kFloat64), {200, 130})));
+  const Tensor design = cat({columns, sum(columns, 1, true)}, 1);
+  const Tensor y = cos(arange(200, kFloat64));
+  const Tensor b = minimize([&](const Tensor& at) { return sum(square(mv(design, at) - y)); }, zeros({131}, kFloat64));
+  EXPECT_TRUE(is_near(mv(design, b), mv(columns, std::get<0>(linalg_lstsq(columns, y))), 1e-8));
+}
+
 }  // namespace
 }  // namespace spool::test

@@ -1,6 +1,6 @@
 #include "solvers/common.h"
 
-#include <set>
+#include <numbers>
 
 namespace spool::test {
 namespace {
@@ -203,6 +203,55 @@ TEST(Odeint, TakesRatesThatAreAGradient) {
   };
   const Tensor y = odeint(rates, vec({1, 0}), vec({0, 1}))[1][0];
   EXPECT_TRUE(has_values(derivatives(y, k, 1), {std::cos(2), -std::sin(2) / 4}, 1e-8));
+}
+
+TEST(Odeint, KeepsTheUsesOfOneParameterTogether) {
+  const Tensor k = variable(0.04);
+  const auto rates = [&](const Tensor&, const Tensor& y) {
+    const Tensor loss = 3e7 * y[1] * y[1];
+    return stack({-k * y[0] + 1e4 * y[1] * y[2], k * y[0] - 1e4 * y[1] * y[2] - loss, loss});
+  };
+  EXPECT_TRUE(has_values(slope(log(odeint(rates, vec({1, 0, 0}), vec({0, 4e10}))[1][0]), k), {-2 / 0.04}, 1e-4));
+}
+
+TEST(Odeint, FollowsAnElementThatDwindlesAndGrowsAgain) {
+  const auto rates = [](const Tensor& t, const Tensor& y) { return (t - 30) * y; };
+  EXPECT_TRUE(has_values(odeint(rates, real(1), vec({0, 30, 60})), {1, std::exp(-450), 1}, 1e-7));
+}
+
+TEST(Odeint, SolvesAgainWhereASlopeSwellsAndFallsBack) {
+  const Tensor a = variable(1e7);
+  const auto rates = [&](const Tensor&, const Tensor& y) { return stack({a * y[1], y[2], -y[1]}); };
+  const Tensor y = odeint(rates, vec({0, 1, 0}), vec({0, 3.1415}))[1][0];
+  EXPECT_TRUE(has_values(derivatives(y, a, 1), {1e7 * std::sin(3.1415), std::sin(3.1415)}, 1e-8));
+}
+
+TEST(Odeint, FindsEachOfManyPulses) {
+  const auto total = [](const UnaryFunction& f) {
+    return odeint([&](const Tensor& t, const Tensor&) { return f(t); }, real(0), vec({0, 365}))[1];
+  };
+  const double turn = 2 * std::numbers::pi;
+  const auto noon = [&](const Tensor& t) { return to(sin(turn * t) > 0.99, kFloat64); };
+  EXPECT_TRUE(has_values(total(noon), {365 * 2 * std::acos(0.99) / turn}, 1e-8));
+  const auto bell = [](const Tensor& t) { return exp(-square((remainder(t, 10) - 3) / 0.01)); };
+  EXPECT_TRUE(has_values(total(bell), {0.37 * std::sqrt(std::numbers::pi)}, 1e-8));
+}
+
+TEST(Odeint, TakesAFloat32ParameterBesideAFloat64State) {
+  const Tensor k = leaf(tensor(0.5));
+  const Tensor y = odeint([&](const Tensor&, const Tensor& at) { return -k * at; }, real(1), vec({0, 2}))[1];
+  EXPECT_TRUE(has_values(derivatives(y, k, 2), {std::exp(-1), -2 * std::exp(-1), 4 * std::exp(-1)}, 1e-5));
+}
+
+TEST(Odeint, SolvesTwoFieldsOnAStiffGrid) {
+  const int64_t n = 60;
+  const Tensor wave = cos(arange(n, kFloat64) * (2 * std::numbers::pi / n));
+  const auto rates = [](const Tensor&, const Tensor& y) {
+    return 1e4 * (roll(y, 1, 1) + roll(y, -1, 1) - 2 * y) + flip(y, 0);
+  };
+  const double growth = std::exp(0.5 * (1 + 2e4 * (std::cos(2 * std::numbers::pi / n) - 1)));
+  const Tensor y = odeint(rates, stack({wave + 2, wave + 2}), vec({0, 0.5}))[1][1];
+  EXPECT_TRUE(is_near(y, growth * wave + 2 * std::exp(0.5), 1e-8));
 }
 
 }  // namespace
