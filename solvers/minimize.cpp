@@ -197,7 +197,7 @@ class Descent {
       int falls = 0;  // in a row, which noise seldom makes
       for (double length = 1e-9; length < 1e15; length *= 2) {
         const Probe there = probe(direction, length);
-        if (!(there.loss < best.loss + least_gain)) break;
+        if (!(there.loss < best.loss + least_gain + 1e-3 * std::abs(best.loss))) break;
         falls = there.loss < best.loss ? falls + 1 : falls > 3 ? falls : 0;
         if (there.loss < best.loss) best = there;
       }

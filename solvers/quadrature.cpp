@@ -216,7 +216,7 @@ class Adaptive {
       const double end = outer - width * k / panels;
       for (double v = outer - width * (k + 1) / panels; v < end;) {
         const auto [last, next] = budget_-- > 0 ? first_switch(side, v, end) : std::pair(end, end);
-        if (last > v) refine(side, measure(side, v, last), (last - v) / width, false);
+        if (last - v > 4096 * DBL_EPSILON * v) refine(side, measure(side, v, last), (last - v) / width, false);
         v = next;
       }
     }
