@@ -47,7 +47,8 @@ class Newton {
   /// And whether the Jacobian is singular. A pseudo-inverse may still lead away from such a point.
   std::pair<UnaryFunction, bool> inverse_at(const Tensor& x) const {
     const Tensors point = replaced(inputs_, {x});
-    if (x.numel() > kMostDense) return {inverse_of(jacobian_times(f_, point, false), false, settings_), false};
+    if (x.numel() > kMostDense)
+      return {inverse_of(jacobian_times(f_, point, false), false, settings_, is_hard_), false};
     const Tensor matrix = jacobian_at(f_, point);
     const auto times = [](const Tensor& inverse) { return [inverse](const Tensor& b) { return mv(inverse, b); }; };
     if (!std::isfinite(largest(matrix))) return {times(matrix * NAN), true};
@@ -99,6 +100,7 @@ class Newton {
   const Settings& settings_;
   Tensor x_, residual_;
   int64_t steps_ = 0;
+  mutable bool is_hard_ = false;
 };
 
 }  // namespace

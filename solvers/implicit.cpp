@@ -48,7 +48,8 @@ struct Equation {
     const Equation linear{transposed(residual, inputs), false, is_symmetric, settings};
     return linear.solution(inputs, [linear, residual](const Tensors& in) {
       const UnaryFunction times = jacobian_times(residual, {in.begin() + 1, in.end() - 1}, true);
-      return inverse_of(times, linear.is_symmetric, linear.settings)(in.back());
+      bool is_hard = false;
+      return inverse_of(times, linear.is_symmetric, linear.settings, is_hard)(in.back());
     });
   }
 };

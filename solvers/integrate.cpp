@@ -22,14 +22,12 @@ struct Integral {
   int64_t size;
   Settings settings;
 
-  /// As one op. `check` may look at the result.
-  Tensor operator()(const Tensors& inputs, std::function<void(const Tensors&, const Tensor&)> check = nullptr) const {
-    const auto solve = [*this, check = std::move(check)](const Tensors& in) {
-      Tensor result = quadrature(integrand, in, size, settings);
-      if (check) check(in, result);
-      return result;
-    };
-    return call_solver("integrate", inputs, {size}, solve,
+  Tensor solve(const Tensors& inputs) const { return quadrature(integrand, inputs, size, settings); }
+
+  /// As one op, whose value comes from `solve`, or from a function that guards that.
+  Tensor operator()(const Tensors& inputs, ManyToOneFunction guarded = nullptr) const {
+    if (!guarded) guarded = [*this](const Tensors& in) { return solve(in); };
+    return call_solver("integrate", inputs, {size}, guarded,
                        [self = Integral{integrand, size, settings.quiet(inputs)}](
                            const Tensors& in, const Tensor&, const Tensor& g, const Mask& is_wanted) {
                          return self.pass_back(in, g, is_wanted);
@@ -55,13 +53,25 @@ struct Integral {
     const Tensor inside = point_between(inputs[0].detach(), inputs[1].detach());
     Integral gradient{integrand.derived(key_of("pull", mask), body, replaced(all, {inside, inside})), 0, settings};
     for (const Tensor& x : selected(inputs, mask)) gradient.size += x.numel();
-    const auto check = [*this, mask](const Tensors& in, const Tensor& found) {
-      const auto again = [&](const Tensors& moved) { return quadrature(integrand, moved, size, settings); };
-      if (largest(in.back()) > 0 && may_jump(integrand, mask) &&
-          contradicts(again, {in.begin(), in.end() - 1}, mask, in.back(), found, settings.rtol))
-        refuse_moving_jump("integrate");
-    };
-    return unpacked(gradient(all, check), inputs, mask);
+    const auto guarded = [*this, gradient, mask](const Tensors& in) { return checked_gradient(gradient, in, mask); };
+    return unpacked(gradient(all, guarded), inputs, mask);
+  }
+
+  Tensor checked_gradient(Integral gradient, const Tensors& all, const Mask& mask) const {
+    const Tensors inputs(all.begin(), all.end() - 1);
+    Tensor found;
+    try {
+      found = gradient.solve(all);
+    } catch (const DomainError&) {  // a slope that is zero but for rounding has no digits of its own to converge to
+      const double scale = largest(all.back() * solve(inputs)) / std::max(largest(packed(selected(inputs, mask))), 1.0);
+      gradient.settings.atol += 1e3 * settings.eps * scale;
+      found = gradient.solve(all);
+    }
+    const auto again = [&](const Tensors& moved) { return solve(moved); };
+    if (largest(all.back()) > 0 && may_jump(integrand, mask) &&
+        contradicts(again, inputs, mask, all.back(), found, settings.rtol))
+      refuse_moving_jump("integrate");
+    return found;
   }
 };
 

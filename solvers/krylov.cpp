@@ -87,17 +87,18 @@ Conjugate conjugate_gradients(const UnaryFunction& times, const Tensor& b, doubl
   return {x, left <= enough};
 }
 
-UnaryFunction inverse_of(UnaryFunction times, bool is_symmetric, const Settings& settings) {
+UnaryFunction inverse_of(UnaryFunction times, bool is_symmetric, const Settings& settings, bool& is_hard) {
   const double tolerance = std::max(settings.rtol / 1e3, settings.eps);
-  return [=, name = settings.name, times = std::move(times), formed = Tensor()](const Tensor& b) mutable {
+  return [=, &is_hard, name = settings.name, times = std::move(times), formed = Tensor()](const Tensor& b) mutable {
     const int64_t n = b.numel();
     const double scale = largest(b);
     if (scale == 0 || !std::isfinite(scale)) return b * (scale - scale);
     if (!formed.defined()) {
-      if (const Tensor x = iterate_to_solution(times, b / scale, is_symmetric, tolerance); x.defined())
-        return x * scale;
+      const Tensor x = is_hard ? Tensor() : iterate_to_solution(times, b / scale, is_symmetric, tolerance);
+      if (x.defined()) return x * scale;
       if (n > kMostToForm)
         fail_domain(name, "the Jacobian of ", n, " unknowns is singular, or too ill-conditioned to iterate on");
+      is_hard = true;
       const Tensor columns = eye(n, kFloat64);
       for (int64_t i = 0; i < n; ++i) columns[i].copy_(times(columns[i]));
       const OpScope scope(name);

@@ -18,6 +18,7 @@ struct Conjugate {
 Conjugate conjugate_gradients(const UnaryFunction& times, const Tensor& b, double tolerance, int64_t most_steps);
 
 /// The function from b to the x of A x = b. That throws a DomainError if it finds none.
-UnaryFunction inverse_of(UnaryFunction times, bool is_symmetric, const Settings& settings);
+/// `is_hard` notes that the iterations stalled, so that they are not tried on the next such matrix.
+UnaryFunction inverse_of(UnaryFunction times, bool is_symmetric, const Settings& settings, bool& is_hard);
 
 }  // namespace spool::detail::solvers

@@ -191,17 +191,19 @@ class Descent {
   bool follow_valley(const Tensor& flat) {
     const double least_gain =
         settings_.rtol * std::abs(now_.loss) + std::pow(settings_.eps, 1.5) * (first_cost_ - now_.loss);
-    for (const double sign : {1, -1}) {
-      const Tensor direction = flat * (sign * std::max(largest(x_), 1.0) / largest(flat));
+    // A valley whose curvature is below this is level but for the rounding of its data.
+    const double least_curvature = std::pow(settings_.eps, 1.5);
+    const double longest = std::sqrt((first_cost_ - now_.loss + std::abs(now_.loss)) / least_curvature);
+    for (const Tensor& direction : {flat, -flat}) {
       Probe best = now_;
       int falls = 0;  // in a row, which noise seldom makes
-      for (double length = 1e-9; length < 1e15; length *= 2) {
+      for (double length = 1e-18 * longest; length < longest; length *= 2) {
         const Probe there = probe(direction, length);
         if (!(there.loss < best.loss + least_gain + 1e-3 * std::abs(best.loss))) break;
         falls = there.loss < best.loss ? falls + 1 : falls > 3 ? falls : 0;
         if (there.loss < best.loss) best = there;
       }
-      if (falls <= 3 || !(best.loss < now_.loss - least_gain)) continue;
+      if (falls <= 3 || !(best.loss < now_.loss - least_gain - least_curvature * best.length * best.length)) continue;
       move(direction, best, "valley");
       return true;
     }
@@ -211,6 +213,7 @@ class Descent {
   /// Newton's method. False if it had to leave a saddle.
   bool finish() {
     int idle = 0;  // steps in a row that were no shorter, and gained next to nothing
+    bool was_in_valley = false;
     Stragglers stragglers;
     for (double shortest = INFINITY;;) {
       const auto [step, is_exact, downward, flats] = newton_step();
@@ -229,18 +232,25 @@ class Descent {
       const bool has_stalled = !has_moved || idle > (is_noise ? 1 : 8) || largest(step) < settings_.eps * settings_.eps;
       if (!has_stalled) continue;
       if (has_converged) x_ = x_ + step, now_ = measure(x_);
+      if (steps_ == 0 && flats.defined() && flats.size(0) == x_.numel() && largest(now_.gradient) == 0)
+        give_up("the cost is flat all round the start");
       if (flats.defined() &&
           std::ranges::any_of(unbind(flats), [&](const Tensor& flat) { return follow_valley(flat); })) {
-        std::tie(idle, shortest) = std::pair(0, INFINITY);
+        std::tie(idle, shortest, was_in_valley) = std::tuple(0, INFINITY, true);
+      } else if (was_in_valley && !is_exact) {
+        give_up("the problem is too ill-conditioned, so centre and scale its data");
       } else if (has_converged || (is_noise && !(has_moved && stragglers.are_converging(step, x_, settings_)))) {
         return true;
       } else if (!is_noise) {
         // An ill-conditioned Hessian magnifies the noise, and then the steps go to and fro.
         const Tensor next = newton_step().step;
         const bool turns_back = !has_moved || slope_along(next, step) < 0;
-        if (is_level && turns_back && largest(step) <= std::cbrt(settings_.rtol) * largest(x_)) return true;
+        if (is_level && turns_back && idle < 32 && largest(step) <= std::cbrt(settings_.rtol) * largest(x_))
+          return true;
+        const bool still_falls =
+            before - now_.loss > 0.01 * std::abs(now_.loss) && largest(now_.gradient) > 1e10 * settings_.least;
         if (!has_moved) give_up("no step lowers the cost, which may have a kink or a bound here");
-        if (idle > 16) give_up("the cost levels off, and has no least point");
+        if (idle > 16 && !still_falls) give_up("the cost levels off, and has no least point");
       }
     }
   }

@@ -114,9 +114,13 @@ class Adjoint {
  private:
   bool is_before(double a, double b) const { return job_.times.back() < job_.times[0] ? a > b : a < b; }
 
-  const double* state_at(double t) {
+  std::vector<Piece>::const_iterator piece_at(double t) const {
     const auto has_begun = [&](const Piece& piece) { return !is_before(t, piece.start); };
-    (std::partition_point(pieces_.begin() + 1, pieces_.end(), has_begun) - 1)->at(t, point_.data());
+    return std::partition_point(pieces_.begin() + 1, pieces_.end(), has_begun) - 1;
+  }
+
+  const double* state_at(double t) {
+    piece_at(t)->at(t, point_.data());
     return point_.data();
   }
 
@@ -177,6 +181,12 @@ class Adjoint {
       const double next = is_before(job_.times[row_], from) ? from : job_.times[row_];
       if (!pieces_.empty()) {
         stepper_->restart(now, next);
+        // Where the solution needed short steps, as in a pulse, so may its gradient.
+        for (auto piece = piece_at(now); std::isfinite(forward_.longest_step) && is_before(next, piece->start);
+             piece -= 2) {
+          stepper_->advance(piece->start, state.data());
+          if (piece - pieces_.begin() < 2) break;
+        }
         stepper_->advance(next, state.data());
       }
       now = next;
@@ -209,7 +219,12 @@ Tensor Ode::gradient(const Tensors& inputs, const Mask& mask, const Tensor& g) c
   const int64_t size = packed(selected(inputs, mask)).numel();
   const double scale = largest(g);
   if (scale == 0 || !std::isfinite(scale)) return full({size}, scale - scale, kFloat64);
-  Request job{*this,
+  bool was_stiff = false;
+  Ode watched = *this;
+  watched.settings.report = [&](const SolverStep& step) {
+    was_stiff = was_stiff || step.method == std::string_view("Radau");
+  };
+  Request job{watched,
               inputs,
               mask[1],
               mask,
@@ -225,6 +240,8 @@ Tensor Ode::gradient(const Tensors& inputs, const Mask& mask, const Tensor& g) c
   const auto again = [&](const Tensors& moved) { return solve(moved); };
   if (may_jump(rates, job.moves) && contradicts(again, inputs, mask, g, found, settings.rtol))
     refuse_moving_jump("odeint");
+  if (was_stiff && settings.eps > 1e-10 && contradicts(again, inputs, mask, g, found, settings.rtol))
+    fail("odeint", "float32 has too few digits for the gradient of this stiff problem; use float64");
   return found;
 }
 

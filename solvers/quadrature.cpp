@@ -213,10 +213,22 @@ class Adaptive {
     budget_ = settings_.max_steps;
     const double width = 0.75 * outer;
     for (int k = 0; k < panels; ++k) {
+      const double first = outer - width * (k + 1) / panels;
       const double end = outer - width * k / panels;
-      for (double v = outer - width * (k + 1) / panels; v < end;) {
+      for (double v = first; v < end;) {
         const auto [last, next] = budget_-- > 0 ? first_switch(side, v, end) : std::pair(end, end);
-        if (last - v > 4096 * DBL_EPSILON * v) refine(side, measure(side, v, last), (last - v) / width, false);
+        // Panels shrink towards a switch, beside which a narrow peak may lie. The slope of one is zero at the switch.
+        Vector cuts{v, last};
+        for (double gap = (last - v) / 256; gap > 1e-11 * last; gap /= 256) {
+          if (v > first) cuts.push_back(v + gap);
+          if (last < end) cuts.push_back(last - gap);
+        }
+        std::ranges::sort(cuts);
+        std::vector<Panel> parts;
+        for (size_t i = 1; i < cuts.size() && last - v > 4096 * DBL_EPSILON * v; ++i)
+          parts.push_back(measure(side, cuts[i - 1], cuts[i]));
+        std::ranges::sort(parts, std::greater(), &Panel::mass);
+        for (const Panel& part : parts) refine(side, part, (part.to - part.from) / width, false);
         v = next;
       }
     }

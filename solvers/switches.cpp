@@ -112,7 +112,7 @@ bool contradicts(const ManyToOneFunction& f, const Tensors& inputs, const Mask& 
   const double found = slope(step);
   const double gap = std::abs(found - sum(terms).item<double>());
   return gap > step / 100 * sum(abs(terms)).item<double>() + 4 * noise * size / step &&
-         std::abs(slope(step / 3) - found) < gap / 4;
+         std::abs(slope(3 * step) - found) < gap / 4;
 } catch (const DomainError&) {
   return false;
 }

@@ -153,5 +153,17 @@ TEST(Integrate, TakesFewPanelsForASmoothFunction) {
   EXPECT_EQ(panels, 4);
 }
 
+TEST(Integrate, FindsBothLobesOfTheSlopeOfANeedle) {
+  const Tensor middle = variable(100);
+  const auto moment = [&](const Tensor& x) { return x * exp(distributions::Normal(middle, 0.01).log_prob(x)); };
+  EXPECT_TRUE(has_values(derivatives(integrate(moment, -kInf, kInf), middle, 1), {100, 1}, 1e-7));
+}
+
+TEST(Integrate, GivesZeroForASlopeThatIsOnlyRounding) {
+  const Tensor a = variable(1.3);
+  const auto one = [&](const Tensor& x) { return square(sin(a * x)) + 1 / (1 + square(tan(a * x))); };
+  EXPECT_NEAR(slope(integrate(one, 0, 1), a).item<double>(), 0, 1e-13);
+}
+
 }  // namespace
 }  // namespace spool::test

@@ -113,10 +113,10 @@ TEST(Minimize, TakesAFunctionThatReadsValuesOnTheHost) {
   EXPECT_TRUE(has_values(minimize(numbers, real(5)), {std::log(2)}, 1e-8));
 }
 
-TEST(Minimize, FollowsAValleyTooLongForItsHessian) {
+TEST(Minimize, DoesNotStopInAValleyTooLongForItsHessian) {
   const Tensor i = arange(31, kFloat64);
   const auto seconds = [&](const Tensor& b) { return sum(square(b[0] + b[1] * (1.7e9 + i) - 3 - i / 2)); };
-  EXPECT_NEAR(minimize(seconds, vec({0, 0}))[1].item<double>(), 0.5, 1e-6);
+  EXPECT_FAILS(minimize(seconds, vec({0, 0})), "minimize", "ill-conditioned");
   const auto years = [&](const Tensor& b) {
     return sum(square(b[0] + b[1] * to(1990 + i, kFloat32) - to(3 + i / 2, kFloat32)));
   };
@@ -138,6 +138,11 @@ TEST(Minimize, TakesManyColumnsThatAreCollinear) {
   const Tensor y = cos(arange(200, kFloat64));
   const Tensor b = minimize([&](const Tensor& at) { return sum(square(mv(design, at) - y)); }, zeros({131}, kFloat64));
   EXPECT_TRUE(is_near(mv(design, b), mv(columns, std::get<0>(linalg_lstsq(columns, y))), 1e-8));
+}
+
+TEST(Minimize, ComesDownAnExponentialFromFarAway) {
+  EXPECT_TRUE(has_values(minimize([](const Tensor& x) { return exp(x) - 2 * x; }, real(300)), {std::log(2)}, 1e-10));
+  EXPECT_FAILS(minimize([](const Tensor& x) { return -exp(-square(x - 50)); }, real(0)), "minimize", "flat");
 }
 
 }  // namespace

@@ -254,5 +254,22 @@ TEST(Odeint, SolvesTwoFieldsOnAStiffGrid) {
   EXPECT_TRUE(is_near(y, growth * wave + 2 * std::exp(0.5), 1e-8));
 }
 
+TEST(Odeint, TheAdjointFindsAPulseWhoseSlopeIsOdd) {
+  const Tensor middles = leaf(full({600}, 70.3, kFloat64));
+  const auto rates = [&](const Tensor& t, const Tensor& y) {
+    return exp(-square((t - mean(middles)) / 0.01)) - y / 30;
+  };
+  const Tensor y = odeint(rates, real(0), vec({0, 100}))[1];
+  EXPECT_TRUE(has_values(sum(slope(y, middles)), values_of(y / 30), 1e-6));
+}
+
+TEST(Odeint, RefusesAStiffGradientThatFloat32CannotGive) {
+  const Tensor shares = leaf(full({200}, 0.04));
+  const auto rates = [&](const Tensor&, const Tensor& y) {
+    return robertson(y, stack({mean(shares), tensor(1e4), tensor(3e7)}));
+  };
+  EXPECT_FAILS(odeint(rates, tensor({1.0, 0.0, 0.0}), tensor({0.0, 4e10}))[1][0].backward(), "odeint", "float64");
+}
+
 }  // namespace
 }  // namespace spool::test
