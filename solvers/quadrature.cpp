@@ -219,7 +219,7 @@ class Adaptive {
         const auto [last, next] = budget_-- > 0 ? first_switch(side, v, end) : std::pair(end, end);
         // Panels shrink towards a switch, beside which a narrow peak may lie. The slope of one is zero at the switch.
         Vector cuts{v, last};
-        for (double gap = (last - v) / 256; gap > 1e-11 * last; gap /= 256) {
+        for (double gap = (last - v) / 256; gap > 1e-11 * last && panels_ < 4096; gap /= 256) {
           if (v > first) cuts.push_back(v + gap);
           if (last < end) cuts.push_back(last - gap);
         }

@@ -88,7 +88,8 @@ bool may_jump(const Function& f, const Mask& inputs) {
   const Mask varies = descendants(*f.program(), inputs);
   return std::ranges::any_of(f.program()->nodes, [&](const Node& node) {
     const bool has_step = is_staircase(*f.program(), node) || node.op().needs_host || node.op().kind == Kind::kOpaque ||
-                          is_among(node, {kRemainder, kAtan2, kReluGrad, kMarkedReluGrad});
+                          is_among(node, {kRemainder, kAtan2, kReluGrad, kMarkedReluGrad, kHypotSlope}) ||
+                          is_among(node, {kSteepChain, kSteepChainDiv});  // as in the slope of sqrt(x * x)
     return has_step && std::ranges::any_of(node.inputs, [&](ValueId id) { return varies[id]; });
   });
 }

@@ -128,6 +128,8 @@ TEST(Integrate, RefusesTheGradientOfAJumpThatMoves) {
   EXPECT_FAILS(area.backward(), "integrate", "jump");
   EXPECT_FAILS(integrate([&](const Tensor& x) { return (x < a).item<bool>() ? a : 0 * a; }, 0, 1).backward(),
                "integrate", "jump");
+  EXPECT_FAILS(derivatives(integrate([&](const Tensor& x) { return a * sqrt(square(x - a)); }, 0, 1), a, 2),
+               "integrate", "jump");
   const Tensor fixed = integrate([&](const Tensor& x) { return where(x < 0.2, a, x); }, 0, a);
   EXPECT_TRUE(has_values(slope(fixed, a), {0.6}, 1e-10));
 }
