@@ -72,6 +72,16 @@ enum class KernelId : uint8_t {
   kRelu,
   kReluGrad,
   kMarkedReluGrad,
+  kLeakyRelu,
+  kLeakyReluGrad,
+  kSilu,
+  kSiluGrad,
+  kHardswish,
+  kHardswishGrad,
+  kBinaryLoss,
+  kBinaryLossGrad,
+  kLogitLoss,
+  kLogitLossGrad,
   kGelu,
   kGeluGrad,
   kGeluTanh,
@@ -149,6 +159,8 @@ enum class KernelId : uint8_t {
   kConv,            // of (x, weight, bias or not)
   kConvInputGrad,   // of (g, weight)
   kConvWeightGrad,  // of (x, g)
+  kAvgPool,
+  kAvgPoolGrad,
   kRowSoftmax,      // of dense operands of one dtype, as are the next three. OverAxes, with one axis
   kRowSoftmaxGrad,  // of (y, g)
   kRowScanZeros,    // of (a scan's gradient, g). ScanZeros
