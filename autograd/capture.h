@@ -1,4 +1,4 @@
-// auto step = capture(f) gives a function that calls f, and fuses its large kernels. See docs/capture.md.
+// auto step = capture(f) gives a function that calls f, and fuses its large kernels. See docs/graphs.md.
 #pragma once
 
 #include <spool/core/tensor.h>

@@ -64,7 +64,7 @@ class Table {
   std::shared_ptr<const detail::CsvData> data_;
 };
 
-/// Reads CSV or TSV, gzipped or not, as people and spreadsheets save it. docs/csv.md has the rules.
+/// Reads CSV or TSV, gzipped or not, as people and spreadsheets save it. docs/files.md has the rules.
 Table load_csv(const std::string& path, const CsvOptions& options = {});
 
 }  // namespace spool::io

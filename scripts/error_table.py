@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures the special functions against the exact values, and rewrites the table in docs/special-functions.md.
+"""Measures the special functions against the exact values, and rewrites the table in docs/accuracy.md.
 
 Usage: error_table.py [TEST_PROGRAM]
 """
@@ -63,7 +63,7 @@ def main() -> None:
             for dtype in ("float32", "float64")
         )
         table += f"| `{call}` | {domain} | {' | '.join(cells)} |\n"
-    page = ROOT / "docs/special-functions.md"
+    page = ROOT / "docs/accuracy.md"
     page.write_text(re.sub(r"\| function \| domain .*\n(\|.*\n)*", table, page.read_text()))
 
 
