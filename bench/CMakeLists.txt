@@ -9,11 +9,13 @@ add_executable(csv_bench csv.cpp)
 target_link_libraries(csv_bench PRIVATE spool::spool benchmark::benchmark)
 spool_add_warnings(csv_bench)
 
-foreach(name IN ITEMS checkpoint_memory growth solver_errors)
+foreach(name IN ITEMS checkpoint_memory growth solver_errors sweep)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE spool::spool)
   spool_add_warnings(${name})
 endforeach()
+
+target_compile_options(sweep PRIVATE -O1)  # its time is all in the library
 
 # bench/models/compare.py builds its peers.
 add_executable(spool_models models/spool.cpp)
@@ -26,8 +28,8 @@ target_link_libraries(spool_odes PRIVATE spool::spool)
 spool_add_warnings(spool_odes)
 
 add_executable(machine_limits limits.cpp)
-target_link_libraries(machine_limits PRIVATE Threads::Threads)
-target_compile_options(machine_limits PRIVATE -ffp-contract=fast $<$<NOT:$<BOOL:${CMAKE_CROSSCOMPILING}>>:-march=native>)
+target_link_libraries(machine_limits PRIVATE spool::spool Threads::Threads)
+target_compile_options(machine_limits PRIVATE -Wno-psabi $<$<NOT:$<BOOL:${CMAKE_CROSSCOMPILING}>>:-march=native>)
 spool_add_warnings(machine_limits)
 
 if(SPOOL_MPI)
@@ -36,14 +38,19 @@ if(SPOOL_MPI)
   spool_add_warnings(scaling)
 endif()
 
+function(spool_add_libtorch_program target source)
+  add_executable(${target} EXCLUDE_FROM_ALL ${source})
+  set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  target_compile_definitions(${target} PRIVATE SPOOL_BENCH_LIBTORCH)
+  target_include_directories(${target} SYSTEM PRIVATE ${SPOOL_LIBTORCH}/include
+                                                      ${SPOOL_LIBTORCH}/include/torch/csrc/api/include)
+  target_link_directories(${target} PRIVATE ${SPOOL_LIBTORCH}/lib)
+  target_link_libraries(${target} PRIVATE benchmark::benchmark -Wl,--no-as-needed torch torch_cpu c10)
+endfunction()
+
 if(SPOOL_LIBTORCH)
-  add_executable(libtorch_bench EXCLUDE_FROM_ALL workloads.cpp)
-  set_target_properties(libtorch_bench PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-  target_compile_definitions(libtorch_bench PRIVATE SPOOL_BENCH_LIBTORCH)
-  target_include_directories(libtorch_bench SYSTEM PRIVATE ${SPOOL_LIBTORCH}/include
-                                                           ${SPOOL_LIBTORCH}/include/torch/csrc/api/include)
-  target_link_directories(libtorch_bench PRIVATE ${SPOOL_LIBTORCH}/lib)
-  target_link_libraries(libtorch_bench PRIVATE benchmark::benchmark -Wl,--no-as-needed torch torch_cpu c10)
+  spool_add_libtorch_program(libtorch_bench workloads.cpp)
+  spool_add_libtorch_program(libtorch_sweep sweep.cpp)
 endif()
 
 if(SPOOL_BUILD_TESTS)

@@ -38,9 +38,12 @@ def run(
         best.work = {unit: row.get(unit, 0) for unit in ("bytes", "flops")}
 
 
-def share_of_limit(best: Best, limits: dict[str, float]) -> str:
-    seconds = max(amount / limits[unit] for unit, amount in best.work.items())
-    return f"{seconds * 1e6 / best.microseconds:.0%}" if seconds > 0 else ""
+def share_of_limit(name: str, best: Best, limits: dict[str, float]) -> str:
+    """`limits` has the machine's rates, and for some workloads the least seconds that their arithmetic takes."""
+    moving = best.work["bytes"] / limits["bytes"]
+    computing = max(best.work["flops"] / limits["flops"], limits.get(name, 0))
+    share = max(moving, computing) * 1e6 / best.microseconds
+    return f"{share:.0%} of {'bandwidth' if moving > computing else 'arithmetic'}" if share > 0 else ""
 
 
 def main() -> int:
@@ -81,7 +84,7 @@ def main() -> int:
             f"{each[name].microseconds / best.microseconds:.1f}" if name in each else "" for each in peers.values()
         ]
         time = f"{best.microseconds:,.{0 if best.microseconds > 10 else 1}f}"
-        print(f"| `{name}` | {time} |", " | ".join(ratios), f"| {share_of_limit(best, limits)} |")
+        print(f"| `{name}` | {time} |", " | ".join(ratios), f"| {share_of_limit(name, best, limits)} |")
     print("\n| workload | Spool, MB | LibTorch, MB |\n|---|--:|--:|")
     for name in (name for name in ours if name.startswith(("step_", "replay_", "graph_"))):
         # In a process of its own, and so briefly that the workload is set up only once.

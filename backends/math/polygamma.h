@@ -43,7 +43,16 @@ SPOOL_INLINE Secant<N> constant_like(Secant<N> like, T value) {
 }
 
 template <class N>
-requires std::is_class_v<N> SPOOL_INLINE N reciprocal_in_range(N x) { return constant_like(x, 1.0F) / x; }
+requires(!Real<N>) SPOOL_INLINE N reciprocal_in_range(N x) { return constant_like(x, 1.0F) / x; }
+
+template <class N>
+SPOOL_INLINE N multiply_add(N a, N b, N c) {
+  if constexpr (Real<N>) {
+    return fma(a, b, c);
+  } else {
+    return a * b + c;
+  }
+}
 
 /// What zeta(s, x) needs to know of s = n + 1, for a precision T.
 ///
@@ -74,17 +83,15 @@ class Zeta {
     if constexpr (Real<N>) {
       if (s_ == 2) return trigamma_right(x);
     }
-    constexpr int kUnrolled = std::is_class_v<N> ? 1 : kTerms + 1;
+    constexpr int kUnrolled = Real<N> ? kTerms + 1 : 1;
     N powers[kTerms + 1];
-    for (int k = 0; k <= kTerms; k += kUnrolled) raise<kUnrolled>(x, k, powers + k);
+    for (int k = 0; k <= kTerms; k += kUnrolled) {
+      N bases[kUnrolled];
+      for (int i = 0; i < kUnrolled; ++i) bases[i] = x + constant_like(x, T(k + i));
+      raise(bases, powers + k);
+    }
 
-    const N w = x + constant_like(x, T(kTerms));
-    const N u = quotient_in_range(constant_like(x, real_s_), w);
-    const N z = u * u;
-    N series = constant_like(x, corrections_[kCorrections - 1]);
-    for (int j = kCorrections - 2; j >= 0; --j) series = series * z + constant_like(x, corrections_[j]);
-    N sum =
-        quotient_in_range(w * constant_like(x, inverse_n_) + (u * series + constant_like(x, T(0.5))), powers[kTerms]);
+    N sum = quotient_in_range(tail(x), powers[kTerms]);
     for (int k = kTerms - 1; k >= 0; --k) sum = sum + reciprocal_in_range(powers[k]);
     return sum;
   }
@@ -101,11 +108,21 @@ class Zeta {
   }
 
  private:
-  /// (x + k)^s for Count values of k, by squaring.
+  /// The sum from w = x + kTerms on, times w^s.
+  template <class N>
+  SPOOL_INLINE N tail(N x) const {
+    const N w = x + constant_like(x, T(kTerms));
+    const N u = quotient_in_range(constant_like(x, real_s_), w);
+    const N z = u * u;
+    N series = constant_like(x, corrections_[kCorrections - 1]);
+    for (int j = kCorrections - 2; j >= 0; --j) series = multiply_add(series, z, constant_like(x, corrections_[j]));
+    return multiply_add(w, constant_like(x, inverse_n_), multiply_add(u, series, constant_like(x, T(0.5))));
+  }
+
+  /// Each to the power s, by squaring.
   template <int Count, class N>
-  SPOOL_INLINE void raise(N x, int first_k, N* powers) const {
-    N bases[Count];
-    for (int i = 0; i < Count; ++i) powers[i] = bases[i] = x + constant_like(x, T(first_k + i));
+  SPOOL_INLINE void raise(const N (&bases)[Count], N* powers) const {
+    for (int i = 0; i < Count; ++i) powers[i] = bases[i];
     for (uint64_t bit = top_bit_ >> 1; bit != 0; bit >>= 1) {
       for (int i = 0; i < Count; ++i) powers[i] = powers[i] * powers[i];
       if ((s_ & bit) == 0) continue;

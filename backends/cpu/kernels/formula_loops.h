@@ -39,7 +39,8 @@ class Tiles {
   Tiles(const Plan& plan, int64_t group)
       : plan_(plan),
         pitch_(round_up(plan.panels.width(), group)),
-        height_(std::min(kTile / pitch_, plan.steps.size)),
+        // A gradient goes over its tiles twice, unless one has the whole of its rows.
+        height_(pitch_ * plan.steps.size <= 4 * kTile ? plan.steps.size : kTile / pitch_),
         buffers_(2 * pitch_ * height_) {}
 
   void open(const Panel& panel, const Panel& next, Carried* carried) {
@@ -55,15 +56,23 @@ class Tiles {
   int64_t count() const { return divide_up(plan_.steps.size, height_); }
   int64_t steps_in(int64_t tile) const { return std::min(height_, plan_.steps.size - tile * height_); }
 
-  T* read(int operand, int64_t tile) const {
+  /// Each is in place if the tensor lies as a buffer would, as one dense row does.
+  const T* read(int operand, int64_t tile) const {
+    const Grid source = grid(panel_, operand, tile);
+    if (is_as_buffer(source)) return reinterpret_cast<const T*>(source.data);
     T* buffer = &buffers_[(operand - kFirst) * pitch_ * height_];
     if (panel_.lanes != pitch_) std::fill_n(buffer, pitch_ * steps_in(tile), T{});
-    copy_grid(dense_grid(buffer, pitch_), grid(panel_, operand, tile), steps_in(tile), panel_.lanes);
+    copy_grid(dense_grid(buffer, pitch_), source, steps_in(tile), panel_.lanes);
     return buffer;
   }
-
-  void write(int64_t tile, T* buffer) const {
-    copy_grid(grid(panel_, kOut, tile), dense_grid(buffer, pitch_), steps_in(tile), panel_.lanes);
+  /// Where to put a tile of the result, which may be the buffer of that operand. Then call `write`.
+  T* room(int operand, int64_t tile) const {
+    const Grid target = grid(panel_, kOut, tile);
+    return is_as_buffer(target) ? reinterpret_cast<T*>(target.data) : &buffers_[(operand - kFirst) * pitch_ * height_];
+  }
+  void write(int64_t tile, T* values) const {
+    const Grid target = grid(panel_, kOut, tile);
+    if (!is_as_buffer(target)) copy_grid(target, dense_grid(values, pitch_), steps_in(tile), panel_.lanes);
   }
 
   /// For a tile of this panel or, if there is no such tile, for `in_next` of the next panel.
@@ -73,6 +82,11 @@ class Tiles {
   }
 
  private:
+  bool is_as_buffer(const Grid& grid) const {
+    return panel_.lanes == pitch_ && grid.row_stride == pitch_ * static_cast<int64_t>(sizeof(T)) &&
+           (pitch_ == 1 ? grid.dtype == dtype_of<T>() : grid.has_rows_of<T>());
+  }
+
   Grid grid(const Panel& panel, int k, int64_t tile) const {
     const Grid whole{plan_.starts[k] + panel.offsets[k], plan_.views[k]->dtype, plan_.steps.strides[k],
                      plan_.panels.lanes().strides[k]};

@@ -9,7 +9,7 @@ using math::conjugate;
 
 constexpr int kGroup = std::min(4, 16 / kWidth<Doubles>);
 constexpr int64_t kFewestLanes = 4;  // for vectors to pay
-constexpr int64_t kSegment = 256;
+constexpr int64_t kSegment = 248;    // not a power of two, whose rows would share a few sets of the cache
 constexpr double kMostCancelledBits = 20;
 
 /// A scan in one direction. `next(arithmetic, carry, a, b)` is the carry after a step, and `Inputs` is 1 or 2.
@@ -21,17 +21,18 @@ bool scan_forward(const Tiles<T>& tiles, L start, const Next& next) {
   const PerVector<N> carries(vectors, vectors, A::lift(start));
   const bool exclusive = tiles.exclusive();
   for (int64_t tile = 0; tile < tiles.count(); ++tile) {
-    T* a = tiles.read(kFirst, tile);
+    const T* a = tiles.read(kFirst, tile);
+    T* result = tiles.room(kFirst, tile);
     const T* b = Inputs == 2 ? tiles.read(kSecond, tile) : a;
     const auto step = [=](A & arithmetic, N & carry, int64_t i) __attribute__((always_inline)) {
       const N before = carry;
       carry = next(arithmetic, carry, A::lift(load<L>(a + i)), A::lift(load<L>(b + i)));
-      store(a + i, A::lower(exclusive ? before : carry));
+      store(result + i, A::lower(exclusive ? before : carry));
     };
     if (!sweep<A, L, Group, false>(tiles, tile, watches.data(), carries.data(), step, tiles.ahead(kFirst, tile + 1),
                                    tiles.ahead(kOut, tile)))
       return false;
-    tiles.write(tile, a);
+    tiles.write(tile, result);
   }
   return true;
 }
@@ -116,7 +117,8 @@ struct CumprodGrad {
     const bool exclusive = tiles.exclusive();
     for (int64_t tile = tiles.count() - 1; tile >= 0; --tile) {
       const T* x = tiles.read(kFirst, tile);
-      T* g = tiles.read(kSecond, tile);
+      const T* g = tiles.read(kSecond, tile);
+      T* result = tiles.room(kSecond, tile);
       const auto forth = [=](A & arithmetic, N & product, int64_t i) __attribute__((always_inline)) {
         const N factor = A::lift(conjugate(load<L>(x + i)));
         products[static_cast<uint64_t>(i) / kWidth<L>] = product;
@@ -126,7 +128,7 @@ struct CumprodGrad {
       const auto back = [=](A & arithmetic, N & later, int64_t i) __attribute__((always_inline)) {
         const N factor = A::lift(conjugate(load<L>(x + i)));
         const N sum = step_back(arithmetic, later, factor, A::lift(load<L>(g + i)), exclusive);
-        store(g + i, A::lower(A::times(products[static_cast<uint64_t>(i) / kWidth<L>], sum)));
+        store(result + i, A::lower(A::times(products[static_cast<uint64_t>(i) / kWidth<L>], sum)));
       };
       if (!sweep<A, L, Group, false>(tiles, tile, watches.data(), starts + tile * vectors, forth,
                                      tiles.ahead(kSecond, tile - 1, tiles.count() - 1)))
@@ -134,7 +136,7 @@ struct CumprodGrad {
       if (!sweep<A, L, Group, true>(tiles, tile, watches.data(), sums, back, tiles.ahead(kOut, tile),
                                     tiles.ahead(kFirst, tile - 1)))
         return false;
-      tiles.write(tile, g);
+      tiles.write(tile, result);
     }
     return true;
   }
