@@ -209,9 +209,13 @@ void measure(const Layer& layer, int64_t scale) {
   }
   const Tensor sample = layer.run(inputs);
   const Tensor seed = scattered(sample.sizes().vec(), sample.scalar_type(), 9);
-  const auto step = [&] { return autograd::grad({layer.run(inputs)}, inputs, {seed}, false, false, true); };
+  const auto step = [&] {
+    for (Tensor& x : inputs) x.mutable_grad() = Tensor();
+    layer.run(inputs).backward(seed);
+    return inputs[0].grad();
+  };
   const auto size = [](const Tensor& x) { return x.defined() ? sum(abs(x.detach().to(kFloat64))).item<double>() : 0; };
-  const double checksum = size(sample) + size(step()[0]);
+  const double checksum = size(sample) + size(step());
 
   using Clock = std::chrono::steady_clock;
   const auto end = Clock::now() + std::chrono::milliseconds(12);

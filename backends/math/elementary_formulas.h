@@ -181,7 +181,14 @@ struct Remainder : Formula<KernelId::kRemainder, 2, kOrdered, kModerate> {
       const L rest = b == 0 || b == -1 ? 0 : a % b;
       return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
     } else {
-      for (int i = 0; i < kWidth<L>; ++i) set_lane(a, i, std::fmod(lane_at(a, i), lane_at(b, i)));
+      // A small quotient is right or one too high, and a fused product leaves the exact rest.
+      const L quotient = floor(abs(a / b));
+      if (kHasFma && !any(!(quotient < Format<L>::kAllIntegers / 2 && is_finite(b)))) {
+        const L rest = fma(-quotient, abs(b), abs(a));
+        a = times_sign(select(rest < 0, rest + abs(b), rest), a);
+      } else {
+        for (int i = 0; i < kWidth<L>; ++i) set_lane(a, i, std::fmod(lane_at(a, i), lane_at(b, i)));
+      }
       return select(select(b < 0, -a, a) < 0, a + b, a);
     }
   }

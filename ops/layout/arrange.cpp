@@ -17,13 +17,19 @@ Tensors in_parts(const char* op, const Tensor& x, int64_t dim, int64_t count, in
   return parts;
 }
 
-/// For each element of the last two axes, how far it is above the main diagonal.
-Tensor heights(const char* op, const Tensor& x) {
+/// The elements on that diagonal and on one side of it, and zeros for the rest.
+Tensor triangle_of(const char* op, const Tensor& x, int64_t diagonal, bool is_upper) {
+  const OpScope scope(op);
   if (x.dim() < 2) fail(op, "shape ", x.sizes(), " has fewer than two axes");
-  return arange(x.size(-1), x.device()) - unsqueeze(arange(x.size(-2), x.device()), 1);
+  const int64_t rows = x.size(-2);
+  const int64_t columns = x.size(-1);
+  // Floats compare quickest, and hold every position below 2^24.
+  const TensorOptions counting = TensorOptions(rows + columns < 1 << 24 ? kFloat32 : kInt64).device(x.device());
+  const int64_t first = std::clamp(diagonal, -rows, columns);
+  const Tensor across = arange(columns, counting);
+  const Tensor edges = unsqueeze(arange(first, first + rows, counting), 1);
+  return where(is_upper ? across >= edges : across <= edges, x, zeros({}, x.options()));
 }
-
-Tensor kept_where(const Tensor& mask, const Tensor& x) { return where(mask, x, zeros({}, x.options())); }
 
 Tensor triangle_indices(const char* op, int64_t rows, int64_t columns, int64_t offset, bool is_upper,
                         const TensorOptions& options) {
@@ -209,15 +215,8 @@ Tensor pixel_unshuffle(const Tensor& x, int64_t factor) {
                   {checked_numel("pixel_unshuffle", {x.size(-3), factor, factor}), height, width});
 }
 
-Tensor tril(const Tensor& x, int64_t diagonal) {
-  const OpScope scope("tril");
-  return kept_where(heights("tril", x) <= diagonal, x);
-}
-
-Tensor triu(const Tensor& x, int64_t diagonal) {
-  const OpScope scope("triu");
-  return kept_where(heights("triu", x) >= diagonal, x);
-}
+Tensor tril(const Tensor& x, int64_t diagonal) { return triangle_of("tril", x, diagonal, false); }
+Tensor triu(const Tensor& x, int64_t diagonal) { return triangle_of("triu", x, diagonal, true); }
 
 Tensor tril_indices(int64_t rows, int64_t columns, int64_t offset, const TensorOptions& options) {
   return triangle_indices("tril_indices", rows, columns, offset, false, options);

@@ -51,6 +51,17 @@ SPOOL_INLINE void store(T* to, L lane) {
   }
 }
 
+/// A mask that is set in the first `count` elements.
+template <class T>
+SPOOL_INLINE auto first_lanes(int64_t count) {
+  using Mask = decltype(LaneOf<T>{} < LaneOf<T>{});
+  using Index = std::remove_cvref_t<decltype(Mask{}[0])>;
+  return [&]<int... I>(std::integer_sequence<int, I...>) {
+    return Mask{I...} < static_cast<Index>(std::max<int64_t>(count, 0));
+  }
+  (std::make_integer_sequence<int, kWidth<LaneOf<T>>>());
+}
+
 /// The first `count` elements of a lane, where more may not be there to read. The others are `fill`.
 template <class T>
 SPOOL_INLINE LaneOf<T> load_some(const T* from, int64_t count, std::type_identity_t<T> fill = 0) {
@@ -62,6 +73,13 @@ SPOOL_INLINE LaneOf<T> load_some(const T* from, int64_t count, std::type_identit
     lane = _mm512_mask_loadu_ps(lane, (1U << count) - 1, from);
   } else {
     lane = _mm512_mask_loadu_pd(lane, (1U << count) - 1, from);
+  }
+#elif defined(__AVX2__)
+  const auto is_there = first_lanes<T>(count);
+  if constexpr (std::same_as<T, float>) {
+    lane = is_there ? _mm256_maskload_ps(from, reinterpret_cast<__m256i>(is_there)) : lane;
+  } else {
+    lane = is_there ? _mm256_maskload_pd(from, reinterpret_cast<__m256i>(is_there)) : lane;
   }
 #else
   for (int i = 0; i < count; ++i) lane[i] = from[i];
@@ -77,6 +95,12 @@ SPOOL_INLINE void store_some(T* to, int64_t count, LaneOf<T> lane) {
     _mm512_mask_storeu_ps(to, (1U << count) - 1, lane);
   } else {
     _mm512_mask_storeu_pd(to, (1U << count) - 1, lane);
+  }
+#elif defined(__AVX2__)
+  if constexpr (std::same_as<T, float>) {
+    _mm256_maskstore_ps(to, reinterpret_cast<__m256i>(first_lanes<T>(count)), lane);
+  } else {
+    _mm256_maskstore_pd(to, reinterpret_cast<__m256i>(first_lanes<T>(count)), lane);
   }
 #else
   for (int i = 0; i < count; ++i) to[i] = lane[i];
