@@ -44,7 +44,7 @@ endfunction()
 file(GLOB sources CONFIGURE_DEPENDS core/*.cpp ops/*/*.cpp autograd/*/*.cpp nn/*.cpp optim/*.cpp distributions/*.cpp
      solvers/*.cpp
      io/*.cpp io/*/*.cpp data/*.cpp backends/backend.cpp backends/cpu/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/(log_sink|factorisations|minizip).cpp$")
+list(FILTER sources EXCLUDE REGEX "/(log_sink|minizip).cpp$")
 add_library(spool STATIC ${sources})
 add_library(spool::spool ALIAS spool)
 spool_configure_library(spool)
@@ -59,15 +59,6 @@ spool_configure_library(spool_log_sink)
 target_link_libraries(spool_log_sink PRIVATE spool_spdlog_headers)
 target_compile_options(spool_log_sink PRIVATE -Os)
 spool_add_sealed(spool spool_log_sink spool_write_log)
-
-# Sealed, so that a user's own Eigen, built with other flags, shares no symbol with it.
-add_library(spool_factorisations OBJECT backends/cpu/factorisations.cpp)
-spool_configure_library(spool_factorisations)
-target_link_libraries(spool_factorisations PRIVATE Eigen3::Eigen)
-target_compile_definitions(spool_factorisations PRIVATE EIGEN_DONT_PARALLELIZE EIGEN_MPL2_ONLY)
-target_compile_options(spool_factorisations PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O2>)
-set_property(TARGET spool_factorisations PROPERTY POSITION_INDEPENDENT_CODE ON)
-spool_add_sealed(spool spool_factorisations spool_factorisations)
 
 # A program that does not use npz files links none of it.
 add_library(spool_minizip OBJECT io/zip/minizip.cpp ${spool_minizip_sources})

@@ -113,12 +113,11 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   return()
 endif()
 
-# For the tests that build the library again. Two of its sealed objects are nearly all Eigen's and spdlog's code.
+# For the tests that build the library again. One of its sealed objects is nearly all spdlog's code.
 set(quick_build -G ${CMAKE_GENERATOR} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}
                 -DCMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER} -DCMAKE_UNITY_BUILD=ON)
 if(spool_can_seal)
-  list(APPEND quick_build
-       -DSPOOL_SEALED_ALREADY=${PROJECT_BINARY_DIR}/spool_factorisations.o$<SEMICOLON>${PROJECT_BINARY_DIR}/spool_log_sink.o)
+  list(APPEND quick_build -DSPOOL_SEALED_ALREADY=${PROJECT_BINARY_DIR}/spool_log_sink.o)
 endif()
 
 foreach(sanitizer IN ITEMS address thread)

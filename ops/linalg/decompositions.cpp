@@ -14,6 +14,14 @@ using namespace detail;
 namespace {
 
 Tensor mirrored_lower(const Tensor& a) { return tril(a) + mT(tril(a, -1)); }
+/// The same in a gradient function, where it is one kernel if nothing will be differentiated.
+Tensor mirrored_gradient(const Tensor& a) { return takes_fused_gradient() ? assumed_symmetric(a) : mirrored_lower(a); }
+
+/// `to_columns` of the symmetric part, which is its own transpose.
+Tensor symmetric_columns(const Tensor& a) {
+  return view(contiguous(symmetric_part(a)), {checked_numel("linalg", batch_and(a)), a.size(-1), a.size(-1)});
+}
+
 Tensor info_for(const Tensor& columns) { return zeros(columns.size(0), columns.options().dtype(kInt32)); }
 
 void check_finite(const Tensor& a) {
@@ -38,8 +46,8 @@ Tensor are_tied(const Tensor& values, Dtype dtype) {
 
 /// Which vectors the result depends on, as a row, given their gradients and those of the values. In V f(values) V', the
 /// vectors of a value at which f is 0 get a zero that is not final, and that value gets a gradient.
-Tensor are_used(const Tensor& by_vectors, const Tensor& by_values) {
-  return any(by_vectors != 0, -2, true) | (any(~is_final_zero(by_vectors), -2, true) & (by_values != 0));
+Tensor are_used(const Tensor& by_vectors, const Tensor& by_own_values) {
+  return any(by_vectors != 0, -2, true) | (any(~is_final_zero(by_vectors), -2, true) & (by_own_values != 0));
 }
 
 /// `over_gaps`, with NaN for a tied pair if either of its vectors `is_used`, and else 0.
@@ -53,7 +61,7 @@ Tensor pivot_shares(const Tensor& lower, const Tensor& a) {
 
 /// The factor from LAPACK's routine, and how much of each diagonal element was left for it: none where that failed.
 std::pair<Tensor, Tensor> factorise(const Tensor& a) {
-  const Tensor columns = to_columns(symmetric_part(a));
+  const Tensor columns = symmetric_columns(a);
   const Tensor info = info_for(columns);
   run_solver(KernelId::kCholesky, {view_of(columns), view_of(info)});
   const Tensor lower = tril(from_columns(columns, a));
@@ -76,7 +84,7 @@ constexpr Op kCholesky{
     .forward =
         [](const Call& call) {
           const Tensor& a = call.input(0);
-          if (are_small(a)) return run_small(KernelId::kSmallCholesky, call, a.sizes(), refuse_indefinite);
+          if (has_checked_kernels(a)) return run_checked(KernelId::kSmallCholesky, call, a.sizes(), refuse_indefinite);
           const auto [lower, kept] = factorise(a);
           check_values("linalg", kept > kSuspectPivot, {a}, refuse_indefinite);
           return lower;
@@ -85,7 +93,7 @@ constexpr Op kCholesky{
     .loses_marks = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor lower = e.output();
-      const Tensor middle = 0.5 * mirrored_lower(matmul(mT(lower), g));
+      const Tensor middle = 0.5 * mirrored_gradient(matmul(mT(lower), g));
       return {symmetric_part(
           linalg_solve_triangular(lower, linalg_solve_triangular(mT(lower), middle, true), false, false))};
     },
@@ -94,7 +102,7 @@ constexpr Op kCholesky{
 /// `factorise`, by the kernel that `kCholesky` takes.
 std::pair<Tensor, Tensor> factorise_any(const Call& call) {
   const Tensor& a = call.input(0);
-  if (!are_small(a)) return factorise(a);
+  if (!has_checked_kernels(a)) return factorise(a);
   const Tensor lower = allocate_tensor("linalg", a.sizes(), kFloat64, kCPU);
   const Tensor is_sound = allocate_tensor("linalg", batch_and(a), kBool, kCPU);
   launch(call.op.name, KernelId::kSmallCholesky, kFloat64, {view_of(lower), view_of(is_sound)}, {&call.view(0)});
@@ -118,7 +126,28 @@ constexpr Op kCholeskyEx{
     .gradient = kCholesky.gradient,
 };
 
-/// The values as a row, and the vectors. Its attributes have the dtype that they will be rounded to.
+struct Spectral {
+  Word<Dtype> dtype;  // that the values will be rounded to
+  Word<bool> is_values_only;
+};
+
+/// The vectors are needed for the values' gradient too, and a graph may yet be asked for that. cuSOLVER is always
+/// asked for them.
+bool can_skip_vectors(const Tensor& a) {
+  return a.is_cpu() && !tracing.is_active && !(GradMode::is_enabled() && a.requires_grad());
+}
+
+/// Given no other outputs, the CPU's routine finds just the values, which are NaN if it fails.
+Outputs values_only(KernelId kernel, const Tensor& columns, const Tensor& values, const Tensor& a) {
+  run_solver(kernel, {view_of(columns), view_of(values)});
+  refuse_flagged(view(isnan(values), batch_and(a, {a.size(-1)})), "did not converge", false);
+  return {{from_columns(values, a)}};
+}
+
+/// U diag(g) V', for g in a row: all of the gradient if the vectors have none.
+Tensor by_values(const Tensor& u, const Tensor& g, const Tensor& v) { return matmul(u, mT(g) * mT(v)); }
+
+/// The values as a row, and the vectors.
 constexpr Op kEigh{
     .name = "linalg_eigh",
     .kind = Kind::kStacked,
@@ -126,8 +155,9 @@ constexpr Op kEigh{
         [](const Call& call) {
           const Tensor& a = call.input(0);
           check_finite(a);
-          const Tensor vectors = to_columns(symmetric_part(a));
+          const Tensor vectors = symmetric_columns(a);
           const Tensor values = empty({vectors.size(0), a.size(-1), 1}, a.options());
+          if (call.as<Spectral>().is_values_only) return values_only(KernelId::kEigh, vectors, values, a);
           const Tensor info = info_for(vectors);
           run_solver(KernelId::kEigh, {view_of(vectors), view_of(values), view_of(info)});
           check_converged(info, a);
@@ -140,11 +170,13 @@ constexpr Op kEigh{
       const Tensor values = e.output(0);
       const Tensor vectors = e.output(1);
       if (vectors.numel() == 0) return {vectors};
+      if (e.gradient(0).defined() && !e.gradient(1).defined())
+        return {symmetric_part(by_values(vectors, e.gradient(0), vectors))};
       const Tensors gs = gradients_or_zeros(e);
       const Tensor is_used = are_used(gs[1], gs[0]);
       const Tensor middle =
           diag_embed(squeeze(gs[0], -2)) +
-          over_clear_gaps(matmul(mT(vectors), gs[1]), values, are_tied(values, e.as<Placement>().dtype), is_used);
+          over_clear_gaps(matmul(mT(vectors), gs[1]), values, are_tied(values, e.as<Spectral>().dtype), is_used);
       return {symmetric_part(matmul(matmul(vectors, middle), mT(vectors)))};
     },
 };
@@ -168,7 +200,9 @@ constexpr Op kQr{
     .gradient = [](const Context& e, const Tensor& /*first*/) -> Gradients {
       const Tensors factors{e.output(0), e.output(1)};
       const Tensors gs = gradients_or_zeros(e);
-      const Tensor middle = mirrored_lower(matmul(factors[1], mT(gs[1])) - matmul(mT(gs[0]), factors[0]));
+      Tensor middle = e.gradient(1).defined() ? matmul(factors[1], mT(gs[1])) : gs[1];
+      if (e.gradient(0).defined()) middle = middle - matmul(mT(gs[0]), factors[0]);
+      middle = mirrored_gradient(middle);
       return {linalg_solve_triangular(mT(factors[1]), gs[0] + matmul(factors[0], middle), false, false)};
     },
 };
@@ -183,6 +217,7 @@ constexpr Op kSvd{
           check_finite(a);
           const Tensor columns = to_columns(a);
           const Tensor values = empty({columns.size(0), a.size(-1), 1}, a.options());
+          if (call.as<Spectral>().is_values_only) return values_only(KernelId::kSvd, columns, values, a);
           const Tensor u = empty_like(columns);
           const Tensor vt = empty({columns.size(0), a.size(-1), a.size(-1)}, a.options());
           const Tensor info = info_for(columns);
@@ -195,6 +230,8 @@ constexpr Op kSvd{
     .loses_marks = true,
     .gradient = [](const Context& e, const Tensor& /*first*/) -> Gradients {
       const Tensors factors{e.output(0), e.output(1), e.output(2)};
+      if (e.gradient(1).defined() && !e.gradient(0).defined() && !e.gradient(2).defined())
+        return {by_values(factors[0], e.gradient(1), factors[2])};
       const Tensors gs = gradients_or_zeros(e);
       const Tensor& u = factors[0];
       const Tensor& s = factors[1];
@@ -204,7 +241,7 @@ constexpr Op kSvd{
       const Tensor is_used = are_used(gs[0], gs[1]) | are_used(gs[2], gs[1]);
       const Tensor together = left + right - mT(left + right);
       const Tensor apart = left - right - mT(left - right);
-      const Tensor is_tied = are_tied(s, e.as<Placement>().dtype);
+      const Tensor is_tied = are_tied(s, e.as<Spectral>().dtype);
       const Tensor turn = 0.5 * (over_clear_gaps(together, s, is_tied, is_used) + chain_div(apart, s + mT(s)));
       Tensor by_v = matmul(u, turn + diag_embed(squeeze(gs[1], -2)));
       if (u.size(-2) > u.size(-1)) {  // a value that is zero ties with those of the columns that U lacks
@@ -221,9 +258,15 @@ constexpr Op kSvd{
 /// U, the values as a row, and V, for any shape.
 Tensors thin_svd(const Tensor& a, Dtype dtype = kFloat64) {
   const bool is_wide = a.size(-2) < a.size(-1);
-  Tensors parts = call_many(kSvd, {is_wide ? mT(a) : a}, Placement{dtype});
+  Tensors parts = call_many(kSvd, {is_wide ? mT(a) : a}, Spectral{dtype, false});
   if (is_wide) std::swap(parts[0], parts[2]);
   return parts;
+}
+
+/// As a row.
+Tensor singular_values(const Tensor& a, Dtype dtype = kFloat64) {
+  if (!can_skip_vectors(a)) return thin_svd(a, dtype)[1];
+  return call_many(kSvd, {a.size(-2) < a.size(-1) ? mT(a) : a}, Spectral{dtype, true})[0];
 }
 
 struct Cutoffs {
@@ -339,6 +382,13 @@ Tensor checked_wide(const char* op, const Tensor& a, bool must_be_square) {
 
 Tensor rounded(const Tensor& x, const Tensor& like) { return contiguous(to(x, like.dtype())); }
 
+Tensors eigh_of_triangle(const char* op, const Tensor& a, std::string_view uplo, bool wants_vectors) {
+  if (uplo != "L" && uplo != "U") fail(op, "the triangle '", uplo, "' is neither 'L' nor 'U'");
+  const Tensor wide = checked_wide(op, a, true);
+  return call_many(kEigh, {assumed_symmetric(uplo == "U" ? mT(wide) : wide)},
+                   Spectral{a.dtype(), !wants_vectors && can_skip_vectors(wide)});
+}
+
 Cutoffs cutoffs(const char* op, const Tensor& a, std::optional<double> rcond) {
   if (rcond && !(*rcond >= 0)) fail(op, "rcond is ", *rcond, ", and not 0 or more");
   if (rcond) return {*rcond, 0};
@@ -358,7 +408,7 @@ Tensor detail::assumed_symmetric(const Tensor& a) {
       name = "assumed_symmetric";
       kind = Kind::kStacked;
       forward_many = [](const Call& call) {
-        if (!are_small(call.input(0))) return Outputs{{mirrored_lower(call.input(0))}};
+        if (!has_checked_kernels(call.input(0))) return Outputs{{mirrored_lower(call.input(0))}};
         const Tensor whole = empty_like(call.input(0));
         launch(call.op.name, KernelId::kSmallMirror, kFloat64, {view_of(whole)}, {&call.view(0)});
         return Outputs{{whole}};
@@ -411,15 +461,13 @@ std::tuple<Tensor, Tensor> linalg_cholesky_ex(const Tensor& a, bool upper, bool 
 
 std::tuple<Tensor, Tensor> linalg_eigh(const Tensor& a, std::string_view uplo) {
   const OpScope scope("linalg_eigh");
-  if (uplo != "L" && uplo != "U") fail("linalg_eigh", "the triangle '", uplo, "' is neither 'L' nor 'U'");
-  const Tensor wide = checked_wide("linalg_eigh", a, true);
-  const Tensors parts = call_many(kEigh, {assumed_symmetric(uplo == "U" ? mT(wide) : wide)}, Placement{a.dtype()});
+  const Tensors parts = eigh_of_triangle("linalg_eigh", a, uplo, true);
   return {rounded(squeeze(parts[0], -2), a), rounded(parts[1], a)};
 }
 
 Tensor linalg_eigvalsh(const Tensor& a, std::string_view uplo) {
   const OpScope scope("linalg_eigvalsh");
-  return std::get<0>(linalg_eigh(a, uplo));
+  return rounded(squeeze(eigh_of_triangle("linalg_eigvalsh", a, uplo, false)[0], -2), a);
 }
 
 std::tuple<Tensor, Tensor> linalg_qr(const Tensor& a, std::string_view mode) {
@@ -430,7 +478,7 @@ std::tuple<Tensor, Tensor> linalg_qr(const Tensor& a, std::string_view mode) {
   const int64_t rows = a.size(-2);
   const Tensors parts = call_many(kQr, {slice(wide, -1, 0, rows)});
   const Tensor& q = parts[0];
-  const Tensor r = cat({parts[1], matmul(mT(q), slice(wide, -1, rows))}, -1);
+  const Tensor r = a.size(-1) <= rows ? parts[1] : cat({parts[1], matmul(mT(q), slice(wide, -1, rows))}, -1);
   if (mode == "complete")
     return {rounded(completed(q), a), rounded(constant_pad_nd(r, {0, 0, 0, rows - r.size(-2)}), a)};
   return {mode == "r" ? empty(0, a.options()) : rounded(q, a), rounded(r, a)};
@@ -445,7 +493,7 @@ std::tuple<Tensor, Tensor, Tensor> linalg_svd(const Tensor& a, bool full_matrice
 
 Tensor linalg_svdvals(const Tensor& a) {
   const OpScope scope("linalg_svdvals");
-  return std::get<1>(linalg_svd(a, false));
+  return rounded(squeeze(singular_values(checked_wide("linalg_svdvals", a, false), a.dtype()), -2), a);
 }
 
 std::tuple<Tensor, Tensor> linalg_polar(const Tensor& a) {
@@ -475,7 +523,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const T
   const Tensor x = rough + matmul(inverse, sides - matmul(wide, rough));  // one step of refinement
   const Tensor residuals =
       a.size(-2) > a.size(-1) ? sum(square(sides - matmul(wide, x)), -2) : empty(0, wide.options());
-  const Tensors f = thin_svd(wide);
+  const Tensors f = least.rounding == 0 ? Tensors{{}, singular_values(wide), {}} : thin_svd(wide);
   const Tensor rank = sum(is_kept(wide, f, least), {-2, -1});
   return {rounded(are_vectors(a, b) ? squeeze(x, -1) : x, a), rounded(residuals, a), rank,
           rounded(squeeze(f[1], -2), a)};

@@ -23,7 +23,10 @@ inline Shape batch_and(const Tensor& a, const Shape& rest = {}) {
   return shape;
 }
 
-inline Tensor symmetric_part(const Tensor& a) { return 0.5 * a + 0.5 * mT(a); }
+inline Tensor symmetric_part(const Tensor& a) {
+  const Tensor half = 0.5 * a;
+  return half + mT(half);
+}
 
 /// A symmetric matrix from its lower triangle. The gradient is passed on as it is, as if all of it had been read.
 Tensor assumed_symmetric(const Tensor& a);
@@ -56,11 +59,11 @@ inline void refuse_flagged(const Tensor& flags, const char* complaint, bool with
   });
 }
 
-/// Whether the kernels for small matrices take these.
-inline bool are_small(const Tensor& a) { return a.is_cpu() && a.numel() > 0 && a.size(-1) <= kSmallOrder; }
+/// Whether these go to the kernels that take any layout and have their checks inside, and not to LAPACK's routines.
+inline bool has_checked_kernels(const Tensor& a) { return a.is_cpu() && a.numel() > 0; }
 
 /// The result of one of those, of `shape`. Where it doubts a matrix, `look_closer` gets the inputs.
-inline Tensor run_small(KernelId kernel, const Call& call, const Shape& shape, const Complaint& look_closer) {
+inline Tensor run_checked(KernelId kernel, const Call& call, const Shape& shape, const Complaint& look_closer) {
   Tensor result = allocate_tensor("linalg", shape, kFloat64, kCPU);
   const Tensor is_sound = allocate_tensor("linalg", batch_and(call.input(0)), kBool, kCPU);
   const std::array inputs{&call.view(0), view_of(*call.inputs.back())};

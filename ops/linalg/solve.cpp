@@ -51,6 +51,11 @@ void refuse_zero_diagonal(const Tensors& in) {
   refuse_flagged(diagonal(in[0], 0, -2, -1) == 0, "is singular: there is a zero on its diagonal, in row ");
 }
 
+/// -a b', with the sign on whichever has fewer elements.
+Tensor minus_outer(const Tensor& a, const Tensor& b) {
+  return a.size(-1) < a.size(-2) ? matmul(-a, mT(b)) : -matmul(a, mT(b));
+}
+
 Tensor solve_with(const Op& op, const Tensor& a, const Tensor& b, const Attributes& attributes = {});
 
 Tensors batch_of_systems(const Batch& batch) {
@@ -65,7 +70,8 @@ constexpr Op kSolve{
     .forward =
         [](const Call& call) {
           const Tensor& a = call.input(0);
-          if (are_small(a)) return run_small(KernelId::kSmallSolve, call, call.view(1).sizes, refuse_singular);
+          if (has_checked_kernels(a))
+            return run_checked(KernelId::kSmallSolve, call, call.view(1).sizes, refuse_singular);
           const Lu lu = Lu::of(a);
           check_values("linalg", ~lu.lost_pivots(kSuspectPivot), {a}, refuse_singular);
           return lu.solve(call.input(1));
@@ -74,7 +80,7 @@ constexpr Op kSolve{
     .loses_marks = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor by_b = call_op(kSolve, {mT(e.input(0)), g});
-      return {e.needs(0) ? -matmul(by_b, mT(e.output())) : Tensor(), by_b};
+      return {e.needs(0) ? minus_outer(by_b, e.output()) : Tensor(), by_b};
     },
     .batch = batch_of_systems,
 };
@@ -87,8 +93,8 @@ constexpr Op kSolveTriangular{
     .forward =
         [](const Call& call) {
           const Tensor& a = call.input(0);
-          if (are_small(a))
-            return run_small(KernelId::kSmallTriangularSolve, call, call.view(1).sizes, refuse_zero_diagonal);
+          if (has_checked_kernels(a))
+            return run_checked(KernelId::kSmallTriangularSolve, call, call.view(1).sizes, refuse_zero_diagonal);
           refuse_zero_diagonal({a});
           const bool is_upper = call.as<Triangle>().is_upper;
           const Lu lu(to_columns(triu(is_upper ? a : flip(a, {-2, -1}))));
@@ -99,7 +105,7 @@ constexpr Op kSolveTriangular{
     .loses_marks = true,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       const Tensor by_b = call_op(kSolveTriangular, {mT(e.input(0)), g}, Triangle{!e.as<Triangle>().is_upper});
-      return {e.needs(0) ? (e.as<Triangle>().is_upper ? triu : tril)(-matmul(by_b, mT(e.output())), 0) : Tensor(),
+      return {e.needs(0) ? (e.as<Triangle>().is_upper ? triu : tril)(minus_outer(by_b, e.output()), 0) : Tensor(),
               by_b};
     },
     .batch = batch_of_systems,
@@ -115,7 +121,7 @@ constexpr Op kSlogdet{
     .kind = Kind::kStacked,
     .forward_many =
         [](const Call& call) {
-          if (are_small(call.input(0))) {
+          if (has_checked_kernels(call.input(0))) {
             Tensors parts;
             for (const Dtype dtype : {kFloat64, kFloat64, kBool})
               parts.push_back(allocate_tensor("linalg", batch_and(call.input(0)), dtype, kCPU));

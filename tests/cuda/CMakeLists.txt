@@ -26,7 +26,8 @@ string(REGEX MATCHALL "[0-9]+" capabilities "90,${spool_cuda_architectures}")
 list(POP_BACK capabilities capability)  # its GPUs are the last that the build has code for
 set_property(SOURCE emulator/runtime.cpp PROPERTY COMPILE_DEFINITIONS SPOOL_EMULATED_CAPABILITY=${capability})
 
-add_library(spool_emulated_solver SHARED emulator/solver.cpp $<TARGET_OBJECTS:spool_factorisations>)
+# It finds the CPU's kernels in the program that links it.
+add_library(spool_emulated_solver SHARED emulator/solver.cpp)
 find_file(SPOOL_CUSOLVER_HEADER cusolver_common.h PATHS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
 file(STRINGS ${SPOOL_CUSOLVER_HEADER} solver_version REGEX "define CUSOLVER_VER_MAJOR")
 string(REGEX MATCH "[0-9]+" solver_version "${solver_version}")

@@ -1,8 +1,7 @@
 // Stands in for cuSOLVER, and for cuBLAS's batched factorisations. It checks the arguments and the memory, and runs
 // the CPU's routines on the stream.
-#include <spool/backends/cpu/factorisations.h>
-
 #include "emulator.h"
+#include "routines.h"
 
 #include <cusolverDn.h>
 
@@ -17,7 +16,7 @@ namespace {
 
 using Status = cusolverStatus_t;
 using Handle = cusolverDnHandle_t;
-using Routines = const spool::detail::cpu::Factorisations&;
+using emulator::Routines;
 constexpr int kRoom = 7;
 
 template <class T>
@@ -34,7 +33,7 @@ template <class Work>
 Status run(Handle handle, bool is_valid, int* info, Work work) {
   if (!emulator::has_context()) return CUSOLVER_STATUS_NOT_INITIALIZED;
   if (!is_valid || !holds(info, 1)) return CUSOLVER_STATUS_INVALID_VALUE;
-  const cudaError_t status = emulator::enqueue(handle->stream, [=] { *info = work(*spool_factorisations()); });
+  const cudaError_t status = emulator::enqueue(handle->stream, [=] { *info = work(Routines()); });
   return status == cudaSuccess ? CUSOLVER_STATUS_SUCCESS : CUSOLVER_STATUS_EXECUTION_FAILED;
 }
 
@@ -59,7 +58,7 @@ template <class Work>
 bool run_batch(cudaStream_t stream, bool is_valid, int count, Work work) {
   return emulator::has_context() && is_valid && count <= 65535 && emulator::enqueue(stream, [=] {
                                                                     for (int64_t member = 0; member < count; ++member)
-                                                                      work(*spool_factorisations(), member);
+                                                                      work(Routines(), member);
                                                                   }) == cudaSuccess;
 }
 
