@@ -18,6 +18,7 @@ struct Matrix {
     return {at(row, column), height, width, down, across};
   }
   Matrix from(int64_t row, int64_t column) const { return block(row, column, rows - row, columns - column); }
+  Matrix upside_down() const { return {at(rows - 1, 0), rows, columns, -down, across}; }
   Matrix t() const { return {data, columns, rows, across, down}; }
 };
 

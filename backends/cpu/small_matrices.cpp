@@ -57,21 +57,25 @@ void solve(const KernelCall& call, int64_t member) {
   number_of<bool>(call, 1, member) = are_pivots_sound(lu.factors());
 }
 
+/// An upper triangle is a lower one backwards.
 template <int N>
 void solve_triangular(const KernelCall& call, int64_t member) {
-  const Matrix a = member_of(*call.inputs[0], member);
-  const Matrix b = member_of(*call.inputs[1], member);
-  const Matrix out = member_of(*call.outputs[0], member);
-  const auto nth = [is_upper = bool{call.attributes.as<Triangle>().is_upper}](int k) {
-    return is_upper ? N - 1 - k : k;
-  };
-  for (int64_t column = 0; column < call.outputs[0]->sizes.back(); ++column) {
+  Matrix a = member_of(*call.inputs[0], member);
+  Matrix b = member_of(*call.inputs[1], member);
+  Matrix out = member_of(*call.outputs[0], member);
+  if (call.attributes.as<Triangle>().is_upper && out.columns > 0) {
+    a = a.upside_down().t().upside_down().t();
+    b = b.upside_down();
+    out = out.upside_down();
+  }
+  for (int64_t column = 0; column < out.columns; ++column) {
     double x[N];
     for (int i = 0; i < N; ++i) {
-      x[i] = b(nth(i), column);
-      for (int j = 0; j < i; ++j) x[i] -= a(nth(i), nth(j)) * x[j];
-      out(nth(i), column) = x[i] /= a(nth(i), nth(i));
+      x[i] = b(i, column);
+      for (int j = 0; j < i; ++j) x[i] -= a(i, j) * x[j];
+      x[i] /= a(i, i);
     }
+    for (int i = 0; i < N; ++i) out(i, column) = x[i];
   }
   bool is_sound = true;
   for (int i = 0; i < N; ++i) is_sound = is_sound && a(i, i) != 0;
@@ -107,8 +111,10 @@ template <int N>
 void mirror(const KernelCall& call, int64_t member) {
   const Matrix a = member_of(*call.inputs[0], member);
   const Matrix out = member_of(*call.outputs[0], member);
+  const bool takes_mean = call.inputs.size() > 1;
+  const Matrix b = takes_mean ? member_of(*call.inputs[1], member) : a;
   for (int i = 0; i < N; ++i) {
-    for (int j = 0; j <= i; ++j) out(i, j) = out(j, i) = a(i, j);
+    for (int j = 0; j <= i; ++j) out(i, j) = out(j, i) = takes_mean ? 0.5 * a(i, j) + 0.5 * b(i, j) : a(i, j);
   }
 }
 

@@ -14,7 +14,14 @@ using namespace detail;
 namespace {
 
 Tensor mirrored_lower(const Tensor& a) { return tril(a) + mT(tril(a, -1)); }
-/// The same in a gradient function, where it is one kernel if nothing will be differentiated.
+/// The same in one kernel, off the tape. With two inputs it takes their mean.
+Tensor run_mirror(const Tensor& a, std::initializer_list<const View*> inputs) {
+  Tensor whole = allocate_tensor("linalg", a.sizes(), kFloat64, kCPU);
+  launch("linalg", KernelId::kSmallMirror, kFloat64, {view_of(whole)}, inputs);
+  return whole;
+}
+
+/// For a gradient function.
 Tensor mirrored_gradient(const Tensor& a) { return takes_fused_gradient() ? assumed_symmetric(a) : mirrored_lower(a); }
 
 /// `to_columns` of the symmetric part, which is its own transpose.
@@ -25,7 +32,7 @@ Tensor symmetric_columns(const Tensor& a) {
 Tensor info_for(const Tensor& columns) { return zeros(columns.size(0), columns.options().dtype(kInt32)); }
 
 void check_finite(const Tensor& a) {
-  refuse_flagged(~flatten(isfinite(a), -2), "has a value that is not finite", false);
+  refuse_flagged(~all(flatten(isfinite(a), -2), -1, true), "has a value that is not finite", false);
 }
 void check_converged(const Tensor& info, const Tensor& a) {
   refuse_flagged(view(info != 0, batch_and(a, {1})), "did not converge", false);
@@ -400,6 +407,13 @@ Cutoffs cutoffs(const char* op, const Tensor& a, std::optional<double> rcond) {
 
 OpList detail::decomposition_ops() { return {&kCholesky, &kCholeskyEx, &kEigh, &kQr, &kSvd, &kPinv, &kPolar}; }
 
+Tensor detail::symmetric_part(const Tensor& a) {
+  if (takes_fused_gradient() && has_checked_kernels(a) && a.dtype() == kFloat64)
+    return run_mirror(a, {view_of(a), view_of(mT(a))});
+  const Tensor half = 0.5 * a;
+  return half + mT(half);
+}
+
 // Its gradient is not that of its forward function, so the op is not in the registry, and gradcheck does not call it
 // again.
 Tensor detail::assumed_symmetric(const Tensor& a) {
@@ -409,9 +423,7 @@ Tensor detail::assumed_symmetric(const Tensor& a) {
       kind = Kind::kStacked;
       forward_many = [](const Call& call) {
         if (!has_checked_kernels(call.input(0))) return Outputs{{mirrored_lower(call.input(0))}};
-        const Tensor whole = empty_like(call.input(0));
-        launch(call.op.name, KernelId::kSmallMirror, kFloat64, {view_of(whole)}, {&call.view(0)});
-        return Outputs{{whole}};
+        return Outputs{{run_mirror(call.input(0), {&call.view(0)})}};
       };
       gradient = pass_through;
       is_repeatable = false;

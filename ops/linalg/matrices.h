@@ -23,10 +23,7 @@ inline Shape batch_and(const Tensor& a, const Shape& rest = {}) {
   return shape;
 }
 
-inline Tensor symmetric_part(const Tensor& a) {
-  const Tensor half = 0.5 * a;
-  return half + mT(half);
-}
+Tensor symmetric_part(const Tensor& a);
 
 /// A symmetric matrix from its lower triangle. The gradient is passed on as it is, as if all of it had been read.
 Tensor assumed_symmetric(const Tensor& a);

@@ -111,6 +111,23 @@ constexpr Op kSolveTriangular{
     .batch = batch_of_systems,
 };
 
+/// Its gradient needs no second factorisation.
+constexpr Op kInverse{
+    .name = "linalg_inv",
+    .kind = Kind::kStacked,
+    .forward =
+        [](const Call& call) {
+          const Tensor& a = call.input(0);
+          return solve_with(kSolve, a, eye(a.size(-1), a.options()));
+        },
+    .saves = Saves::kOutput,
+    .loses_marks = true,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      const Tensor inverse = e.output();
+      return {minus_outer(matmul(mT(inverse), g), inverse)};
+    },
+};
+
 struct Suspicion {
   Word<bool> is_wanted;
 };
@@ -196,7 +213,7 @@ struct Determinants {
 
 }  // namespace
 
-OpList detail::solve_ops() { return {&kSolve, &kSolveTriangular, &kSlogdet}; }
+OpList detail::solve_ops() { return {&kSolve, &kSolveTriangular, &kInverse, &kSlogdet}; }
 
 Tensor linalg_solve(const Tensor& a, const Tensor& b, bool left) {
   return with_system("linalg_solve", a, b, [&](const Tensor& matrices, const Tensor& sides) {
@@ -216,8 +233,10 @@ Tensor linalg_solve_triangular(const Tensor& a, const Tensor& b, bool upper, boo
 }
 
 Tensor linalg_inv(const Tensor& a) {
-  return with_system("linalg_inv", a, identity_like("linalg_inv", a),
-                     [](const Tensor& matrices, const Tensor& sides) { return solve_with(kSolve, matrices, sides); });
+  return in_double("linalg_inv", {a}, [&](const Tensors& in, Dtype) {
+    check_matrices("linalg_inv", a, true);
+    return call_op(kInverse, {in[0]});
+  });
 }
 
 Tensor cholesky_solve(const Tensor& b, const Tensor& factor, bool upper) {

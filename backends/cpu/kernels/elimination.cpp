@@ -33,8 +33,8 @@ int64_t substitute(const Matrix a, bool is_unit, const Matrix x, int64_t column)
 
 void solve_leaf(Matrix a, Part part, Matrix x) {
   if (part == Part::kUpper) {  // which is a lower one backwards
-    a = {a.at(a.rows - 1, a.rows - 1), a.rows, a.rows, -a.down, -a.across};
-    x = {x.at(x.rows - 1, 0), x.rows, x.columns, -x.down, 1};
+    a = a.upside_down().t().upside_down().t();
+    x = x.upside_down();
   }
   const bool is_unit = part == Part::kUnitLower;
   int64_t column = substitute<Doubles, 8>(a, is_unit, x, 0);

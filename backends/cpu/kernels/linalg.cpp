@@ -79,18 +79,30 @@ void checked_cholesky(const KernelCall& call, int64_t member) {
   number_of<bool>(call, 1, member) = is_sound;
 }
 
+void average_with(const Matrix& a, const Matrix& b) {
+  const Workspace turned(a.columns, a.rows);
+  copy(turned.t(), b);
+  for (int64_t i = 0; i < a.rows; ++i) {
+    for (int64_t j = 0; j < a.columns; ++j) a(i, j) = 0.5 * a(i, j) + 0.5 * turned(j, i);
+  }
+}
+
+/// Of one input, or of the mean of two.
 void mirror_lower(const KernelCall& call, int64_t member) {
-  const Matrix a = member_of(*call.inputs[0], member);
   const Matrix out = member_of(*call.outputs[0], member);
   constexpr int64_t kStrip = 32;
-  for (int64_t top = 0; top < a.rows; top += kStrip) {
-    const int64_t end = std::min(top + kStrip, a.rows);
-    copy(out.block(top, 0, end - top, end), a.from(top, 0));
-    copy(out.block(top, end, end - top, a.rows - end), a.t().from(top, end));
-    for (int64_t i = top; i < end; ++i) {
-      for (int64_t j = top; j < i; ++j) out(j, i) = out(i, j);
+  for_ranges(divide_up(out.rows, kStrip), kStrip * out.rows, [&](int64_t begin, int64_t end) {
+    for (int64_t top = begin * kStrip; top < std::min(end * kStrip, out.rows); top += kStrip) {
+      const int64_t height = std::min(kStrip, out.rows - top);
+      const Matrix strip = out.block(top, 0, height, top + height);
+      copy(strip, member_of(*call.inputs[0], member).from(top, 0));
+      if (call.inputs.size() > 1) average_with(strip, member_of(*call.inputs[1], member).from(top, 0));
+      copy(out.block(0, top, top, height), strip.t());
+      for (int64_t i = top; i < top + height; ++i) {
+        for (int64_t j = top; j < i; ++j) out(j, i) = out(i, j);
+      }
     }
-  }
+  });
 }
 
 template <KernelId Id, Routine Each>
