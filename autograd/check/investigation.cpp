@@ -21,7 +21,8 @@ struct Traced : Form {
   bool is_in_gradient;  // made by a gradient function
   RandomKey generator;  // as it was, since a user's op may draw
 
-  bool is_repeatable() const { return owner == nullptr || owner->is_repeatable; }
+  /// An op that changes a part may only stand for a write that came before it.
+  bool is_repeatable() const { return owner != nullptr ? owner->is_repeatable : !op->changes_part; }
 
   /// A user's op has its saved values behind an undefined output. They have no gradient of their own.
   Tensors operator()(const Tensors& values) const {

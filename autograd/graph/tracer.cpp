@@ -206,7 +206,10 @@ ValueId& Tracer::slot(const Tensor& x, By by) {
 Tracer::Decision Tracer::decide(const Call& call) {
   const bool is_real_call = reuse_ == Reuse::kSameValues;
   if (call.op.kind == Kind::kCheck) return {!is_real_call, is_real_call};
-  if (call.op.kind == Kind::kWrite) return decide_write(call.input(0), call.input(1));
+  if (call.op.kind == Kind::kWrite) {
+    const auto source_of = [&](const Input& x) { return memory_of(*x).source; };
+    return decide_write(call.input(0), *std::ranges::max(call.inputs.subspan(1), {}, source_of));
+  }
   if (call.op.kind == Kind::kHook && call.input(0).requires_grad()) {
     if (reuse_ == Reuse::kAtOnce) refuse("register_hook", "registers a hook", "use define_op");
     const ValueId id = value_of_edge(call.input(0));

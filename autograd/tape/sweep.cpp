@@ -7,6 +7,8 @@
 #include <spool/ops/complex.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
+#include <spool/ops/indexing/picking.h>
+#include <spool/ops/layout/overwrite.h>
 #include <spool/ops/reduce.h>
 #include <spool/ops/views.h>
 
@@ -256,8 +258,7 @@ void Sweep::run_hooks(const Node& node) {
     const bool has_marks = node.passes && zero_rule.is_marked && !node.entry->ports()[output].hooks.empty();
     const Tensor was_final = has_marks ? is_final_zero(g) : Tensor();
     for (const Hook& hook : std::vector(node.entry->ports()[output].hooks)) {  // a copy: one may remove itself
-      if (!hook) continue;
-      if (!is_sole_owner(g) || !g.is_contiguous()) g = clone(g);  // it may write to it
+      if (!is_sole_owner(g) || !g.is_contiguous()) g = clone(g);               // it may write to it
       const Tensor replacement = hook(g);
       if (!replacement.defined()) continue;
       if (replacement.sizes() != type.shape || replacement.dtype() != type.dtype ||
@@ -272,7 +273,8 @@ void Sweep::run_hooks(const Node& node) {
   }
 }
 
-/// The adjoint of a region takes the input's total so far, and gives it back with this entry's part added.
+/// An adjoint takes the input's total so far, and gives it back with this entry's part added. An index that the op
+/// saved comes before that total.
 Gradients Sweep::gradients_of_inputs(const Node& node) {
   Entry& entry = *node.entry;
   const int32_t* targets = &targets_[node.first_input];
@@ -283,8 +285,54 @@ Gradients Sweep::gradients_of_inputs(const Node& node) {
   Tensor total = std::move(gradients_[targets[0]]);
   const Tensor part = is_half(g.dtype()) ? to(g, sum_dtype(targets[0], g.dtype())) : g;
   if (!total.defined() && zero_rule.is_marked) total = full(context.input_shape(0), final_zero(g), part.options());
-  return {total.defined() ? call_op(*adjoint, {part, total}, entry.attributes(), context.input_shape(0))
-                          : call_op(*adjoint, {part}, entry.attributes(), context.input_shape(0))};
+  std::array<Input, 3> inputs{part};
+  size_t count = 1;
+  if (entry.op().saves == Saves::kSecondInput) inputs[count++] = context.input(1);
+  if (total.defined()) inputs[count++] = total;
+  return {call_op({*adjoint, {inputs.data(), count}, entry.attributes(), &context.input_shape(0)}), Tensor()};
+}
+
+/// For a small part of a large view that was made just for it, as in `x[i][j]` or `x.t()[i]`. Its gradient is added
+/// to the same part of the total behind those views, which then get none, so N such reads cost O(N). Returns whether
+/// it was. A sweep that is recorded or watched needs an op for each entry.
+bool Sweep::add_through_views(const Node& node) {
+  constexpr int64_t kLeastSaved = 512;  // elements
+  const Tensor& g = gradients_[node.first_place];
+  const auto is_plain_view = [&](const Node& view) {
+    Entry& entry = *view.entry;
+    const Edge& source = entry.inputs()[0];
+    return entry.op().is_view && !view.wanted && entry.ports().empty() && terms_[view.first_place] == 1 &&
+           source.entry->outputs()[source.output].dtype == g.dtype();
+  };
+  if (GradMode::is_enabled() || Observer::any() || node.entry->op().saves == Saves::kChosen) return false;
+  const auto newest = order_.rbegin();
+  auto oldest = newest;  // the views come straight after it, so the order of each sum stays as it would be
+  int64_t most = 0;
+  for (auto next = newest + 1; next != order_.rend(); oldest = next++) {
+    if (*next != sources_[nodes_[*oldest].first_input] || !is_plain_view(nodes_[*next])) break;
+    most = std::max(most, checked_numel(caller_, nodes_[*next].entry->outputs()[0].shape));
+  }
+  if (most < 4 * g.numel() + kLeastSaved) return false;
+
+  const int32_t place = targets_[nodes_[*oldest].first_input];
+  const Edge& edge = nodes_[*oldest].entry->inputs()[0];
+  const Tensor part = to(g, sum_dtype(place, g.dtype()));
+  Tensor& total = gradients_[place];
+  if (!total.defined()) total = full(edge.entry->outputs()[edge.output].shape, final_zero(g), part.options());
+  if (!is_sole_owner(total) || !total.is_contiguous()) total = clone(total);
+  const bool is_picked = node.entry->op().saves == Saves::kSecondInput;
+  Tensor window = total;
+  for (auto each = oldest.base() - 1; each != order_.end() - (is_picked ? 1 : 0); ++each) {
+    Entry& view = *nodes_[*each].entry;
+    window = call_op(view.op(), {window}, view.attributes(), view.outputs()[0].shape);
+  }
+  if (view_of(window)->storage != view_of(total)->storage || overlaps_itself(*view_of(window))) return false;
+  if (is_picked) {
+    write_picks(window, node.entry->saved()[1].tensor, part, node.entry->attributes().as<Picking>());
+  } else {
+    launch("add", KernelId::kAdd, part.dtype(), {view_of(window)}, {view_of(window), view_of(part)});
+  }
+  return true;
 }
 
 void Sweep::pass_back(const Node& node) {
@@ -294,6 +342,10 @@ void Sweep::pass_back(const Node& node) {
   zero_rule.is_marked = node.has_steep_below || node.is_steep;
   zero_rule.is_needed_below = node.has_steep_below;
   complete(node);
+  if (entry.op().adjoint != nullptr && add_through_views(node)) {
+    if (!node.wanted) arrived[0] = Tensor();
+    return;
+  }
 
   const auto observed = [&] {
     Gradients found;

@@ -59,6 +59,7 @@ class Sweep {
   void sow(const Tensors& seeds, bool are_marked);
   void complete(const Node& node);
   void run_hooks(const Node& node);
+  bool add_through_views(const Node& node);
   Gradients gradients_of_inputs(const Node& node);
   void pass_back(const Node& node);
   template <class Visit>

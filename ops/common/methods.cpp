@@ -57,21 +57,6 @@ const Tensor& Tensor::masked_fill_(const Tensor& mask, const TensorOrScalar& val
   return detail::in_place("masked_fill_", *this, {mask, value},
                           [&](const Tensors& x) { return x[0].masked_fill(x[1], detail::operand(value, x[2])); });
 }
-const Tensor& Tensor::scatter_(int64_t dim, const Tensor& index, const Tensor& source) const {
-  return detail::in_place("scatter_", *this, {index, source},
-                          [&](const Tensors& x) { return x[0].scatter(dim, x[1], x[2]); });
-}
-const Tensor& Tensor::scatter_(int64_t dim, const Tensor& index, const Scalar& value) const {
-  return detail::in_place("scatter_", *this, {index}, [&](const Tensors& x) { return x[0].scatter(dim, x[1], value); });
-}
-const Tensor& Tensor::scatter_add_(int64_t dim, const Tensor& index, const Tensor& source) const {
-  return detail::in_place("scatter_add_", *this, {index, source},
-                          [&](const Tensors& x) { return x[0].scatter_add(dim, x[1], x[2]); });
-}
-const Tensor& Tensor::index_add_(int64_t dim, const Tensor& index, const Tensor& source, const Scalar& alpha) const {
-  return detail::in_place("index_add_", *this, {index, source},
-                          [&](const Tensors& x) { return x[0].index_add(dim, x[1], x[2], alpha); });
-}
 
 Tensor Tensor::addcmul(const Tensor& a, const Tensor& b, const Scalar& value) const { return add(a * b, value); }
 Tensor Tensor::addcdiv(const Tensor& a, const Tensor& b, const Scalar& value) const { return add(a / b, value); }

@@ -1,6 +1,7 @@
 #include <spool/core/grad_mode.h>
 #include <spool/core/observer.h>
 #include <spool/ops/common/rules.h>
+#include <spool/ops/indexing/picking.h>
 #include <spool/ops/layout/overwrite.h>
 #include <spool/ops/ops.h>
 
@@ -14,15 +15,6 @@ namespace {
 
 bool same_elements(const View& a, const View& b) {
   return a.data == b.data && a.dtype == b.dtype && a.sizes == b.sizes && a.strides == b.strides;
-}
-
-bool may_overlap(const View& a, const View& b) {
-  const auto end = [](const View& view) {
-    int64_t last = 0;
-    for (int64_t axis = 0; axis < view.sizes.rank(); ++axis) last += (view.sizes[axis] - 1) * view.strides[axis];
-    return view.data + (last + 1) * element_size(view.dtype);
-  };
-  return a.numel > 0 && b.numel > 0 && std::less()(a.data, end(b)) && std::less()(b.data, end(a));
 }
 
 void check_broadcasts(const char* op, const Tensor& target, const Tensor& source) {
@@ -78,8 +70,8 @@ void check_no_overlap(const char* op, const View& view) {
     fail(op, "a target of shape ", view.sizes, " with strides ", view.strides, " overlaps itself; write to a clone()");
 }
 
-const Tensor& copy_into(const char* op, const Tensor& target, const Tensor& source) {
-  const OpScope scope(op);
+/// Returns whether the write belongs on the tape.
+bool check_write(const char* op, const Tensor& target, const Tensor& source) {
   const bool is_taped = is_on_tape(target, source);
   if (is_taped) {
     check_no_overlap(op, target.impl(op).view);
@@ -87,6 +79,12 @@ const Tensor& copy_into(const char* op, const Tensor& target, const Tensor& sour
   } else {
     check_writable(op, target, source);
   }
+  return is_taped;
+}
+
+const Tensor& copy_into(const char* op, const Tensor& target, const Tensor& source) {
+  const OpScope scope(op);
+  const bool is_taped = check_write(op, target, source);
   check_broadcasts(op, target, source);
   write(target, source, {KernelId::kCopy});
   if (is_taped) {
@@ -224,6 +222,24 @@ const Tensor& in_place(const char* op, const Tensor& target, std::initializer_li
   target.impl().base = {};
   move_edge(target, result.edge());
   return target;
+}
+
+void scatter_in_place(const char* op, const Tensor& target, const Tensor& index, const Tensor& source,
+                      const Picking& picking) {
+  // The tape cannot follow a write to a stray, nor a graph one to a literal. If that is alone, it takes other memory.
+  constexpr int64_t kMostCopiedInGraph = 1024;
+  const bool may_be_refused = target.impl().is_stray || (tracing.sees_ops && target.numel() <= kMostCopiedInGraph);
+  if (may_be_refused && picking.merged == 0 && is_alone(target)) {
+    in_place(op, target, {index, source}, [&](const Tensors& x) { return scatter_picks(x[0], x[1], x[2], picking); });
+    return;
+  }
+  const bool is_taped = check_write(op, target, source);
+  write_picks(target, index, source, picking);
+  if (is_taped) {
+    record_scatter(target, index, source, picking);
+  } else if (GradMode::is_enabled()) {
+    note_constant_write(target);
+  }
 }
 
 void update(Update kind, const Tensor& target, Tensor* variable, const Tensor& other) {

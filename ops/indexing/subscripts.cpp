@@ -1,8 +1,9 @@
 #include <spool/ops/common/batching.h>
 #include <spool/ops/common/rules.h>
+#include <spool/ops/indexing/picking.h>
 #include <spool/ops/ops.h>
 
-#include <numeric>
+#include <bit>
 
 namespace spool {
 
@@ -50,56 +51,61 @@ Tensor select_at(const Tensor& x, int64_t axis, const Tensor& position) {
   return call_op(kPickedPart, {squeeze(index_select(x, axis, wrapped), axis), x.detach()});
 }
 
-/// What the indices come to: a view, and positions along some of its axes.
-struct Selection {
-  Tensor view;
-  std::vector<int64_t> axes;
-  Tensors positions;
+/// `values`, without any leading axes of 1 that `shape` lacks, broadcast to that.
+Tensor fitted(const Tensor& values, const Shape& shape, const TensorOptions& options) {
+  Tensor fit = values.dim() == 0 ? to(values, options) : to(values, options.dtype());
+  while (fit.dim() > shape.rank() && fit.size(0) == 1) fit = squeeze(fit, 0);
+  return expand(fit, shape);
+}
 
-  Selection(const Tensor& x, const Indices& indices) : view(x) {
+/// What the indices come to: a view, and positions along some of its axes, which count as one.
+class Selection {
+ public:
+  Selection(const Tensor& x, const Indices& indices, bool is_for_write) : x_(x), view_(x) {
     int64_t spare = x.dim();
     for (const TensorIndex& each : indices) spare -= axes_taken(each);
     if (spare < 0) fail("index", "there are indices for ", x.dim() - spare, " axes, but the shape is ", x.sizes());
     int64_t axis = 0;
     for (const TensorIndex& each : indices) {
       if (const auto* position = std::get_if<int64_t>(&each.value)) {
-        view = select(view, axis, *position);
+        view_ = select(view_, axis, *position);
       } else if (const auto* range = std::get_if<Slice>(&each.value)) {
         // A view of it all would cost the whole tensor in each gradient of a row.
         const bool takes_all = range->start.value_or(0) == 0 && !range->stop && range->step == 1;
-        if (!takes_all) view = slice(view, axis, range->start, range->stop, range->step);
+        if (!takes_all) view_ = slice(view_, axis, range->start, range->stop, range->step);
         ++axis;
       } else if (const auto* tensor = std::get_if<Tensor>(&each.value)) {
-        if (is_one_position(*tensor)) {
-          view = select_at(view, axis, *tensor);  // as in LibTorch, where it is not an index tensor
+        if (is_one_position(*tensor) && (!is_for_write || can_read_positions())) {
+          view_ = select_at(view_, axis, *tensor);  // as in LibTorch, where it is not an index tensor
         } else {
-          add(axis++, to(*tensor, x.device()));
+          axis += add(axis, to(*tensor, x.device()));
         }
       } else if (std::holds_alternative<EllipsisType>(each.value)) {
         axis += std::exchange(spare, 0);
       } else {
-        view = unsqueeze(view, axis++);
+        view_ = unsqueeze(view_, axis++);
       }
     }
   }
 
-  /// The indexed axes are merged into one, so that each pick is one position.
-  Tensor picked() const {
-    if (axes.empty()) return view;
-    std::vector<int64_t> order(view.dim());
-    std::iota(order.begin(), order.end(), 0);
-    const bool are_neighbours = axes.back() - axes.front() + 1 == std::ssize(axes);
-    if (!are_neighbours)
-      std::stable_partition(order.begin(), order.end(),
-                            [&](int64_t axis) { return std::count(axes.begin(), axes.end(), axis) > 0; });
-    const int64_t first = are_neighbours ? axes.front() : 0;
-    const Tensor table = flatten(permute(view, order), first, first + std::ssize(axes) - 1);
-    Tensor merged = positions[0];
-    for (size_t k = 1; k < axes.size(); ++k) merged = merged * view.size(axes[k]) + positions[k];
-    Shape shape = table.sizes();
-    shape.erase(first);
-    for (int64_t axis = merged.dim() - 1; axis >= 0; --axis) shape.insert(first, merged.size(axis));
-    return reshape(index_select(table, first, flatten(merged)), shape);
+  Tensor read() const {
+    if (axes_ == 0) return view_;
+    const auto [index, picking, shape] = picks();
+    const bool is_on_tape = GradMode::is_enabled() && x_.requires_grad();
+    const auto direct = is_on_tape ? picks_in_whole(x_, view_, index, picking) : std::nullopt;
+    return reshape(direct ? pick(x_, direct->first, direct->second) : pick(view_, index, picking), shape);
+  }
+
+  void write(const Tensor& values, bool accumulate) const {
+    if (axes_ == 0) {
+      const Tensor source = fitted(values, view_.sizes(), view_.options());
+      accumulate ? view_.add_(source) : view_.copy_(source);
+      return;
+    }
+    auto [index, picking, shape] = picks();
+    picking.overwrites = !accumulate;
+    const Tensor source = reshape(fitted(values, shape, view_.options()), index.sizes());
+    scatter_in_place("index_put_", view_, index, source, picking);
   }
 
  private:
@@ -108,42 +114,59 @@ struct Selection {
     return std::holds_alternative<int64_t>(index.value) || std::holds_alternative<Slice>(index.value) ? 1 : 0;
   }
 
-  void add(int64_t axis, const Tensor& index) {
-    axes.push_back(axis);
-    if (index.dtype() == kBool) {
-      if (!std::equal(index.sizes().begin(), index.sizes().end(), view.sizes().begin() + axis)) {
-        fail("index", "a mask of shape ", index.sizes(), " does not fit shape ", view.sizes(), " at axis ", axis);
-      }
-      view = index.dim() == 0 ? unsqueeze(view, axis) : flatten(view, axis, axis + index.dim() - 1);
-      positions.push_back(flat_positions_of(index));
-      return;
+  /// The index for a gather, how it picks, and the shape that the user sees. The positions' axes take the place of
+  /// the indexed ones if those are neighbours, and else come first.
+  std::tuple<Tensor, Picking, Shape> picks() const {
+    const AxisMask placed = placed_ != 0 ? placed_ : axes_;
+    Picking picking = picking_along(0);
+    Shape shape;
+    bool are_apart = false;
+    for (int64_t axis = 0; axis < view_.dim(); ++axis) {
+      const bool is_after_first = (placed & ((AxisMask{1} << axis) - 1)) != 0;
+      picking.merged = picking.merged << 1 | AxisMask{has_axis(axes_, axis)};
+      if (has_axis(axes_, axis)) continue;
+      shape.push_back(view_.size(axis));
+      picking.axis += is_after_first ? 0 : 1;
+      are_apart = are_apart || (is_after_first && placed >> axis != 0);
     }
+    if (are_apart) picking.axis = 0;
+    if (std::has_single_bit(static_cast<uint64_t>(axes_))) picking.merged = 0;
+    Shape flat = shape;
+    flat.insert(picking.axis, positions_.numel());
+    for (int64_t axis = positions_.dim() - 1; axis >= 0; --axis) shape.insert(picking.axis, positions_.size(axis));
+    return {spread(flatten(positions_), ~(AxisMask{1} << picking.axis), flat), picking, shape};
+  }
+
+  /// Returns how many axes it has taken.
+  int64_t add(int64_t axis, const Tensor& index) {
+    const bool is_mask = index.dtype() == kBool;
+    if (is_mask && !std::equal(index.sizes().begin(), index.sizes().end(), view_.sizes().begin() + axis))
+      fail("index", "a mask of shape ", index.sizes(), " does not fit shape ", view_.sizes(), " at axis ", axis);
+    if (is_mask && index.dim() == 0) view_ = unsqueeze(view_, axis);
+    const int64_t count = is_mask ? std::max<int64_t>(index.dim(), 1) : 1;
+    const int64_t size = is_mask ? index.numel() : view_.size(axis);
+    const Tensor own = is_mask ? flat_positions_of(index) : positions_in_range(index, size);
+    positions_ = positions_.defined() ? positions_ * size + own : own;
+    const AxisMask taken = ((AxisMask{1} << count) - 1) << axis;
+    axes_ |= taken;
+    if (!is_one_position(index)) placed_ |= taken;
+    return count;
+  }
+
+  static Tensor positions_in_range(const Tensor& index, int64_t size) {
     if (index.dtype() != kInt64 && index.dtype() != kInt32)
       fail("index", "the indices have dtype ", index.dtype(), ", not int64, int32 or bool");
     // A pick from the positions themselves checks the range, on any device and with no wait.
-    const int64_t size = view.size(axis);
     const Tensor wide = to(index, kInt64);
     const Tensor wrapped = where((wide < 0) & (wide >= -size), wide + size, wide);
-    positions.push_back(wrapped +
-                        reshape(gather(expand(zeros({}, wide.options()), size), 0, flatten(wrapped)), index.sizes()));
+    return wrapped + reshape(gather(expand(zeros({}, wide.options()), size), 0, flatten(wrapped)), index.sizes());
   }
+
+  const Tensor& x_;
+  Tensor view_, positions_;
+  AxisMask axes_ = 0;
+  AxisMask placed_ = 0;  // those of them that have a say in where the positions' axes go
 };
-
-/// `values`, without any leading axes of 1 that `shape` lacks, broadcast to that.
-Tensor fitted(const Tensor& values, const Shape& shape, const TensorOptions& options) {
-  Tensor fit = values.dim() == 0 ? to(values, options) : to(values, options.dtype());
-  while (fit.dim() > shape.rank() && fit.size(0) == 1) fit = squeeze(fit, 0);
-  return expand(fit, shape);
-}
-
-Tensor numbered(const Tensor& x) { return reshape(arange(x.numel(), x.device()), x.sizes()); }
-
-Tensor put(const Tensor& x, const Tensor& places, const Tensor& values, bool accumulate) {
-  const Tensor source = flatten(fitted(values, places.sizes(), x.options()));
-  return reshape(accumulate ? scatter_add(flatten(x), 0, flatten(places), source)
-                            : scatter(flatten(x), 0, flatten(places), source),
-                 x.sizes());
-}
 
 void check_mask(const char* op, const Tensor& mask) {
   if (mask.dtype() != kBool) fail(op, "the mask has dtype ", mask.dtype(), ", not bool");
@@ -153,13 +176,15 @@ void check_mask(const char* op, const Tensor& mask) {
 
 Tensor index(const Tensor& x, const Indices& indices) {
   const OpScope scope("index");
-  const Tensor picked = Selection(x, indices).picked();
+  const Tensor picked = Selection(x, indices, false).read();
   return picked.is_same(x) ? view(x, x.sizes()) : picked;
 }
 
 Tensor index_put(const Tensor& x, const Indices& indices, const Tensor& values, bool accumulate) {
   const OpScope scope("index_put");
-  return put(x, index(numbered(x), indices), values, accumulate);
+  Tensor result = clone(x);
+  result.index_put_(indices, values, accumulate);
+  return result;
 }
 
 Tensor select_scatter(const Tensor& x, const Tensor& source, int64_t dim, int64_t index) {
@@ -174,7 +199,10 @@ Tensor select_scatter(const Tensor& x, const Tensor& source, int64_t dim, int64_
 Tensor slice_scatter(const Tensor& x, const Tensor& source, int64_t dim, std::optional<int64_t> start,
                      std::optional<int64_t> end, int64_t step) {
   const OpScope scope("slice_scatter");
-  return put(x, slice(numbered(x), dim, start, end, step), source, false);
+  Tensor result = clone(x);
+  const Tensor part = slice(result, dim, start, end, step);
+  part.copy_(fitted(source, part.sizes(), x.options()));
+  return result;
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const TensorOrScalar& value) {
@@ -214,14 +242,7 @@ Tensor Tensor::operator[](const Tensor& index) const {
 
 const Tensor& Tensor::index_put_(const Indices& indices, const Tensor& values, bool accumulate) const {
   const OpScope scope("index_put_");
-  const auto needs_scatter = [](const TensorIndex& each) {
-    const auto* tensor = std::get_if<Tensor>(&each.value);
-    return tensor != nullptr && !(is_one_position(*tensor) && tensor->is_cpu() && can_read_positions());
-  };
-  if (std::ranges::any_of(indices, needs_scatter)) return copy_(spool::index_put(*this, indices, values, accumulate));
-  const Tensor part = spool::index(*this, indices);
-  const Tensor source = fitted(values, part.sizes(), options());
-  accumulate ? part.add_(source) : part.copy_(source);
+  Selection(*this, indices, true).write(values, accumulate);
   return *this;
 }
 

@@ -11,6 +11,7 @@
 #include <spool/ops/complex.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
+#include <spool/ops/indexing/picking.h>
 #include <spool/ops/layout/overwrite.h>
 #include <spool/ops/views.h>
 
@@ -176,7 +177,25 @@ Tensor reread(const Tensor& base, Tensor view) {
   return result.sizes() == sizes ? result : expand(result, sizes);
 }
 
+/// After a write, `base` takes the place of `result` on the tape, which leaves its views behind.
+void give_entry(const Tensor& base, const Tensor& result) {
+  Edge edge = result.edge();
+  Storage& storage = *base.impl().storage;
+  if (edge.entry && storage.may_be_saved()) edge.entry->isolate_all();
+  storage.mark_written_on_tape();
+  move_edge(base, std::move(edge));
+}
+
 }  // namespace
+
+bool detail::may_overlap(const View& a, const View& b) {
+  const auto end = [](const View& view) {
+    int64_t last = 0;
+    for (int64_t axis = 0; axis < view.sizes.rank(); ++axis) last += (view.sizes[axis] - 1) * view.strides[axis];
+    return view.data + (last + 1) * element_size(view.dtype);
+  };
+  return a.numel > 0 && b.numel > 0 && std::less()(a.data, end(b)) && std::less()(b.data, end(a));
+}
 
 // It does if some axis does not step past all the finer ones.
 bool detail::overlaps_itself(const View& view) {
@@ -230,11 +249,15 @@ void detail::record_overwrite(const Tensor& target, const Tensor& source) {
     const Tensor pairs = spread.defined() ? view_as_real(to(spread, target.dtype())) : spread;
     result = overwritten(base, *view_of(view_as_real(target)), pairs);
   }
-  Edge edge = result.edge();
-  Storage& storage = *base.impl().storage;
-  if (edge.entry && storage.may_be_saved()) edge.entry->isolate_all();
-  storage.mark_written_on_tape();
-  move_edge(base, std::move(edge));
+  give_entry(base, result);
+}
+
+void detail::record_scatter(const Tensor& target, const Tensor& index, const Tensor& source, const Picking& picking) {
+  const Tensor base = base_of(target);
+  if (base.is_same(target)) return give_entry(base, with_picks_written(base, index, source, picking));
+  if (const auto picks = picks_in_whole(base, target, index, picking))
+    return give_entry(base, with_picks_written(base, picks->first, flatten(source), picks->second));
+  record_overwrite(target, with_picks_written(before_overwrite(target), index, source, picking));
 }
 
 void detail::note_constant_write(const Tensor& target) {

@@ -150,6 +150,11 @@ std::vector<OpRecord> structural_records() {
 
       {CALL("gather", gather(in[0], -1, in[1])), numbers(OF_ROW(row[integer(in[1](at))])), same, {kAny, kIndices},
        {{{{2, 3}, {2, 4}}, {2, 4}}, {{{3}, {}}, {}}, {{{2, 3}, {2, 0}}, {2, 0}}, {{{900, 3}, {800, 40}}, {800, 40}}}},
+      {CALL("gather_grad", call_registered("gather_grad", in, detail::AlongAxis{1}, {in[0].size(0), 3})),
+       numbers(AT(series(in[1].sizes[1], [&](int64_t k) {
+         return integer(in[1]({at[0], k})) == at[1] ? in[0]({at[0], k}) : 0.0;
+       }))),
+       same, {kAny, kIndices}, {{{{2, 4}, {2, 4}}, {2, 3}}, {{{2, 0}, {2, 0}}, {2, 3}}}},
       {CALL("index_select", index_select(in[0], 0, in[1])), numbers(AT(in[0]({integer(in[1]({at[0]})), at[1]}))), same,
        {kAny, kIndices}, {{{{3, 2}, {4}}, {4, 2}}, {{{3, 2}, {}}, {1, 2}}, {{{3, 2}, {0}}, {0, 2}}, {{{3, 700}, {50}}, {50, 700}}}},
       {CALL("scatter_add", scatter_add(in[0], -1, in[2], in[1])),
