@@ -4,6 +4,8 @@
 #include <spool/ops/common/registry.h>
 #include <spool/ops/common/rules.h>
 #include <spool/ops/complex.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/linalg/rows.h>
 #include <spool/ops/matmul.h>
 #include <spool/ops/views.h>
 
@@ -41,7 +43,8 @@ Tensor product_of_batch(const Batch& batch) {
   if (b.dim() == 2 && batch.has(0)) return matmul(a, b);
   constexpr int64_t kFewColumns = 16;  // with more, each example's own product is quick, and leaves its result dense
   if (a.dim() == 2 && batch.has(1) && b.size(-1) < kFewColumns) return mT(matmul(mT(b), mT(a)));
-  return product(batch.whole(0), is_transposed[0], batch.whole(1), is_transposed[1]);
+  if (!batch.has(0) || !batch.has(1)) return matmul(a, b);
+  return product(batch.call.input(0), is_transposed[0], batch.call.input(1), is_transposed[1]);
 }
 
 /// Of (a, b) or (a, b, bias).
@@ -112,6 +115,35 @@ Tensor matmul_of_ranks(const char* op, const Tensor& a, int a_rank, const Tensor
 
 OpList detail::matmul_ops() { return {&kMatmul}; }
 
+Tensor detail::with_batch_as_rows(const Tensor& x, const Tensor& matrices,
+                                  const std::function<Tensor(const Tensor&, const Tensor&)>& f) {
+  const int64_t rank = std::max(x.dim(), matrices.dim());
+  Shape shape = x.sizes();
+  while (shape.rank() < rank) shape.insert(0, 1);
+  Shape order;
+  Shape folded;
+  Shape kept;  // the shape of `matrices`, without those axes
+  for (int64_t axis = 0; axis < rank - 2; ++axis) {
+    const int64_t size = rank - axis > matrices.dim() ? 1 : matrices.size(axis - rank);
+    (size == 1 ? folded : order).push_back(axis);
+    if (size != 1) kept.push_back(size);
+  }
+  const int64_t first = order.rank();
+  for (const int64_t axis : folded) order.push_back(axis);
+  for (const int64_t axis : {rank - 2, rank - 1}) {
+    order.push_back(axis);
+    kept.push_back(matrices.size(axis - rank));
+  }
+  const Tensor turned = permute(view(x, shape), order);
+  const Tensor result = f(flatten(turned, first, -2), view(matrices, kept));
+  Shape back = order;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    back[order[axis]] = axis;
+    shape[axis] = axis < first ? result.size(axis) : axis < rank - 1 ? turned.size(axis) : result.size(-1);
+  }
+  return permute(reshape(result, shape), back);
+}
+
 Tensor matmul(const Tensor& a, const Tensor& b) {
   const OpScope scope("matmul");
   check_same_dtype("matmul", a, b);
@@ -124,6 +156,12 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 
   const auto batch_of = [](const Tensor& x) { return Shape(std::vector(x.sizes().begin(), x.sizes().end() - 2)); };
   const Shape batch = broadcast_shapes("matmul", batch_of(a), batch_of(b));
+  // To repeat a factor costs nothing until its gradient, which has the whole batch. To fold the batch costs copies.
+  const auto count = static_cast<double>(checked_numel("matmul", batch));
+  const auto repeated = [&](int64_t m, int64_t n) { return count * static_cast<double>(m) * static_cast<double>(n); };
+  const double most = 2 * (static_cast<double>(a.numel() + b.numel()) + repeated(a.size(-2), b.size(-1)));
+  if (repeated(b.size(-2), b.size(-1)) > most) return contiguous(with_batch_as_rows(a, b, matmul));
+  if (repeated(a.size(-2), a.size(-1)) > most) return contiguous(mT(with_batch_as_rows(mT(b), mT(a), matmul)));
   const auto batched = [&](const Tensor& x) {
     Shape shape = batch;
     shape.push_back(x.size(-2));

@@ -1,6 +1,7 @@
 #include <spool/ops/common/chain_rule.h>
 #include <spool/ops/common/registry.h>
 #include <spool/ops/common/rules.h>
+#include <spool/ops/linalg/rows.h>
 #include <spool/ops/ops.h>
 
 namespace spool {
@@ -88,6 +89,16 @@ constexpr Op kDistances{
     .gradient = distance_gradients,
 };
 
+/// The stacks broadcast, and neither is repeated.
+Tensor distances_of_stacks(const Tensor& a, const Tensor& b, const Metric& metric) {
+  const auto stacks_of = [](const Tensor& x) { return Shape(std::vector(x.sizes().begin(), x.sizes().end() - 2)); };
+  const Shape stacks = broadcast_shapes("cdist", stacks_of(a), stacks_of(b));
+  const auto again = [&](Arg rows, Arg others) { return distances_of_stacks(rows, others, metric); };
+  if (stacks_of(b) != stacks) return contiguous(with_batch_as_rows(a, b, again));
+  if (stacks_of(a) != stacks) return contiguous(mT(with_batch_as_rows(b, a, again)));
+  return call_op(kDistances, {a, b}, metric);
+}
+
 }  // namespace
 
 OpList detail::distance_ops() { return {&kDistances}; }
@@ -102,16 +113,9 @@ Tensor cdist(const Tensor& a, const Tensor& b, double p, std::optional<int64_t> 
   const int64_t mode = compute_mode.value_or(0);
   if (mode < 0 || mode > 2) fail("cdist", "the mode ", mode, " is not 0, 1 or 2");
   const bool suits_product = a.dtype() != kFloat64 && std::max(a.size(-2), b.size(-2)) > 25;
-  const auto stacks_of = [](const Tensor& x) { return Shape(std::vector(x.sizes().begin(), x.sizes().end() - 2)); };
-  const auto in_all_stacks = [&](const Tensor& x) {
-    Shape shape = broadcast_shapes("cdist", stacks_of(a), stacks_of(b));
-    shape.push_back(x.size(-2));
-    shape.push_back(x.size(-1));
-    return expand(widened(x), shape);
-  };
   const Metric metric{p, p == 2 && (mode == 1 || (mode == 0 && suits_product))};
   // A distance of 0 is a kink, and abs has the rule for those: no slope, and NaN for a second derivative that it hides.
-  return narrowed(abs(call_op(kDistances, {in_all_stacks(a), in_all_stacks(b)}, metric)), a);
+  return narrowed(abs(distances_of_stacks(widened(a), widened(b), metric)), a);
 }
 
 Tensor cosine_similarity(const Tensor& a, const Tensor& b, int64_t dim, double eps) {
@@ -130,7 +134,12 @@ Tensor cosine_similarity(const Tensor& a, const Tensor& b, int64_t dim, double e
     const Tensor wide = expand(to(x, compute_dtype(dtype)), own);
     return wide / clamp_min(norm(wide, 2, axis, true), eps);
   };
-  return to(sum(direction(a) * direction(b), axis), dtype);
+  const Tensor u = direction(a);
+  const Tensor v = direction(b);
+  if (checked_numel(kName, shape) / 4 <= u.numel() + v.numel()) return to(sum(u * v, axis), dtype);
+  // Of all pairs, it is a matrix product.
+  const Tensor products = matmul(unsqueeze(movedim(u, axis, -1), -2), unsqueeze(movedim(v, axis, -1), -1));
+  return to(squeeze(squeeze(products, -1), -1), dtype);
 }
 
 }  // namespace spool
