@@ -4,6 +4,7 @@
 #include <spool/ops/common/chain_rule.h>
 #include <spool/ops/common/registry.h>
 #include <spool/ops/linalg/matrices.h>
+#include <spool/ops/linalg/rows.h>
 
 namespace spool {
 
@@ -162,21 +163,15 @@ constexpr Op kSlogdet{
     },
 };
 
-/// `op(A, B)` for matrices B that broadcast with A. With one A, all of them are columns of a single system.
+/// `op(A, B)` for matrices B that broadcast with A. Those that share an A are columns of a single system.
 Tensor solve_with(const Op& op, const Tensor& a, const Tensor& b, const Attributes& attributes) {
   if (b.dim() < 2 || b.size(-2) != a.size(-1))
     fail(op.name, "matrices of shape ", a.sizes(), " do not fit right-hand sides of shape ", b.sizes());
-  if (a.dim() == 2 && b.dim() > 2) {
-    const Tensor x = call_op(op, {a, mT(flatten(mT(b), 0, -2))}, attributes);
-    return mT(reshape(mT(x), mT(b).sizes()));
+  if (broadcast_shapes(op.name, batch_and(a), batch_and(b)) != batch_and(a)) {
+    const auto of_rows = [&](Arg rows, Arg each) { return mT(solve_with(op, each, mT(rows), attributes)); };
+    return mT(with_batch_as_rows(mT(b), a, of_rows));
   }
-  const auto stacked = [batch = broadcast_shapes(op.name, batch_and(a), batch_and(b))](const Tensor& x) {
-    Shape shape = batch;
-    shape.push_back(x.size(-2));
-    shape.push_back(x.size(-1));
-    return expand(x, shape);
-  };
-  return call_op(op, {stacked(a), stacked(b)}, attributes);
+  return call_op(op, {a, expand(b, batch_and(a, {b.size(-2), b.size(-1)}))}, attributes);
 }
 
 /// `compute(A, B)` in float64.
