@@ -1,7 +1,9 @@
 #include <spool/ops/common/rules.h>
 #include <spool/ops/ops.h>
 
+#include <bit>
 #include <cctype>
+#include <cmath>
 
 namespace spool {
 
@@ -75,17 +77,6 @@ Term contract(Term a, Term b, const Labels& later) {
   a.sum_all_but(b.labels + later);
   b.sum_all_but(a.labels + later);
   const Labels shared = those_of(a.labels, [&](char each) { return has(b.labels, each); });
-  for (const char label : shared) {
-    const int64_t left = a.values.size(a.axis_of(label));
-    const int64_t right = b.values.size(b.axis_of(label));
-    if (left == right) continue;
-    if (left != 1 && right != 1)
-      fail("einsum", "'", std::isdigit(label) != 0 ? '.' : label, "' names axes of sizes ", left, " and ", right);
-    Term& thin = left == 1 ? a : b;
-    Shape shape = thin.values.sizes();
-    shape[thin.axis_of(label)] = left * right;
-    thin.values = expand(thin.values, shape);
-  }
   const Labels stack = those_of(shared, [&](char each) { return has(later, each); });
   const Labels inner = those_of(shared, [&](char each) { return !has(later, each); });
   const Labels rows = those_of(a.labels, [&](char each) { return !has(shared, each); });
@@ -96,6 +87,96 @@ Term contract(Term a, Term b, const Labels& later) {
   for (const int64_t size : b.shape_of(columns)) shape.push_back(size);
   return {reshape(inner.empty() ? left * right : matmul(left, right), shape), stack + rows + columns};
 }
+
+/// Chooses which two terms to contract next. A set of labels has a bit for each.
+class Order {
+ public:
+  using Set = uint64_t;
+
+  struct Step {
+    size_t first = 0, second = 1;
+    double cost = INFINITY;
+  };
+
+  /// Refuses sizes that do not broadcast, and drops the axes that would be repeated.
+  Order(std::vector<Term>& terms, const Labels& output) {
+    for (const Term& term : terms) {
+      for (const char label : term.labels) note(label, term.values.size(term.axis_of(label)));
+    }
+    for (Term& term : terms) {
+      for (const char label : Labels(term.labels)) {
+        const int64_t axis = term.axis_of(label);
+        if (term.values.size(axis) == sizes_[labels_.find(label)]) continue;
+        term.values = squeeze(term.values, axis);
+        term.labels.erase(axis, 1);
+      }
+    }
+    output_ = set_of(output);
+  }
+
+  Step next(const std::vector<Term>& terms) const {
+    std::vector<Set> sets(terms.size());
+    std::ranges::transform(terms, sets.begin(), [&](const Term& term) { return set_of(term.labels); });
+    return best(sets);
+  }
+
+ private:
+  static constexpr size_t kMostSearched = 6;  // terms, which have 2,700 orders
+  static constexpr size_t kMostCompared = 64;
+
+  void note(char label, int64_t size) {
+    if (!has(labels_, label)) {
+      labels_ += label;
+      sizes_.push_back(1);
+    }
+    int64_t& known = sizes_[labels_.find(label)];
+    if (known != size && known != 1 && size != 1)
+      fail("einsum", "'", std::isdigit(label) != 0 ? '.' : label, "' names axes of sizes ", known, " and ", size);
+    if (known == 1) known = size;
+  }
+
+  Set set_of(const Labels& some) const {
+    Set set = 0;
+    for (const char label : some) set |= Set{1} << labels_.find(label);
+    return set;
+  }
+
+  double elements(Set set) const {
+    double count = 1;
+    for (; set != 0; set &= set - 1) count *= static_cast<double>(sizes_[std::countr_zero(set)]);
+    return count;
+  }
+
+  /// Of a few terms, the first step of the cheapest order. Of more, the cheapest step that is no outer product.
+  Step best(const std::vector<Set>& sets) const {
+    constexpr double kCostOfElement = 16;  // of a result, in multiplications
+    std::array<Set, 3> seen{};             // once at least, twice, and three times
+    for (const Set set : sets) seen = {seen[0] | set, seen[1] | (seen[0] & set), seen[2] | (seen[1] & set)};
+    const bool looks_ahead = sets.size() <= kMostSearched;
+    Step found;
+    for (size_t j = 1; j < std::min(sets.size(), kMostCompared); ++j) {
+      for (size_t i = 0; i < j; ++i) {
+        const Set shared = sets[i] & sets[j];
+        if (!looks_ahead && shared == 0 && seen[1] != 0) continue;
+        const Set read = (sets[i] | sets[j]) & (output_ | seen[1]);
+        const Set kept = read & (output_ | seen[2] | ~shared);
+        double cost = elements(read) + kCostOfElement * elements(kept);
+        if (looks_ahead && sets.size() > 2 && cost < found.cost) {
+          std::vector<Set> rest = sets;
+          rest[i] = kept;
+          rest.erase(rest.begin() + j);
+          cost += best(rest).cost;
+        }
+        if (cost < found.cost) found = {i, j, cost};
+      }
+    }
+    return found;
+  }
+
+  Labels labels_;
+  std::vector<int64_t> sizes_;
+  Set output_ = 0;
+};
 
 /// `hidden` is the number of axes that an ellipsis stands for.
 Labels labels_of(std::string text, int64_t hidden) {
@@ -143,14 +224,16 @@ Tensor einsum(std::string_view equation, const Tensors& operands) {
       fail("einsum", "the output's '", label, "' is there twice, or in no operand");
   }
 
-  Term result = terms[0];
-  for (size_t k = 1; k < terms.size(); ++k) {
+  const Order order(terms, output);
+  while (terms.size() > 1) {
+    const auto [first, second, cost] = order.next(terms);
     Labels later = output;
-    for (size_t next = k + 1; next < terms.size(); ++next) later += terms[next].labels;
-    result = contract(result, terms[k], later);
+    for (size_t k = 0; k < terms.size(); ++k) later += k == first || k == second ? "" : terms[k].labels;
+    terms[first] = contract(terms[first], terms[second], later);
+    terms.erase(terms.begin() + second);
   }
-  result.sum_all_but(output);
-  return result.in_order(output);
+  terms[0].sum_all_but(output);
+  return terms[0].in_order(output);
 }
 
 }  // namespace spool
