@@ -146,31 +146,4 @@ Tensor searchsorted(const Tensor& sorted, const TensorOrScalar& values, bool out
   return to(reshape(found, given.sizes()), out_int32 ? kInt32 : kInt64);
 }
 
-// The positions run a race, each for an exponential time whose rate is its weight.
-Tensor multinomial(const Tensor& weights, int64_t num_samples, bool replacement) {
-  constexpr const char* kName = "multinomial";
-  const OpScope scope(kName);
-  if (weights.dim() == 0 || !weights.is_floating_point() || num_samples < 1) {
-    fail(kName, num_samples, " samples cannot be drawn from ", weights.dtype(), " ", weights.sizes());
-  }
-  const Tensor rates = to(weights.detach(), kFloat64);
-  check_values(kName, isfinite(rates) & (rates >= 0), {rates},
-               [](const Tensors& in) { fail(kName, "a weight is ", flatten(in[0])[argmin(in[1])].item<double>()); });
-  const int64_t needed = replacement ? 1 : num_samples;
-  check_values(kName, sum(rates > 0, -1) >= needed, {},
-               [needed](const Tensors&) { fail(kName, "a row has fewer than ", needed, " weights above 0"); });
-  const auto speeds = [&](const Tensor& logs) { return logs - log(-log(clamp(rand_like(logs), 0x1p-60))); };
-  if (!replacement) return std::get<1>(topk(speeds(log(rates)), num_samples));
-  Shape shape = rates.sizes();
-  shape[shape.rank() - 1] = num_samples;
-  Tensor draws = empty(shape, rates.options().dtype(kInt64));
-  shape.push_back(rates.size(-1));
-  const int64_t at_once = std::max<int64_t>((1 << 22) / std::max<int64_t>(rates.numel(), 1), 1);
-  for (int64_t done = 0; done < num_samples && draws.numel() > 0; done += at_once) {
-    const int64_t count = shape[shape.rank() - 2] = std::min(at_once, num_samples - done);
-    narrow(draws, -1, done, count).copy_(argmax(speeds(expand(unsqueeze(log(rates), -2), shape)), -1));
-  }
-  return draws;
-}
-
 }  // namespace spool

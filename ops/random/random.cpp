@@ -189,6 +189,28 @@ Tensor normal(double mean, double deviation, IntArrayRef sizes, const std::optio
   return finish(draw_normal(checked_shape("normal", sizes), options, mean, deviation), options);
 }
 
+Tensor multinomial(const Tensor& weights, int64_t num_samples, bool replacement) {
+  constexpr const char* kName = "multinomial";
+  const OpScope scope(kName);
+  if (weights.dim() == 0 || !weights.is_floating_point() || num_samples < 1) {
+    fail(kName, num_samples, " samples cannot be drawn from ", weights.dtype(), " ", weights.sizes());
+  }
+  const Tensor rates = to(weights.detach(), kFloat64);
+  check_values(kName, isfinite(rates) & (rates >= 0), {rates},
+               [](const Tensors& in) { fail(kName, "a weight is ", flatten(in[0])[argmin(in[1])].item<double>()); });
+  const int64_t needed = replacement ? 1 : num_samples;
+  check_values(kName, sum(rates > 0, -1) >= needed, {},
+               [needed](const Tensors&) { fail(kName, "a row has fewer than ", needed, " weights above 0"); });
+  // The positions run a race, each for an exponential time whose rate is its weight.
+  if (!replacement) return std::get<1>(topk(log(rates) - log(-log(clamp(rand_like(rates), 0x1p-60))), num_samples));
+  Shape shape = rates.sizes();
+  shape[shape.rank() - 1] = num_samples;
+  if (rates.numel() == 0) return empty(shape, rates.options().dtype(kInt64));
+  // Each draw is a place along the running totals, where a weight of 0 takes no room. Scaled, they cannot overflow.
+  const Tensor totals = cumsum(rates / amax(rates, -1, true), -1);
+  return searchsorted(totals, rand(shape, totals.options()) * narrow(totals, -1, -1, 1), false, true);
+}
+
 // The forms that take a Generator.
 
 void Generator::set_current_seed(uint64_t seed) const {
