@@ -2,6 +2,8 @@
 #include <spool/core/observer.h>
 #include <spool/core/tape.h>
 
+#include <algorithm>
+
 namespace spool {
 
 using namespace detail;
@@ -14,14 +16,29 @@ Port& port_of(const char* op, const Tensor& tensor) {
   return edge.entry->port(edge.output);
 }
 
+/// What a port holds for each hook, in the order of their numbers. A number is never used again, so the last slot
+/// always stays. The other removed ones go once they are half of all.
+struct HookSlot {
+  unsigned number;
+  Hook function;         // empty once it is removed
+  unsigned removed = 0;  // in the last slot: how many are
+
+  static HookSlot& of(Hook& hook) { return *hook.target<HookSlot>(); }
+  Tensor operator()(Tensor gradient) const { return function ? function(std::move(gradient)) : Tensor(); }
+};
+
+unsigned next_number(std::vector<Hook>& hooks) { return hooks.empty() ? 0 : HookSlot::of(hooks.back()).number + 1; }
+
 /// `register_hook` as an op, so that a graph attaches the hook at each call.
 struct AttachHook : RuntimeOp {
   explicit AttachHook(Hook function) : hook(std::move(function)) {
     name = "register_hook";
     kind = Kind::kHook;
     forward_many = [](const Call& call) {
-      if (call.input(0).requires_grad())
-        port_of(call.op.name, call.input(0)).hooks.push_back(static_cast<const AttachHook&>(call.op).hook);
+      if (!call.input(0).requires_grad()) return Outputs{};
+      std::vector<Hook>& hooks = port_of(call.op.name, call.input(0)).hooks;
+      const unsigned removed = hooks.empty() ? 0 : HookSlot::of(hooks.back()).removed;
+      hooks.emplace_back(HookSlot{next_number(hooks), static_cast<const AttachHook&>(call.op).hook, removed});
       return Outputs{};
     };
   }
@@ -31,18 +48,38 @@ struct AttachHook : RuntimeOp {
 
 }  // namespace
 
+void Entry::release_hooks() {
+  for (Port& port : ports()) {
+    for (Hook& slot : port.hooks) {
+      Hook& hook = HookSlot::of(slot).function;
+      if (!hook) continue;
+      hook = [op = op_->name](const Tensor& /*gradient*/) -> Tensor {
+        fail("backward", "a hook on the result of ", op, " was freed by an earlier backward pass; ",
+             "pass retain_graph = true to that one to go through the graph a second time");
+      };
+    }
+  }
+}
+
 unsigned Tensor::add_hook(std::function<Tensor(Tensor)> hook) const {
-  const std::vector<Hook>& hooks = port_of("register_hook", *this).hooks;
+  const unsigned number = next_number(port_of("register_hook", *this).hooks);
   if (!hook) fail("register_hook", "the function is empty");
   call_many(*std::make_shared<AttachHook>(std::move(hook)), {*this});
-  return static_cast<unsigned>(hooks.size() - 1);
+  return number;
 }
 
 void Tensor::remove_hook(unsigned position) const {
   std::vector<Hook>& hooks = port_of("remove_hook", *this).hooks;
-  if (position >= hooks.size() || !hooks[position]) fail("remove_hook", "the tensor has no hook ", position);
+  const auto found = std::ranges::partition_point(hooks, [&](Hook& x) { return HookSlot::of(x).number < position; });
+  if (found == hooks.end() || HookSlot::of(*found).number != position || !HookSlot::of(*found).function)
+    fail("remove_hook", "the tensor has no hook ", position);
   tell_side_effect("remove_hook");
-  hooks[position] = nullptr;
+  const Hook function = std::exchange(HookSlot::of(*found).function, nullptr);
+  HookSlot& last = HookSlot::of(hooks.back());
+  if (++last.removed <= hooks.size() / 2) return;
+  last.removed = last.function ? 0 : 1;
+  const auto is_removed = [](Hook& x) { return !HookSlot::of(x).function; };
+  hooks.erase(std::remove_if(hooks.begin(), hooks.end() - 1, is_removed), hooks.end() - 1);
 }
 
 void Tensor::retain_grad() const {

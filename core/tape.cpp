@@ -156,18 +156,6 @@ void Entry::release_saved() {
   if (extras_) release_hooks();
 }
 
-void Entry::release_hooks() {
-  for (Port& port : ports()) {
-    for (Hook& hook : port.hooks) {
-      if (!hook) continue;
-      hook = [op = op_->name](const Tensor& /*gradient*/) -> Tensor {
-        fail("backward", "a hook on the result of ", op, " was freed by an earlier backward pass; ",
-             "pass retain_graph = true to that one to go through the graph a second time");
-      };
-    }
-  }
-}
-
 void Entry::isolate(size_t place, bool only_if_changed) {
   Tensor& tensor = saved()[place].tensor;
   const size_t input = op_->saves == Saves::kChosen ? extras_->chosen[place] : place;
