@@ -87,6 +87,7 @@ Tensor LBFGS::step(const LossClosure& closure) {
     if (!loss.defined() || loss.numel() != 1) fail("LBFGS", "the closure did not return one number");
     if (!first_loss.defined()) first_loss = loss;
     Tensors parts;
+    parts.reserve(parameters().size());
     for (const Tensor& parameter : parameters()) {
       if (parameter.is_complex()) fail("LBFGS", "dtype ", parameter.dtype(), " is not supported");
       parts.push_back(parameter.grad().defined() ? parameter.grad() : zeros_like(parameter));

@@ -5,8 +5,6 @@
 #include <spool/optim/optimizer.h>
 #include <spool/optim/updates.h>
 
-#include <unordered_set>
-
 void spool::detail::check_option(const char* op, const char* option, double value, double below) {
   if (!(value >= 0 && value < below)) fail(op, option, " is ", value, ", not in [0, ", below, ")");
 }
@@ -58,18 +56,18 @@ void Optimizer::add_param_group(const OptimizerParamGroup& group) {
   const OpScope scope(name_);
   const OptimizerOptions& options = group.has_options() ? group.options() : *defaults_;
   check_options(options, groups_.size());
-  Tensors all = parameters_;
-  all.insert(all.end(), group.params().begin(), group.params().end());
-  std::unordered_set<const TensorImpl*> seen;
-  for (const Tensor& parameter : all) {
-    const size_t index = seen.size();
-    if (!seen.insert(&parameter.impl(name_)).second) fail(name_, "parameter ", index, " is in the list twice");
+  std::unordered_set<const TensorImpl*> added;
+  for (const Tensor& parameter : group.params()) {
+    const size_t index = parameters_.size() + added.size();
+    const TensorImpl* impl = &parameter.impl(name_);
+    if (known_.contains(impl) || !added.insert(impl).second) fail(name_, "parameter ", index, " is in the list twice");
     if (!parameter.is_leaf())
       fail(name_, "parameter ", index, " is the result of an op, not a leaf; detach() it and call requires_grad_()");
     if (is_integral(parameter.dtype())) fail(name_, "parameter ", index, " has dtype ", parameter.dtype());
   }
-  groups_.emplace_back(group.params(), options);
-  parameters_ = std::move(all);
+  const Tensors& params = groups_.emplace_back(group.params(), options).params();
+  parameters_.insert(parameters_.end(), params.begin(), params.end());
+  known_.merge(added);
   states_.resize(parameters_.size());
 }
 

@@ -8,6 +8,7 @@
 #include <spool/nn/option.h>
 
 #include <memory>
+#include <unordered_set>
 
 namespace spool::detail {
 struct UpdateRule;
@@ -153,6 +154,7 @@ class Optimizer {
   Tensors parameters_;
   std::vector<StateDict> states_;
   Scheduling scheduling_;
+  std::unordered_set<const detail::TensorImpl*> known_;  // of the parameters
 };
 
 }  // namespace spool::optim
