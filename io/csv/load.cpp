@@ -214,6 +214,7 @@ Table load_csv(const std::string& path, const CsvOptions& options) try {
   };
   const bool shows_point = any_shows('.');
   const bool shows_comma = any_shows(',');
+  data->columns.reserve(end - first);
   for (size_t k = first; k < end; ++k) {
     const char likely = likely_mark(columns[k], shows_point, shows_comma, data->layout.delimiter);
     data->columns.push_back(columns[k].finish(k, options.decimal, likely));

@@ -27,19 +27,39 @@ const std::vector<double>& numbers_at(const CsvData& data, int64_t position) {
        column.fault);
 }
 
-std::vector<int64_t> positions_named(const std::vector<std::string>& names, const std::string& name) {
-  std::vector<int64_t> found;
-  for (int64_t k = 0; k < std::ssize(names); ++k) {
-    if (names[k] == name) found.push_back(k);
-  }
+std::vector<int64_t> positions_named(const CsvData& data, const std::string& name) {
+  const auto index = [&](bool folds) {
+    CsvNames all;
+    for (int64_t k = 0; k < std::ssize(data.names); ++k) {
+      if (!folds || is_utf8(data.names[k])) all[folds ? folded_case(data.names[k]) : data.names[k]].push_back(k);
+    }
+    return all;
+  };
+  const auto look_up = [](const CsvNames& all, const std::string& key) {
+    const auto found = all.find(key);
+    return found != all.end() ? found->second : std::vector<int64_t>();
+  };
+  std::vector<int64_t> found = look_up(data.by_name.get([&] { return index(false); }), name);
   if (!found.empty() || !is_utf8(name)) return found;
-  const std::string folded = folded_case(name);
-  for (int64_t k = 0; k < std::ssize(names); ++k) {
-    // NumPy puts "# " before a header.
-    if ((is_utf8(names[k]) && folded_case(names[k]) == folded) || (k == 0 && names[k] == concat("# ", name)))
-      found.push_back(k);
-  }
+  found = look_up(data.by_folded_name.get([&] { return index(true); }), folded_case(name));
+  // NumPy puts "# " before a header.
+  if (!data.names.empty() && data.names[0] == concat("# ", name)) found.insert(found.begin(), 0);
   return found;
+}
+
+/// The cells of `count` columns that are neighbours, row by row.
+std::vector<CsvCell> read_cells(const CsvData& data, size_t first, size_t count) {
+  CsvRow row;
+  CsvRows reader = data.reader(row);
+  std::vector<CsvCell> cells;
+  cells.reserve(data.lines.size() * count);
+  for (const int64_t line : data.lines) {
+    while (row.line < line && reader.next(row, true)) {
+    }
+    for (size_t cell = first; cell < first + count; ++cell)
+      cells.push_back(line > 0 && cell < row.cells.size() ? row.cells[cell] : CsvCell());
+  }
+  return cells;
 }
 
 Tensor side_by_side(const CsvData& data, const std::vector<int64_t>& positions) {
@@ -59,22 +79,25 @@ Tensor side_by_side(const CsvData& data, const std::vector<int64_t>& positions) 
 int64_t Table::rows() const { return data_->rows; }
 
 const std::vector<std::string>& Table::names() const {
-  for (const std::string& name : data_->names) {
-    if (!is_utf8(name)) fail("load_csv", data_->path, " has the name ", excerpt(name), ", ", kEncodingAdvice);
-  }
+  const std::string* name = data_->undecoded_name.get([&] {
+    const auto found = std::ranges::find_if_not(data_->names, is_utf8);
+    return found != data_->names.end() ? &*found : nullptr;
+  });
+  if (name != nullptr) fail("load_csv", data_->path, " has the name ", excerpt(*name), ", ", kEncodingAdvice);
   return data_->names;
 }
 
 bool Table::contains(const std::string& name) const {
   const bool is_ascii = std::ranges::none_of(name, [](char byte) { return (byte & 0x80) != 0; });
-  return !positions_named(is_ascii ? data_->names : names(), name).empty();
+  if (!is_ascii) names();  // which refuses those that could not be compared
+  return !positions_named(*data_, name).empty();
 }
 
 int64_t Table::position(const std::string& name) const {
   if (!data_->layout.has_header) {
     fail("load_csv", data_->path, " has no header, and so no column ", excerpt(name), "; pick it by its position");
   }
-  const std::vector<int64_t> found = positions_named(data_->names, name);
+  const std::vector<int64_t> found = positions_named(*data_, name);
   if (found.size() == 1) return found[0];
   if (!found.empty())
     fail("load_csv", data_->path, " has the column ", excerpt(name), " at each of ", IntArrayRef(found));
@@ -102,13 +125,15 @@ Tensor Table::integers(int64_t position) const {
 
 std::vector<std::string> Table::text(int64_t position) const {
   const size_t cell = column_at(*data_, position).cell;
-  CsvRow row;
-  CsvRows reader = data_->reader(row);
+  // A few columns each take a pass through the text. For more, it pays to keep where every cell lies.
+  constexpr int64_t kMostPasses = 4;
+  const bool is_alone = data_->passes_through_text++ < kMostPasses;
+  const size_t width = is_alone ? 1 : data_->layout.width;
+  const std::vector<CsvCell> own = is_alone ? read_cells(*data_, cell, 1) : std::vector<CsvCell>();
+  const std::vector<CsvCell>& all = is_alone ? own : data_->cells.get([&] { return read_cells(*data_, 0, width); });
   std::vector<std::string> cells;
   for (const int64_t line : data_->lines) {
-    while (row.line < line && reader.next(row, true)) {
-    }
-    cells.push_back(line > 0 && cell < row.cells.size() ? row.cells[cell].unescaped() : "");
+    cells.push_back(all[cells.size() * width + (is_alone ? 0 : cell)].unescaped());
     if (!is_utf8(cells.back()))
       fail("load_csv", data_->path, " has ", excerpt(cells.back()), " on line ", line, ", ", kEncodingAdvice);
   }

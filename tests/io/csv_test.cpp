@@ -21,6 +21,20 @@ std::string utf16(const std::string& text, bool is_big) {
   return wide;
 }
 
+TEST_F(Csv, EveryColumnOfAWideTableIsFoundAndRead) {
+  constexpr int kColumns = 30;
+  std::array<std::string, 3> lines;
+  for (int k = 0; k < kColumns; ++k) {
+    lines[0] += detail::concat(",Gene", k);
+    lines[1] += detail::concat(",", k);
+    lines[2] += detail::concat(",\"", -k, "\"");
+  }
+  const io::Table table = load(lines[0] + "\n" + lines[1] + "\n\n" + lines[2] + "\n");
+  for (int k = 0; k < kColumns; ++k) {
+    EXPECT_TRUE(equal(table.integers(detail::concat(k % 2 == 0 ? "Gene" : "gene", k)), tensor({k, -k})));
+  }
+}
+
 TEST_F(Csv, EachWayOfSavingATableGivesTheSame) {
   const std::string clean = "name,größe,n\nZoë,1.5,1200\nBo,,-3\n";
   for (const std::string& text : Names{clean,
