@@ -1,3 +1,4 @@
+#include <spool/backends/cpu/cpu_quota.h>
 #include <spool/backends/cpu/thread_pool.h>
 #include <spool/core/device.h>
 #include <spool/core/log.h>
@@ -9,6 +10,7 @@
 #include <atomic>
 #include <charconv>
 #include <chrono>
+#include <cmath>
 #include <condition_variable>
 #include <cstdlib>
 #include <cstring>
@@ -23,14 +25,65 @@ namespace {
 constexpr int kMaxThreads = 1024;
 constexpr size_t kCacheLine = 64;
 
-/// One turn of a busy wait. A long one lets other threads have the CPU, in case there are too few.
-void relax(int turn) {
-  if (turn >= 1024 && turn % 16 == 0) return std::this_thread::yield();
+using Clock = std::chrono::steady_clock;
+using std::chrono::microseconds;
+
+/// After a job a thread spins for about as long as it would take to sleep and wake, and longer only by twice the time
+/// that it has worked. So a loop of small ops finds it awake, and a process that is mostly idle costs next to nothing.
+constexpr microseconds kLeastSpin{50};
+constexpr microseconds kMostSpin{500};
+
+/// Returns whether `is_done` came true by the deadline. A long wait offers the CPU to other threads, and ends if one
+/// takes it, since there are then too few.
+template <class IsDone>
+bool spin_until(Clock::time_point deadline, const IsDone& is_done) {
+  for (int turn = 1; !is_done(); ++turn) {
 #if defined(__x86_64__)
-  __builtin_ia32_pause();
+    __builtin_ia32_pause();
 #elif defined(__aarch64__)
-  asm volatile("yield");
+    asm volatile("yield");
 #endif
+    if (turn % 64 != 0) continue;
+    const Clock::time_point now = Clock::now();
+    if (now >= deadline) return false;
+    if (turn < 512) continue;
+    std::this_thread::yield();
+    if (Clock::now() - now > kLeastSpin) return is_done();
+  }
+  return true;
+}
+
+/// Where one thread sleeps.
+class alignas(kCacheLine) Bed {
+ public:
+  template <class IsDone>
+  void sleep_until(const IsDone& is_done) {
+    std::unique_lock lock(mutex_);
+    for (is_asleep_ = true; !is_done(); is_asleep_ = true) woken_.wait(lock, [&] { return !is_asleep_; });
+    is_asleep_ = false;
+  }
+
+  /// For whoever has just made `is_done` true.
+  void wake() {
+    if (!is_asleep_ || !is_asleep_.exchange(false)) return;
+    { const std::lock_guard lock(mutex_); }  // it is then waiting, or has yet to look
+    woken_.notify_one();
+  }
+
+ private:
+  std::atomic<bool> is_asleep_{false};
+  std::mutex mutex_;
+  std::condition_variable woken_;
+};
+
+/// Those that the process may run on, or as many as its container has time for.
+int usable_cpus() {
+  auto count = static_cast<double>(std::thread::hardware_concurrency());
+#ifdef __linux__
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) count = CPU_COUNT(&allowed);
+  count = std::min(count, std::ceil(cpu_quota().value_or(count)));
+#endif
+  return std::clamp(static_cast<int>(count), 1, kMaxThreads);
 }
 
 int default_thread_count() {
@@ -41,10 +94,7 @@ int default_thread_count() {
     }
     throw Error(concat("SPOOL_NUM_THREADS: '", text, "' is not a number from 1 to ", kMaxThreads));
   }
-#ifdef __linux__
-  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-  return std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, kMaxThreads);
+  return usable_cpus();
 }
 
 std::atomic<int> thread_count{0};  // 0 until first asked for
@@ -76,14 +126,13 @@ class Pool {
       stretches_[t].end = pieces * (t + 1) / threads;
     }
     threads_.store(threads);
-    ++epoch_;
-    if (sleepers_ > 0) {
-      const std::lock_guard lock(mutex_);
-      wake_.notify_all();
-    }
+    last_job_ = {last_job_.load(std::memory_order_relaxed).number + 1, threads};
+    for (int rank = 1; rank < threads; ++rank) beds_[rank].wake();
     work(0, threads);
     threads_.store(0);
-    for (int turn = 0; helpers_ > 0; turn = std::min(turn + 1, 1024)) relax(turn);
+    const auto have_left = [&] { return helpers_ == 0; };
+    if (!have_left() && !spin_until(Clock::now() + (threads <= cpus_ ? kMostSpin : microseconds(0)), have_left))
+      beds_[0].sleep_until(have_left);
 
     const std::exception_ptr error = std::exchange(error_, nullptr);
     taken_.store(false, std::memory_order_release);
@@ -95,6 +144,7 @@ class Pool {
   /// Returns how many workers there are, which is fewer than wanted if the system refuses more.
   int hire(int wanted) {
     try {
+      if (cpus_ == 0) cpus_ = usable_cpus();
       for (; workers_ < wanted; ++workers_) std::thread([this, rank = workers_ + 1] { serve(rank); }).detach();
     } catch (const std::exception& error) {
       thread_count = workers_ + 1;
@@ -120,30 +170,31 @@ class Pool {
   }
 
   [[noreturn]] void serve(int rank) {
-    for (uint64_t seen = 0;;) {
-      // A worker that set_num_threads has made spare does not spin.
-      seen = await_job(seen, rank < thread_count.load(std::memory_order_relaxed));
+    Clock::duration earned{};
+    Clock::time_point idle_since = Clock::now();
+    for (Job seen{};;) {
+      // A job that has no place for this worker neither wakes it nor keeps it spinning.
+      const auto is_wanted = [&] {
+        const Job job = last_job_;
+        return job.number != std::exchange(seen, job).number && rank < job.threads;
+      };
+      const Clock::duration extra = std::min<Clock::duration>(earned, kMostSpin);
+      const Clock::duration patience = seen.threads <= cpus_ ? kLeastSpin + extra : Clock::duration();
+      if (!spin_until(idle_since + patience, is_wanted)) beds_[rank].sleep_until(is_wanted);
+      const Clock::time_point start = Clock::now();
       ++helpers_;
       if (const int threads = threads_; rank < threads) work(rank, threads);
-      --helpers_;
+      if (--helpers_ == 0) beds_[0].wake();
+      earned -= std::clamp<Clock::duration>(start - idle_since - kLeastSpin, {}, extra);
+      idle_since = Clock::now();
+      earned = std::min<Clock::duration>(earned + 2 * (idle_since - start), 8 * kMostSpin);
     }
   }
 
-  uint64_t await_job(uint64_t seen, bool spin) {
-    using Clock = std::chrono::steady_clock;
-    const auto give_up = Clock::now() + std::chrono::microseconds(spin ? 500 : 0);
-    for (int turn = 0; epoch_ == seen; ++turn) {
-      if (turn % 64 != 63 || Clock::now() < give_up) {
-        relax(turn);
-        continue;
-      }
-      std::unique_lock lock(mutex_);
-      ++sleepers_;
-      wake_.wait(lock, [&] { return epoch_ != seen; });
-      --sleepers_;
-    }
-    return epoch_;
-  }
+  struct alignas(8) Job {
+    uint32_t number;
+    int threads;
+  };
 
   struct alignas(kCacheLine) Stretch {
     std::atomic<int64_t> next{0};
@@ -151,17 +202,17 @@ class Pool {
   };
 
   std::array<Stretch, kMaxThreads> stretches_;
-  alignas(kCacheLine) std::atomic<uint64_t> epoch_{0};
+  std::array<Bed, kMaxThreads> beds_;  // the first is the caller's
+  int cpus_ = 0;                       // with more threads than these, none spins
+  alignas(kCacheLine) std::atomic<Job> last_job_{};
   std::atomic<int> threads_{0};  // of the open job; 0 if there is none
   Function function_ = nullptr;
   const void* context_ = nullptr;
   alignas(kCacheLine) std::atomic<int> helpers_{0};
   alignas(kCacheLine) std::atomic<bool> taken_{false};
-  std::atomic<int> sleepers_{0};
   int workers_ = 0;
   std::exception_ptr error_;
-  std::mutex mutex_;
-  std::condition_variable wake_;
+  std::mutex mutex_;  // for that
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <barrier>
 #include <cstdlib>
 #include <numeric>
 
@@ -141,6 +142,20 @@ TEST(ThreadPool, RunsEachPieceOnceEvenWhenNested) {
   }
   EXPECT_EQ(std::count(runs.begin(), runs.end(), 50), 600);
   EXPECT_FAILS(set_num_threads(0), "set_num_threads", "0 is not");
+}
+
+TEST(ThreadPool, WakesTheWorkersThatAJobNeeds) {
+  const ThreadCount many(6);
+  for (int round = 0; round < 200; ++round) {
+    const int64_t pieces = 2 + round % 5;
+    std::barrier together(pieces);  // so each piece must have a thread of its own
+    std::atomic<int64_t> done = 0;
+    detail::cpu::parallel_for(pieces, [&](int64_t /*piece*/) {
+      together.arrive_and_wait();
+      ++done;
+    });
+    ASSERT_EQ(done, pieces);
+  }
 }
 
 TEST(InstructionSet, IsTheOneExpected) {
