@@ -16,6 +16,10 @@ int64_t length_of(const char* op, const Tensor& x, int64_t dim) {
   return x.dim() == 0 ? 1 : x.size(axis);
 }
 
+struct RanksFrom : Sorting {
+  int64_t first;  // 0 but on the CPU, whose kernel can select
+};
+
 /// Along the last axis, as far as the shape that it is told.
 constexpr Op kArgsort{
     .name = "argsort",
@@ -26,19 +30,26 @@ constexpr Op kArgsort{
           Tensor positions = empty(*call.shape, x.options().dtype(kInt64));
           if (positions.numel() == 0) return positions;
           const Tensor rows = reshape(contiguous(x), {-1, x.size(-1)});
-          launch(call.op.name, KernelId::kArgsort, x.dtype(), {view_of(view(positions, {-1, call.shape->back()}))},
-                 {view_of(rows)}, call.attributes);
+          const Tensor columns = view(positions, {-1, call.shape->back()});
+          const int64_t first = call.as<RanksFrom>().first;
+          const Tensor rank = first > 0 ? make_number(call.op.name, first, kInt64) : rows;
+          const std::array inputs{view_of(rows), view_of(rank)};
+          launch(KernelId::kArgsort, x.dtype(),
+                 {call.op.name, std::array{view_of(columns)}, {inputs.data(), first > 0 ? 2U : 1U}, call.attributes});
           return positions;
         },
 };
 
-Tensor first_in_order(const char* op, const Tensor& x, int64_t dim, int64_t count, bool descending) {
+Tensor first_in_order(const char* op, const Tensor& x, int64_t dim, int64_t count, bool descending,
+                      int64_t skipped = 0) {
   if (x.is_complex()) fail(op, "dtype ", x.dtype(), " is not supported");
   if (x.dim() == 0) return zeros({}, x.options().dtype(kInt64));
+  if (skipped > 0 && !x.is_cpu())
+    return narrow(first_in_order(op, x, dim, skipped + count, descending), dim, skipped, count);
   const Tensor turned = transpose(x.detach(), dim, -1);
   Shape shape = turned.sizes();
   shape[shape.rank() - 1] = count;
-  return contiguous(transpose(call_op(kArgsort, {turned}, Sorting{descending}, shape), dim, -1));
+  return contiguous(transpose(call_op(kArgsort, {turned}, RanksFrom{{descending}, skipped}, shape), dim, -1));
 }
 
 /// Of the rows of `sorted`, at ranks that need not be whole.
@@ -84,10 +95,10 @@ std::tuple<Tensor, Tensor> topk(const Tensor& x, int64_t k, int64_t dim, bool la
 std::tuple<Tensor, Tensor> median(const Tensor& x, int64_t dim, bool keepdim) {
   const OpScope scope("median");
   if (length_of("median", x, dim) == 0) fail("median", "axis ", dim, " of shape ", x.sizes(), " is empty");
-  Tensor position = argsort(x, dim);
-  if (x.dim() > 0) {
-    const Tensor last = narrow(position, dim, -1, 1);
-    position = where(isnan(gather(x.detach(), dim, last)), last, narrow(position, dim, (x.size(dim) - 1) / 2, 1));
+  Tensor position = first_in_order("median", x, dim, 1, false, (length_of("median", x, dim) - 1) / 2);
+  if (x.dim() > 0 && x.is_floating_point()) {
+    const Tensor greatest = argmax(x.detach(), dim, true);
+    position = where(isnan(gather(x.detach(), dim, greatest)), greatest, position);
   }
   const Tensor value = gather(x, dim, position);
   if (keepdim) return {value, position};
