@@ -5,7 +5,7 @@ if(spool_can_seal AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
   list(APPEND spool_cpu_sets ${SPOOL_EXTRA_CPU_SETS})
 endif()
 set(spool_flags_baseline "")
-set(spool_flags_avx2 -mavx2 -mfma)
+set(spool_flags_avx2 -mavx2 -mfma -mf16c)  # every CPU with the first two has the third
 set(spool_flags_avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS backends/cpu/kernels/*.cpp)

@@ -2,6 +2,7 @@
 // lie, then meet each panel (after Goto and van de Geijn, "Anatomy of high-performance matrix multiplication", 2008).
 #include <spool/backends/cpu/kernels/gemm.h>
 #include <spool/backends/cpu/kernels/grid.h>
+#include <spool/backends/cpu/kernels/short_floats.h>
 #include <spool/core/memory.h>
 
 namespace spool::detail::cpu {
@@ -88,33 +89,50 @@ SPOOL_INLINE void multiply_narrowest(const Strip<T>& strip, const T* panel, int6
 /// The room for a panel of that depth. It is odd, so that the panels do not all start in one set of the cache.
 int64_t padded(int64_t depth) { return depth | 1; }
 
+/// For 16-bit floats in dense columns. They are transposed in pairs, as words, which are then split between two rows.
+template <class S>
+void pack_pairs(float* panel, int64_t pitch, const Grid& from, int64_t depth, int64_t width) {
+  copy_grid(dense_grid(panel, 2 * pitch), {from.data, kFloat32, sizeof(float), from.column_stride}, depth / 2, width);
+  for (int64_t p = 0; p + 1 < depth; p += 2, panel += 2 * pitch) {
+    for (int64_t j = 0; j < pitch; j += kWidth<Floats>) {
+      const auto rows = from_pairs<S>(math::bits_of(load<Floats>(panel + j)));
+      store(panel + j, rows.values[0]);
+      store(panel + pitch + j, rows.values[1]);
+    }
+  }
+  if (depth % 2 != 0) copy_grid(dense_grid(panel, pitch), from.at(depth - 1, 0), 1, width);
+}
+
 /// Rows `first` on of b, from `column`. They are padded with zeros to whole lanes.
-template <class T>
-void pack_panel(T* panel, const Rows<const T>& b, int64_t first, int64_t depth, int64_t column, int64_t width) {
+template <class T, class S>
+void pack_panel(T* panel, const Rows<const S>& b, int64_t first, int64_t depth, int64_t column, int64_t width) {
   constexpr int64_t kLane = kWidth<LaneOf<T>>;
   const int64_t pitch = round_up(width, kLane);
   if (b.step != 1 || (b.offsets == nullptr && width < kLane)) {
     if (pitch != width) std::fill_n(panel, depth * pitch, T{});
+    if constexpr (sizeof(S) == 2) {
+      if (b.pitch == 1) return pack_pairs<S>(panel, pitch, grid_of(b).at(first, column), depth, width);
+    }
     return copy_grid(dense_grid(panel, pitch), grid_of(b).at(first, column), depth, width);
   }
   for (int64_t p = 0; p < depth; ++p, panel += pitch) {
-    const T* row = b[first + p] + column;
-    for (int64_t j = 0; j < width; j += kLane) store(panel + j, load_some(row + j, width - j));
+    const S* row = b[first + p] + column;
+    for (int64_t j = 0; j < width; j += kLane) store(panel + j, load_wide<T>(row + j, width - j));
   }
 }
 
 /// The same for all the panels of a block. Rows that are dense are read along their length, which the hardware
 /// foresees.
-template <class T>
-void pack_block(T* packed, const Rows<const T>& b, int64_t first, int64_t depth, int64_t left, int64_t right) {
+template <class T, class S>
+void pack_block(T* packed, const Rows<const S>& b, int64_t first, int64_t depth, int64_t left, int64_t right) {
   constexpr int64_t kPanel = kGemmColumnBytes / sizeof(T);
   const int64_t whole = b.step == 1 ? (right - left) / kPanel * kPanel : 0;
   for (int64_t p = 0; p < depth && whole > 0; ++p) {
-    const T* row = b[first + p] + left;
+    const S* row = b[first + p] + left;
     for (int64_t j = 0; j < whole; j += kPanel) {
       SPOOL_UNROLL
       for (int64_t v = 0; v < kPanel; v += kWidth<LaneOf<T>>)
-        store(packed + j * padded(depth) + p * kPanel + v, load<LaneOf<T>>(row + j + v));
+        store(packed + j * padded(depth) + p * kPanel + v, load_wide<T>(row + j + v));
     }
   }
   for (int64_t j = whole; j < right - left; j += kPanel)
@@ -135,10 +153,8 @@ void pack_strips(T* packed, const T* column, int64_t step, int64_t depth, int64_
   }
 }
 
-}  // namespace
-
-template <class T>
-void gemm(const GemmSizes& sizes, Rows<const T> a, Rows<const T> b, Rows<T> c, Rows<const T> start) {
+template <class T, class S>
+void multiply_in_blocks(const GemmSizes& sizes, Rows<const T> a, Rows<const S> b, Rows<T> c, Rows<const T> start) {
   constexpr int64_t kPanel = kGemmColumnBytes / sizeof(T);
   const auto [m, n, k] = sizes;
   const int64_t most_depth = divide_up(k, divide_up(k, kGemmDepth));
@@ -176,6 +192,21 @@ void gemm(const GemmSizes& sizes, Rows<const T> a, Rows<const T> b, Rows<T> c, R
   }
 }
 
+}  // namespace
+
+template <class T>
+void gemm(const GemmSizes& sizes, Rows<const T> a, Rows<const T> b, Rows<T> c, Rows<const T> start) {
+  multiply_in_blocks(sizes, a, b, c, start);
+}
+
+template <class S>
+void gemm_widening(const GemmSizes& sizes, Rows<const float> a, Rows<const S> b, Rows<float> c,
+                   Rows<const float> start) {
+  multiply_in_blocks(sizes, a, b, c, start);
+}
+
+template void gemm_widening(const GemmSizes&, Rows<const float>, Rows<const Half>, Rows<float>, Rows<const float>);
+template void gemm_widening(const GemmSizes&, Rows<const float>, Rows<const BFloat16>, Rows<float>, Rows<const float>);
 template void gemm(const GemmSizes&, Rows<const float>, Rows<const float>, Rows<float>, Rows<const float>);
 template void gemm(const GemmSizes&, Rows<const double>, Rows<const double>, Rows<double>, Rows<const double>);
 

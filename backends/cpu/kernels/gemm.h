@@ -34,4 +34,9 @@ struct GemmSizes {
 template <class T>
 void gemm(const GemmSizes& sizes, Rows<const T> a, Rows<const T> b, Rows<T> c, Rows<const T> start = {});
 
+/// The same for a b of 16-bit floats with one dense axis, which are converted as they are packed.
+template <class S>
+void gemm_widening(const GemmSizes& sizes, Rows<const float> a, Rows<const S> b, Rows<float> c,
+                   Rows<const float> start);
+
 }  // namespace spool::detail::cpu

@@ -1,8 +1,9 @@
-// Matrix products, cut into tiles for threads. A product with a vector is Eigen's.
+// Matrix products, cut into tiles for threads. A product with a vector is Eigen's, unless it is narrow or has 16 bits.
 #include <spool/backends/cpu/kernels/gemm.h>
 #include <spool/backends/cpu/kernels/grid.h>
 #include <spool/backends/cpu/kernels/kernels.h>
 #include <spool/backends/cpu/kernels/tiny_product.h>
+#include <spool/backends/cpu/kernels/vector_products.h>
 #include <spool/backends/cpu/thread_pool.h>
 #include <spool/core/device.h>
 #include <spool/core/memory.h>
@@ -49,8 +50,10 @@ class Operand {
       row_major = false;
     } else {
       data = copy_.emplace(rows * columns).data();
-      stride = columns;
-      copy_grid(dense_grid(copy_->data(), columns), grid, rows, columns);
+      row_major = rows_only || rows == 1 || grid.row_stride != element_size(grid.dtype) || columns == 1;
+      stride = row_major ? columns : rows;
+      const Grid dense = dense_grid(copy_->data(), stride);
+      copy_grid(row_major ? dense : dense.transposed(), grid, rows, columns);
     }
   }
 
@@ -63,6 +66,18 @@ class Operand {
  private:
   std::optional<Scratch<T>> copy_;
 };
+
+/// Calls `use(rows)` if the grid is of 16-bit floats and has a dense axis, so that it needs no converted copy.
+template <class Use>
+bool try_in_16_bits(const Grid& grid, const Use& use) {
+  if (!is_half(grid.dtype) || (grid.row_stride != 2 && grid.column_stride != 2)) return false;
+  const auto as = [&]<class S>(const S* data) {
+    use(Rows<const S>{data, grid.row_stride / 2, grid.column_stride / 2});
+  };
+  grid.dtype == kFloat16 ? as(reinterpret_cast<const Half*>(grid.data))
+                         : as(reinterpret_cast<const BFloat16*>(grid.data));
+  return true;
+}
 
 /// For a matrix whose dense side is at most `Lanes` lanes long, as a regression's is. Eigen's loops are for longer
 /// ones.
@@ -114,8 +129,15 @@ template <class T>
 void multiply_vector(const Grid& matrix, const Grid& vector, T* c, int64_t rows, int64_t depth) {
   using ByRows = eigen::const_blas_data_mapper<T, Index, RowMajor>;
   using Columns = eigen::const_blas_data_mapper<T, Index, ColMajor>;
-  const Operand<T> m(matrix, rows, depth);
   const Operand<T> v(vector, 1, depth, /*rows_only=*/true);
+  if constexpr (std::same_as<T, float>) {
+    const auto multiply = [&](const auto& m) {
+      m.step == 1 ? add_dot_products(c, m.data, m.pitch, rows, v.data, depth)
+                  : add_weighted_rows(c, m.data, m.step, depth, v.data, rows);
+    };
+    if (try_in_16_bits(matrix, multiply)) return;
+  }
+  const Operand<T> m(matrix, rows, depth);
   if constexpr (std::floating_point<T>) {
     const int64_t lanes = divide_up(m.row_major ? depth : rows, kWidth<LaneOf<T>>);
     if (lanes <= 3) {
@@ -137,6 +159,12 @@ template <class T>
 void multiply_matrices(const Grid& left, const Grid& right, T* c, int64_t pitch, const Sizes& sizes,
                        Rows<const T> start) {
   const Operand<T> a(left, sizes.m, sizes.k, std::integral<T>);
+  if constexpr (std::same_as<T, float>) {
+    const auto multiply = [&](const auto& b) {
+      gemm_widening({sizes.m, sizes.n, sizes.k}, a.rows(), b, {c, pitch}, start);
+    };
+    if (try_in_16_bits(right, multiply)) return;
+  }
   const Operand<T> b(right, sizes.k, sizes.n, std::integral<T>);
   if constexpr (std::integral<T>) {
     for (int64_t i = 0; i < sizes.m; ++i) {
@@ -156,7 +184,8 @@ struct Tiling {
   Sizes tile;
   int64_t depth;  // of one call, which bounds the memory that a conversion takes
 
-  Tiling(const Sizes& whole, int64_t batch) : tile(whole), depth(whole.has_vector() ? 4096 : kGemmDepth) {
+  Tiling(const Sizes& whole, int64_t batch, bool is_converted)
+      : tile(whole), depth(whole.has_vector() ? 4096 : kGemmDepth) {
     const double products = static_cast<double>(whole.m) * static_cast<double>(whole.n) * static_cast<double>(whole.k);
     const double worth_a_thread = whole.has_vector() ? 0x1p14 : 0x1p17;
     const auto pieces = static_cast<int64_t>(std::clamp(products / worth_a_thread, 1.0, 1024.0));
@@ -166,19 +195,21 @@ struct Tiling {
       int64_t& length = whole.n == 1 ? tile.m : tile.n;
       length = std::min<int64_t>(Partition(length, kWorkPerPiece, 64, std::min<int64_t>(pieces, 16)).per_piece, 4096);
     } else {
-      cut_output(whole, std::min(pieces, divide_up(get_num_threads(), batch)));
+      // Where few terms share the cost of a converted element, the copies of a and c must stay in the cache.
+      const int64_t most_rows = is_converted ? std::clamp<int64_t>(8 * std::min(whole.k, whole.n), 48, 2048) : 2048;
+      cut_output(whole, std::min(pieces, divide_up(get_num_threads(), batch)), most_rows);
     }
     depth = std::max<int64_t>(round_up(divide_up(tile.k, std::max<int64_t>(divide_up(tile.k, depth), 1)), 8), 1);
   }
 
  private:
   /// At least `pieces` tiles, as square as can be, and none too large for the cache.
-  void cut_output(const Sizes& whole, int64_t pieces) {
+  void cut_output(const Sizes& whole, int64_t pieces, int64_t most_rows) {
     double least_cost = INFINITY;
     for (int64_t down = 1; down <= pieces; ++down) {
       if (pieces % down != 0) continue;
       const int64_t across = pieces / down;
-      const int64_t m = round_up(divide_up(whole.m, down * divide_up(whole.m, down * 2048)), kGemmRows);
+      const int64_t m = round_up(divide_up(whole.m, down * divide_up(whole.m, down * most_rows)), kGemmRows);
       const int64_t n =
           round_up(divide_up(whole.n, across * divide_up(whole.n, across * 1536)), kGemmColumnBytes / sizeof(T));
       const auto rows = static_cast<double>(std::min(m, whole.m));
@@ -202,7 +233,7 @@ class Product {
         rank_(views_[kProduct]->sizes.rank()),
         whole_{views_[kProduct]->sizes[rank_ - 2], views_[kProduct]->sizes.back(), views_[kA]->sizes.back()},
         batch_(walk_of(views_, views_[kProduct]->sizes, (AxisMask{1} << (rank_ - 2)) - 1)),
-        tiling_(whole_, batch_.count()) {}
+        tiling_(whole_, batch_.count(), views_[kProduct]->dtype != dtype_of<T>()) {}
 
   void run() const {
     const Sizes& tile = tiling_.tile;
