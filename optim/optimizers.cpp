@@ -42,6 +42,16 @@ const Tensor& update_average(const Tensor& average, const Tensor& x, double kept
   return average.mul_(kept).add_(x, 1 - kept);
 }
 
+/// Adam's kernel with no mean, whose last two rates are 1. `squares` keeps the share `kept` of itself; at 1 it is a
+/// sum.
+UpdateRule over_root_of(const Tensor& squares, double kept, double eps, double weight_decay) {
+  return {.kernel = KernelId::kAdam,
+          .list_kernel = KernelId::kAdamOfList,
+          .attributes = AdamSettings{0, kept, eps, weight_decay},
+          .rates = 3,
+          .state = {nullptr, view_of(squares)}};
+}
+
 }  // namespace
 
 void SGDOptions::check() const {
@@ -135,13 +145,15 @@ StateDict RMSprop::blank_state(const Shape& shape, const StateDict& given) const
 
 auto RMSprop::advance(StateDict& state, const OptimizerOptions& options) -> Rates {
   count_step(state);  // PyTorch's state has it
-  return {options.get_lr()};
+  return {options.get_lr(), 1, 1};
 }
 
 UpdateRule RMSprop::rule_for(const Tensor& values, StateDict& state, const OptimizerOptions& options,
                              const Rates& rates) {
+  const auto& rms = static_cast<const RMSpropOptions&>(options);
+  if (!rms.centered() && rms.momentum() == 0)
+    return over_root_of(state_for(values, state["square_avg"]), rms.alpha(), rms.eps(), rms.weight_decay());
   return {.by_ops = [&](const Tensor& gradient) {
-    const auto& rms = static_cast<const RMSpropOptions&>(options);
     const Tensor g = with_decay(gradient, values, rms.weight_decay());
     Tensor power = update_average(state_for(values, state["square_avg"]), square(g), rms.alpha());
     if (rms.centered()) {  // rounding can take the variance of a steady gradient below zero
@@ -165,17 +177,15 @@ StateDict Adagrad::blank_state(const Shape& shape, const StateDict& given) const
 }
 
 auto Adagrad::advance(StateDict& state, const OptimizerOptions& options) -> Rates {
-  return {options.get_lr() / (1 + (count_step(state) - 1) * static_cast<const AdagradOptions&>(options).lr_decay())};
+  return {options.get_lr() / (1 + (count_step(state) - 1) * static_cast<const AdagradOptions&>(options).lr_decay()), 1,
+          1};
 }
 
 UpdateRule Adagrad::rule_for(const Tensor& values, StateDict& state, const OptimizerOptions& options,
-                             const Rates& rates) {
-  return {.by_ops = [&](const Tensor& gradient) {
-    const auto& adagrad = static_cast<const AdagradOptions&>(options);
-    const Tensor g = with_decay(gradient, values, adagrad.weight_decay());
-    const Tensor& total = state_for(values, state["sum"], adagrad.initial_accumulator_value()).add_(square(g));
-    values.sub_(g / sqrt(total).add_(adagrad.eps()), rates[0]);
-  }};
+                             const Rates& /*rates*/) {
+  const auto& adagrad = static_cast<const AdagradOptions&>(options);
+  return over_root_of(state_for(values, state["sum"], adagrad.initial_accumulator_value()), 1, adagrad.eps(),
+                      adagrad.weight_decay());
 }
 
 }  // namespace spool::optim

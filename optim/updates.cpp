@@ -30,7 +30,8 @@ void Updates::add(const UpdateRule& rule, const Tensor& values, const Tensor& ro
 
   const bool is_dense =
       std::ranges::all_of(own.inputs, &View::contiguous) && (!rounded.defined() || rounded.is_contiguous());
-  if (!has_kernel(rule.list_kernel, values) || !is_dense || first.numel == 0) {
+  const Tensor& like = rounded.defined() && rounded.is_cpu() ? rounded : values;  // the CPU has lists for 16 bits alone
+  if (!has_kernel(rule.list_kernel, like) || !is_dense || first.numel == 0) {
     return step_through_master(values, rounded, [&] {
       launch(rule.kernel, first.dtype, {op_, own.outputs, own.inputs, rule.attributes});
     });
@@ -43,17 +44,17 @@ void Updates::add(const UpdateRule& rule, const Tensor& values, const Tensor& ro
   held_.insert(held_.end(), {values, gradient});
   values.impl().storage->mark_written();
   auto list = std::ranges::find_if(lists_, [&](const List& each) {
-    const View& other = *each.operands.outputs[0];
-    return each.attributes == rule.attributes && other.dtype == first.dtype && other.device == first.device;
+    return each.attributes == rule.attributes && each.dtype == like.dtype() &&
+           each.operands.outputs[0]->device == first.device;
   });
-  if (list == lists_.end()) list = lists_.insert(list, {rule.list_kernel, rule.attributes});
+  if (list == lists_.end()) list = lists_.insert(list, {rule.list_kernel, like.dtype(), rule.attributes});
   std::ranges::copy(own.outputs, std::back_inserter(list->operands.outputs));
   std::ranges::copy(own.inputs, std::back_inserter(list->operands.inputs));
 }
 
 void Updates::finish() {
-  for (const auto& [kernel, attributes, operands] : lists_)
-    launch(kernel, operands.outputs[0]->dtype, {op_, operands.outputs, operands.inputs, attributes});
+  for (const auto& [kernel, dtype, attributes, operands] : lists_)
+    launch(kernel, dtype, {op_, operands.outputs, operands.inputs, attributes});
 }
 
 }  // namespace spool::detail

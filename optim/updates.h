@@ -40,6 +40,7 @@ class Updates {
   };
   struct List {
     KernelId kernel;
+    Dtype dtype;
     Attributes attributes;
     Operands operands{};
   };

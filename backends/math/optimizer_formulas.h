@@ -13,6 +13,7 @@ SPOOL_INLINE L flush_denormal(L x) {
 
 /// Kingma and Ba, 2015. `step_size` and `root_scale` hold the two bias corrections.
 /// `kept` is the share of the parameter that a decoupled decay leaves (Loshchilov and Hutter, 2019).
+/// With no mean it is RMSprop. If `beta2` is 1 too, the squares are summed, and it is Adagrad.
 struct Adam : Formula<KernelId::kAdam, 7, kReals, kModerate, 3> {
   template <class T>
   struct Prepared {
@@ -21,7 +22,7 @@ struct Adam : Formula<KernelId::kAdam, 7, kReals, kModerate, 3> {
     template <class L>
     SPOOL_INLINE Several<L, 3> operator()(L parameter, L mean, L square, L g, L step_size, L root_scale, L kept) const {
       if (weight_decay != 0) g = fma(parameter, splat<L>(weight_decay), g);
-      mean = flush_denormal(fma(g - mean, splat<L>(mean_rate), mean));
+      mean = flush_denormal(mean_rate == 1 ? g : fma(g - mean, splat<L>(mean_rate), mean));
       square = flush_denormal(fma(g * square_rate, g, square * beta2));
       return {{parameter * kept - step_size * (mean / fma(sqrt(square), root_scale, splat<L>(eps))), mean, square}};
     }
@@ -30,7 +31,7 @@ struct Adam : Formula<KernelId::kAdam, 7, kReals, kModerate, 3> {
   template <class Self, class T>
   static Prepared<T> prepare(const Attributes& attributes) {
     const auto [beta1, beta2, eps, weight_decay] = attributes.as<AdamSettings>();
-    return {T(1 - beta1), T(beta2), T(1 - beta2), T(eps), T(weight_decay)};
+    return {T(1 - beta1), T(beta2), T(beta2 == 1 ? 1 : 1 - beta2), T(eps), T(weight_decay)};
   }
 };
 

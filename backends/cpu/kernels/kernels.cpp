@@ -16,5 +16,6 @@ extern "C" void SPOOL_KERNELS_ENTRY(spool::detail::KernelTable& table) {
   add_scan_kernels(table);
   add_matmul_kernels(table);
   add_linalg_kernels(table);
+  add_update_kernels(table);
   add_generate_kernels(table);
 }

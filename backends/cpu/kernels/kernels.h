@@ -20,6 +20,7 @@ void add_reduce_kernels(KernelTable& table);
 void add_scan_kernels(KernelTable& table);
 void add_matmul_kernels(KernelTable& table);
 void add_linalg_kernels(KernelTable& table);
+void add_update_kernels(KernelTable& table);
 void add_generate_kernels(KernelTable& table);
 
 }  // namespace spool::detail::cpu
