@@ -2,6 +2,7 @@
 #include <spool/core/error.h>
 #include <spool/nn/losses.h>
 #include <spool/ops/common/chain_rule.h>
+#include <spool/ops/common/losses.h>
 #include <spool/ops/common/rules.h>
 #include <spool/ops/ops.h>
 #include <spool/ops/softmax.h>
@@ -43,28 +44,28 @@ Tensor elementwise_loss(const char* op, const Tensor& input, const Tensor& targe
   return reduced(op, losses, reduction, is_half(dtype) ? dtype : losses.dtype());
 }
 
-Tensor huber(const Tensor& gap, double delta) {
-  return where(abs(gap) < delta, 0.5 * square(gap), delta * (abs(gap) - 0.5 * delta));
-}
-
 /// Refuses a value outside [0, 1]. On a GPU that would make the host wait, so there it becomes NaN.
 Tensor checked_chances(const Tensor& y) {
   if (!y.is_cpu()) return where((y < 0) | (y > 1), std::numeric_limits<double>::quiet_NaN(), y);
-  check_values("binary_cross_entropy", ~((y < 0) | (y > 1)), {y}, [](const Tensors& in) {
-    fail("binary_cross_entropy", "the target has ", flatten(in[0])[argmin(in[1])].item(), ", which is not in [0, 1]");
+  check_values("binary_cross_entropy", clamp(y.detach(), 0, 1) == y, {y}, [](const Tensors& in) {
+    const Tensor outside = masked_select(in[0], (in[0] < 0) | (in[0] > 1));  // NaN may pass
+    if (outside.numel() > 0)
+      fail("binary_cross_entropy", "the target has ", outside[0].item(), ", which is not in [0, 1]");
   });
   return y;
 }
 
-/// From the logarithms of the chances of 1 and of 0.
-Tensor binary_loss(const Tensor& log_p, const Tensor& log_q, const Tensor& target, const Tensor& weight) {
-  if (target.sizes() != log_q.sizes())
-    fail("binary_cross_entropy", "the target has shape ", target.sizes(), ", but the input has shape ", log_q.sizes());
-  if (weight.defined() && broadcast_shapes("binary_cross_entropy", log_p.sizes(), weight.sizes()) != log_q.sizes())
-    refuse_crossing("binary_cross_entropy", log_q.sizes(), "weight", weight.sizes());
-  const Tensor y = checked_chances(to(target, promote_types(target.dtype(), log_q.dtype())));
-  const Tensor losses = -(chain(y, log_p) + chain(1 - y, log_q));
-  return weight.defined() ? losses * weight : losses;
+/// `each(input, target)` gives the losses before they are weighted.
+template <class Each>
+Tensor binary_loss(const char* op, const Tensor& input, const Tensor& target, const Tensor& weight, int64_t reduction,
+                   const Each& each) {
+  return elementwise_loss(op, input, target, reduction, [&](const Tensor& x, const Tensor& y) {
+    if (y.sizes() != x.sizes()) fail(op, "the target has shape ", y.sizes(), ", but the input has shape ", x.sizes());
+    if (weight.defined() && broadcast_shapes(op, x.sizes(), weight.sizes()) != x.sizes())
+      refuse_crossing(op, x.sizes(), "weight", weight.sizes());
+    const Tensor losses = each(x, checked_chances(to(y, promote_types(y.dtype(), x.dtype()))));
+    return weight.defined() ? losses * weight : losses;
+  });
 }
 
 /// The input of a loss over classes.
@@ -135,32 +136,20 @@ Tensor kl_div(const Tensor& input, const Tensor& target, int64_t reduction, bool
 }
 
 Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Tensor& weight, int64_t reduction) {
-  return elementwise_loss("binary_cross_entropy", input, target, reduction, [&](const Tensor& p, const Tensor& y) {
-    const Tensor is_valid = (p >= 0) & (p <= 1);
-    // Where a logarithm is cut off it keeps LibTorch's steep slope, or a wholly wrong p would never move. But
-    // a p that was rounded to 1 may have been as far from it as the number below is, and gets that one's slope.
-    const auto limits = limits_of(input.is_floating_point() ? input.dtype() : kFloat64);
-    const double slope_at_zero = std::min(1e12, 1 / limits.least);
-    const double slope_at_one = std::min(1e12, 1 / (1 - limits.below_one));
-    const Tensor move = p - p.detach();
-    const auto cut = [](const Tensor& logarithm, const Tensor& step) {
-      return where(logarithm < -100, step - 100, logarithm);
-    };
-    return binary_loss(cut(log(p), slope_at_zero * move), cut(log1p(-p), -slope_at_one * move), y, weight) +
-           where(is_valid, zeros({}, p.dtype()), std::numeric_limits<double>::quiet_NaN());
+  return binary_loss("binary_cross_entropy", input, target, weight, reduction, [&](const Tensor& p, const Tensor& y) {
+    return chance_losses(p, y, input.is_floating_point() ? input.dtype() : kFloat64);
   });
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target, const Tensor& weight,
                                         const Tensor& pos_weight, int64_t reduction) {
-  return elementwise_loss(
-      "binary_cross_entropy_with_logits", input, target, reduction, [&](const Tensor& x, const Tensor& y) {
-        if (pos_weight.defined() &&
-            broadcast_shapes("binary_cross_entropy", x.sizes(), pos_weight.sizes()) != x.sizes())
-          refuse_crossing("binary_cross_entropy", x.sizes(), "pos_weight", pos_weight.sizes());
-        const Tensor log_p = -softplus(-x);
-        return binary_loss(pos_weight.defined() ? log_p * pos_weight : log_p, -softplus(x), y, weight);
-      });
+  constexpr const char* kName = "binary_cross_entropy_with_logits";
+  return binary_loss(kName, input, target, weight, reduction, [&](const Tensor& x, const Tensor& y) {
+    if (!pos_weight.defined()) return logit_losses(x, y);
+    if (broadcast_shapes(kName, x.sizes(), pos_weight.sizes()) != x.sizes())
+      refuse_crossing(kName, x.sizes(), "pos_weight", pos_weight.sizes());
+    return chain(y, softplus(-x) * pos_weight) + chain(1 - y, softplus(x));
+  });
 }
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const Tensor& weight, int64_t reduction,

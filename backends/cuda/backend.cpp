@@ -70,6 +70,7 @@ Backend make_backend() {
                .make_graph = make_graph};
   add_arithmetic_kernels(made.kernels);
   add_elementary_kernels(made.kernels);
+  add_activation_kernels(made.kernels);
   add_gamma_kernels(made.kernels);
   add_special_kernels(made.kernels);
   add_shape_kernels(made.kernels);

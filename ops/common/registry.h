@@ -30,6 +30,7 @@ OpList gamma_ops();
 OpList index_ops();
 OpList join_ops();
 OpList lerp_ops();
+OpList loss_ops();
 OpList matmul_ops();
 OpList reduce_ops();
 OpList region_ops();

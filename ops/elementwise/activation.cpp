@@ -19,6 +19,11 @@ Tensor relu_grad(const Tensor& y, const Tensor& g);
 Tensor tanh_grad(const Tensor& y, const Tensor& g);
 Tensor sigmoid_grad(const Tensor& y, const Tensor& g);
 Tensor softplus_grad(const Tensor& x, const Tensor& g);
+Tensor leaky_relu_grad(const Tensor& x, const Tensor& g, const Tensor& slope);
+Tensor silu_grad(const Tensor& x, const Tensor& g);
+Tensor hardswish_grad(const Tensor& x, const Tensor& g);
+
+Tensor scaled_by(const Tensor& x, double factor) { return factor == 1 ? x : x * factor; }
 
 constexpr Op kRelu{
     .name = "relu",
@@ -95,20 +100,103 @@ constexpr Op kSoftplusGrad{
         },
 };
 
+/// Of x, and a constant slope that is not zero.
+constexpr Op kLeakyRelu = elementwise_op("leaky_relu", KernelId::kLeakyRelu, floating_elementwise, Saves::kInputs,
+                                         [](const Context& e, Arg g) -> Gradients {
+                                           return {leaky_relu_grad(e.input(0), g, e.input(1)), Tensor()};
+                                         });
+
+/// The same with any slopes. A constant factor that is zero makes a final zero.
+constexpr Op kPrelu = elementwise_op(
+    "prelu", KernelId::kLeakyRelu, floating_elementwise, Saves::kInputs, [](const Context& e, Arg g) -> Gradients {
+      const Tensor& x = e.input(0);
+      const Tensor& slope = e.input(1);
+      const auto by_input = [&] {
+        return e.is_constant(1) ? where(x > 0, g, chain_constant(g, slope)) : leaky_relu_grad(x, g, slope);
+      };
+      const auto by_slope = [&] {
+        return (e.is_constant(0) ? chain_constant : chain)(where(x > 0, final_zero(g), g), x);
+      };
+      return {if_needed(e, 0, by_input), if_needed(e, 1, by_slope)};
+    });
+
+/// Of (x, g, slope).
+constexpr Op kLeakyReluGrad = elementwise_op(
+    "leaky_relu_grad", KernelId::kLeakyReluGrad, floating_elementwise, Saves::kInputs,
+    [](const Context& e, Arg gg) -> Gradients {
+      return {Tensor(), if_needed(e, 1, [&] { return leaky_relu_grad(e.input(0), gg, e.input(2)); }),
+              if_needed(e, 2, [&] { return where(e.input(0) > 0, final_zero(gg), chain_gradients(e.input(1), gg)); })};
+    });
+
+struct EluScales {
+  double alpha, of_input;
+};
+
+/// Before its last scale.
+constexpr Op kElu{
+    .name = "elu",
+    .kind = Kind::kElementwise,
+    .forward =
+        [](const Call& call) {
+          const Tensor& x = call.input(0);
+          const EluScales scales = call.as<EluScales>();
+          return where(x > 0, x, scaled_by(expm1(scaled_by(x, scales.of_input)), scales.alpha));
+        },
+    .saves = Saves::kInputs,
+    .gradient = [](const Context& e, Arg g) -> Gradients {
+      const Tensor& x = e.input(0);
+      const EluScales scales = e.as<EluScales>();
+      const double factor = scales.alpha * scales.of_input;
+      if (factor == 0) return {relu_grad(x, g)};
+      return {leaky_relu_grad(x, g, scaled_by(exp(scaled_by(x, scales.of_input)), factor))};
+    },
+};
+
+/// Past this size these curves are straight in any precision, and an infinity would only meet a zero.
+constexpr double kStraight = 800;
+
+constexpr Op kSilu = unary("silu", KernelId::kSilu, [](Arg x, Arg g) { return silu_grad(x, g); });
+
+Tensor silu_curvature(const Tensor& given, const Tensor& g) {
+  const Tensor x = hardtanh(widened(given), -kStraight, kStraight);
+  return chain(g, sigmoid(x) * sigmoid(-x) * (2 - x * tanh(x / 2)));
+}
+
+constexpr Op kSiluGrad =
+    elementwise_op("silu_grad", KernelId::kSiluGrad, floating_elementwise, Saves::kInputs,
+                   [](const Context& e, Arg gg) { return gradient_of_fused(e, gg, silu_grad, silu_curvature); });
+
+constexpr Op kHardswish = unary("hardswish", KernelId::kHardswish, [](Arg x, Arg g) { return hardswish_grad(x, g); });
+
+/// Of (x, g), and the zero to give where hardswish is flat.
+constexpr Op kHardswishGrad =
+    elementwise_op("hardswish_grad", KernelId::kHardswishGrad, floating_elementwise, Saves::kInputs,
+                   [](const Context& e, Arg gg) -> Gradients {
+                     const Gradients both = gradient_of_fused(
+                         e, gg, hardswish_grad, [](Arg x, Arg g) { return relu_grad(3 - abs(x.detach()), g) / 3; });
+                     return {both[0], both[1], Tensor()};
+                   });
+
 Tensor relu_grad(const Tensor& y, const Tensor& g) {
   return call_op(zero_rule.is_marked ? kMarkedReluGrad : kReluGrad, {y, g});
 }
 Tensor tanh_grad(const Tensor& y, const Tensor& g) { return call_op(kTanhGrad, {y, g}); }
 Tensor sigmoid_grad(const Tensor& y, const Tensor& g) { return call_op(kSigmoidGrad, {y, g}); }
 Tensor softplus_grad(const Tensor& x, const Tensor& g) { return call_op(kSoftplusGrad, {x, g}); }
-
-Tensor scaled_by(const Tensor& x, double factor) { return factor == 1 ? x : x * factor; }
+Tensor leaky_relu_grad(const Tensor& x, const Tensor& g, const Tensor& slope) {
+  return call_op(kLeakyReluGrad, {x, g, slope});
+}
+Tensor silu_grad(const Tensor& x, const Tensor& g) { return call_op(kSiluGrad, {x, g}); }
+Tensor hardswish_grad(const Tensor& x, const Tensor& g) {
+  return call_op(kHardswishGrad, {x, g, number("hardswish", zero_rule.is_marked ? -0.0 : 0.0, g)});
+}
 
 }  // namespace
 
 OpList detail::activation_ops() {
-  return {&kRelu,    &kReluGrad,    &kMarkedReluGrad, &kTanh,         &kTanhGrad,
-          &kSigmoid, &kSigmoidGrad, &kSoftplus,       &kSoftplusGrad, &kHardtanh};
+  return {&kRelu,        &kReluGrad, &kMarkedReluGrad, &kTanh,     &kTanhGrad,  &kSigmoid,
+          &kSigmoidGrad, &kSoftplus, &kSoftplusGrad,   &kHardtanh, &kLeakyRelu, &kLeakyReluGrad,
+          &kPrelu,       &kElu,      &kSilu,           &kSiluGrad, &kHardswish, &kHardswishGrad};
 }
 
 Tensor relu(const Tensor& x) { return call_op(kRelu, {x}); }
@@ -120,26 +208,22 @@ Tensor softplus(const Tensor& x, double beta, double threshold) {
   if (beta == 0) fail("softplus", "beta is 0");
   if (beta == 1 && threshold == std::numeric_limits<double>::infinity()) return call_op(kSoftplus, {x});
   if (is_half(x.dtype())) return to(softplus(to(x, kFloat32), beta, threshold), x.dtype());
-  constexpr double kStraight = 800;  // from here on it is x in any precision, and beta x may have overflowed
   const Tensor scaled = x * beta;
   return where(scaled > std::min(threshold, kStraight), x, call_op(kSoftplus, {scaled}) / beta);
 }
 
 Tensor leaky_relu(const Tensor& x, const Scalar& negative_slope) {
   const OpScope scope("leaky_relu");
-  return where(x > 0, x, x * negative_slope.to<double>());
+  const auto slope = negative_slope.to<double>();
+  if (slope == 0) return in_floats("leaky_relu", x, [](Arg wide) { return relu(wide); });
+  return call_op(kLeakyRelu, {x, number("leaky_relu", slope, x)});
 }
 
-Tensor silu(const Tensor& x) {
-  const OpScope scope("silu");
-  const Tensor wide = widened(x);
-  return narrowed(chain(sigmoid(wide), wide), x);
-}
+Tensor silu(const Tensor& x) { return call_op(kSilu, {x}); }
 
 Tensor mish(const Tensor& x) {
   return in_floats("mish", x, [](Arg wide) {
-    // Out there it is relu in any precision, and the product would meet an infinity with a zero.
-    return where(abs(wide.detach()) > 800, relu(wide), wide * tanh(softplus(wide)));
+    return where(abs(wide.detach()) > kStraight, relu(wide), wide * tanh(softplus(wide)));
   });
 }
 
@@ -149,8 +233,8 @@ Tensor log_sigmoid(const Tensor& x) {
 
 Tensor elu(const Tensor& x, const Scalar& alpha, const Scalar& scale, const Scalar& input_scale) {
   return in_floats("elu", x, [&](Arg wide) {
-    const Tensor curved = scaled_by(expm1(scaled_by(wide, input_scale.to<double>())), alpha.to<double>());
-    return scaled_by(where(wide > 0, wide, curved), scale.to<double>());
+    return scaled_by(call_op(kElu, {wide}, EluScales{alpha.to<double>(), input_scale.to<double>()}),
+                     scale.to<double>());
   });
 }
 
@@ -168,7 +252,7 @@ Tensor prelu(const Tensor& x, const Tensor& weight) {
     fail("prelu", "a weight of shape ", weight.sizes(), " does not fit the channels of shape ", x.sizes());
   std::vector<int64_t> by_channel(x.dim(), 1);
   if (x.dim() > 1) by_channel[1] = weight.numel();
-  return where(x > 0, x, x * reshape(weight, by_channel));
+  return call_op(kPrelu, {x, reshape(weight, by_channel)});
 }
 
 Tensor hardtanh(const Tensor& x, const Scalar& min, const Scalar& max) {
@@ -187,10 +271,7 @@ Tensor hardsigmoid(const Tensor& x) {
   return in_floats("hardsigmoid", x, [](Arg wide) { return (hardtanh(wide, -3, 3) + 3) / 6; });
 }
 
-Tensor hardswish(const Tensor& x) {
-  return in_floats("hardswish", x,
-                   [](Arg wide) { return where(abs(wide.detach()) >= 3, relu(wide), wide * (wide + 3) / 6); });
-}
+Tensor hardswish(const Tensor& x) { return call_op(kHardswish, {x}); }
 
 Tensor glu(const Tensor& x, int64_t dim) {
   return in_floats("glu", x, [&](Arg wide) {

@@ -53,7 +53,7 @@ TEST_F(GpuChains, EveryLinkHasTheBitsOfItsOwnKernel) {
                        logit(x[0]), xlogy(x[0], x[1]), logaddexp(x[0], x[1])};
       },
       [](const Tensors& x) {
-        return Tensors{lgamma(x[0]), digamma(x[0])};
+        return Tensors{lgamma(x[0]), digamma(x[0]), silu(x[0]), hardswish(x[0]), leaky_relu(x[0])};
       },
   };
   for (const Dtype dtype : {kFloat16, kBFloat16, kFloat32, kFloat64}) {

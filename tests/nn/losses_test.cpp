@@ -1,6 +1,8 @@
 // What the losses refuse. The op table has their values.
 #include "support/check.h"
 
+#include <cmath>
+
 namespace spool::test {
 namespace {
 
@@ -31,6 +33,21 @@ TEST(Losses, ASaturatedSigmoidHasTheSlopeOfItsRoundedValue) {
     const Tensor slope = gradient(binary_cross_entropy(p, zeros_like(z), {}, Reduction::Sum), z);
     EXPECT_TRUE(is_near(slope, where(p < 1, p, 0), 0.01)) << dtype;  // at 1 the loss is cut off, and so is flat
   }
+}
+
+TEST(Losses, ASaturatedSoftmaxHasTheSlopeOfItsRoundedValue) {
+  const Tensor z = leaf(linspace(8, 16, 33));
+  const Tensor p = select(softmax(stack({z, zeros_like(z)}, 1), 1), 1, 0);
+  EXPECT_TRUE(is_near(gradient(binary_cross_entropy(p, zeros_like(z), {}, Reduction::Sum), z), p, 1e-5));
+}
+
+TEST(Losses, ALogitKeepsTheDigitsOfItsSlopes) {
+  const Tensor x = leaf(vec({50, -50, kInf, -kInf, kInf}));
+  const Tensor losses = binary_cross_entropy_with_logits(x, vec({1, 0, 1, 1, kNan}), {}, {}, Reduction::None);
+  const double tiny = std::exp(-50.0);
+  EXPECT_TRUE(has_values(losses, {tiny, tiny, 0, kInf, kNan}, 1e-15));
+  EXPECT_TRUE(has_values(gradient(losses, x), {-tiny, tiny, 0, -1, kNan}, 1e-15));
+  EXPECT_TRUE(has_values(gradient(gradient(losses, x), x), {tiny, tiny, 0, 0, 0}, 1e-15));
 }
 
 }  // namespace

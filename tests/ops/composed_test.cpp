@@ -69,6 +69,7 @@ TEST(Composed, ActivationsLevelOff) {
       {mish, {0, 0, 1000, kInf, kNan}, {0, 0, 1, 1, kNan}},
       {[](const Tensor& x) { return elu(x); }, {-1, -1, 1000, kInf, kNan}, {0, 0, 1, 1, kNan}},
       {log_sigmoid, {-kInf, -1000, 0, 0, kNan}, {1, 1, 0, 0, kNan}},
+      {silu, {0, 0, 1000, kInf, kNan}, {0, 0, 1, 1, kNan}},
       {hardswish, {0, 0, 1000, kInf, kNan}, {0, 0, 1, 1, kNan}}};
   for (const auto& [f, values, slopes] : cases) {
     EXPECT_TRUE(has_values(f(vec(far)), values));
@@ -83,6 +84,14 @@ TEST(Composed, ActivationsLevelOff) {
   EXPECT_FAILS(hardtanh(kinks, 1, 0), "hardtanh", "not in order");
   EXPECT_FAILS(glu(kinks), "glu", "no two halves");
   EXPECT_FAILS(prelu(kinks, kinks), "prelu", "does not fit");
+}
+
+TEST(Composed, AFlatActivationHidesAnInfiniteSlope) {
+  const std::vector<UnaryFunction> flat{hardswish, [](const Tensor& x) { return leaky_relu(x, 0); },
+                                        [](const Tensor& x) { return elu(x, 0); },
+                                        [](const Tensor& x) { return prelu(x, vec({0})); }};
+  const Tensor x = leaf(vec({0}));
+  for (const UnaryFunction& f : flat) EXPECT_TRUE(has_values(gradient(f(sqrt(x) - 4), x), {0}));
 }
 
 TEST(Composed, FmodIsExactAndHasTheSignOfItsDividend) {

@@ -4,6 +4,7 @@ extern "C" void SPOOL_KERNELS_ENTRY(spool::detail::KernelTable& table) {
   using namespace spool::detail::cpu;
   add_arithmetic_kernels(table);
   add_elementary_kernels(table);
+  add_activation_kernels(table);
   add_gamma_kernels(table);
   add_special_kernels(table);
   add_shape_kernels(table);

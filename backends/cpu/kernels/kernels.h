@@ -8,6 +8,7 @@ namespace spool::detail::cpu {
 
 void add_arithmetic_kernels(KernelTable& table);
 void add_elementary_kernels(KernelTable& table);
+void add_activation_kernels(KernelTable& table);
 void add_gamma_kernels(KernelTable& table);
 void add_special_kernels(KernelTable& table);
 void add_shape_kernels(KernelTable& table);

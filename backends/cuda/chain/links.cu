@@ -1,5 +1,6 @@
 // The formulas that may be links of a chain. nvcc turns this file into PTX alone, which the library holds as text, and
 // source.cpp pastes into each chain's kernel. So NVRTC needs no headers, and rounds just as the other kernels do.
+#include <spool/backends/math/activation_formulas.h>
 #include <spool/backends/math/arithmetic_formulas.h>
 #include <spool/backends/math/chain_formulas.h>
 #include <spool/backends/math/elementary_formulas.h>
@@ -26,7 +27,8 @@ using Links =
                 ReluGrad, MarkedReluGrad, Chain, ChainDiv, SteepChain, SteepChainDiv, ChainNeg, ChainConstant,
                 ChainQuotient, ChainGradients, ProductOrZero, Where, Lerp, Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Log2,
                 Tanh, TanhGrad, Sigmoid, SigmoidGrad, Softplus, SoftplusGrad, Erf, Erfc, Ndtr, Gelu, GeluGrad, Pow,
-                Lgamma, Digamma, LgammaGrad, SteepLgammaGrad, Xlogy, Logaddexp, Logit, Atan, Sinh, Cosh>;
+                Lgamma, Digamma, LgammaGrad, SteepLgammaGrad, Xlogy, Logaddexp, Logit, Atan, Sinh, Cosh, LeakyRelu,
+                LeakyReluGrad, Silu, SiluGrad, Hardswish, HardswishGrad, LogitLoss, LogitLossGrad>;
 
 // The PTX that a link is pasted into declares the registers `in0` to `in2`, and `out`.
 
