@@ -138,11 +138,11 @@ struct Spectral {
   Word<bool> is_values_only;
 };
 
-/// The vectors are needed for the values' gradient too, and a graph may yet be asked for that. cuSOLVER is always
-/// asked for them.
-bool can_skip_vectors(const Tensor& a) {
-  return a.is_cpu() && !tracing.is_active && !(GradMode::is_enabled() && a.requires_grad());
-}
+/// A graph may yet be asked for one.
+bool may_need_gradient(const Tensor& a) { return tracing.is_active || (GradMode::is_enabled() && a.requires_grad()); }
+
+/// The gradient of the values needs the vectors, and cuSOLVER is always asked for them.
+bool can_skip_vectors(const Tensor& a) { return a.is_cpu() && !may_need_gradient(a); }
 
 /// Given no other outputs, the CPU's routine finds just the values, which are NaN if it fails.
 Outputs values_only(KernelId kernel, const Tensor& columns, const Tensor& values, const Tensor& a) {
@@ -271,7 +271,7 @@ Tensors thin_svd(const Tensor& a, Dtype dtype = kFloat64) {
 }
 
 /// As a row.
-Tensor singular_values(const Tensor& a, Dtype dtype = kFloat64) {
+Tensor singular_values(const Tensor& a, Dtype dtype) {
   if (!can_skip_vectors(a)) return thin_svd(a, dtype)[1];
   return call_many(kSvd, {a.size(-2) < a.size(-1) ? mT(a) : a}, Spectral{dtype, true})[0];
 }
@@ -289,6 +289,8 @@ Tensor is_kept(const Tensor& a, const Tensors& f, const Cutoffs& cutoffs) {
   return is_large & (f[1] > cutoffs.rounding * sum(abs(f[0]) * matmul(abs(a), abs(f[2])), -2, true));
 }
 
+Tensor pinv_from(const Tensors& f, const Tensor& counts) { return matmul(where(counts, f[2] / f[1], 0), mT(f[0])); }
+
 /// Its gradient holds while the rank does, and at equal singular values too (Golub and Pereyra, 1973).
 constexpr Op kPinv{
     .name = "linalg_pinv",
@@ -296,7 +298,7 @@ constexpr Op kPinv{
     .forward =
         [](const Call& call) {
           const Tensors f = thin_svd(call.input(0));
-          return matmul(where(is_kept(call.input(0), f, call.as<Cutoffs>()), f[2] / f[1], 0), mT(f[0]));
+          return pinv_from(f, is_kept(call.input(0), f, call.as<Cutoffs>()));
         },
     .saves = Saves::kInputsAndOutput,
     .loses_marks = true,
@@ -530,13 +532,14 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const T
   if (sides.size(-2) != a.size(-2))
     fail("linalg_lstsq", "matrices of shape ", a.sizes(), " do not fit right-hand sides of shape ", b.sizes());
   const Cutoffs least = cutoffs("linalg_lstsq", a, rcond);
-  const Tensor inverse = call_op(kPinv, {wide}, least);
+  const Tensors f = thin_svd(wide);
+  const Tensor counts = is_kept(wide, f, least);
+  const Tensor inverse = may_need_gradient(wide) ? call_op(kPinv, {wide}, least) : pinv_from(f, counts);
   const Tensor rough = matmul(inverse, sides);
   const Tensor x = rough + matmul(inverse, sides - matmul(wide, rough));  // one step of refinement
   const Tensor residuals =
       a.size(-2) > a.size(-1) ? sum(square(sides - matmul(wide, x)), -2) : empty(0, wide.options());
-  const Tensors f = least.rounding == 0 ? Tensors{{}, singular_values(wide), {}} : thin_svd(wide);
-  const Tensor rank = sum(is_kept(wide, f, least), {-2, -1});
+  const Tensor rank = sum(counts, {-2, -1});
   return {rounded(are_vectors(a, b) ? squeeze(x, -1) : x, a), rounded(residuals, a), rank,
           rounded(squeeze(f[1], -2), a)};
 }
