@@ -208,7 +208,12 @@ Tensor multinomial(const Tensor& weights, int64_t num_samples, bool replacement)
   if (rates.numel() == 0) return empty(shape, rates.options().dtype(kInt64));
   // Each draw is a place along the running totals, where a weight of 0 takes no room. Scaled, they cannot overflow.
   const Tensor totals = cumsum(rates / amax(rates, -1, true), -1);
-  return searchsorted(totals, rand(shape, totals.options()) * narrow(totals, -1, -1, 1), false, true);
+  const Tensor places = rand(shape, totals.options()) * narrow(totals, -1, -1, 1);
+  // A binary search of a range that halves, which needs none of the care of `searchsorted` for NaN or the ends.
+  Tensor passed = zeros(shape, totals.options().dtype(kInt64));
+  for (int64_t range = totals.size(-1); range > 1; range -= range / 2)
+    passed = where(gather(slice(totals, -1, range / 2 - 1), -1, passed) <= places, passed + range / 2, passed);
+  return passed;
 }
 
 // The forms that take a Generator.
