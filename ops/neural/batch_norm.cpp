@@ -1,4 +1,5 @@
 #include <spool/core/grad_mode.h>
+#include <spool/ops/common/batching.h>
 #include <spool/ops/common/chain_rule.h>
 #include <spool/ops/common/rules.h>
 #include <spool/ops/neural/moments.h>
@@ -40,109 +41,110 @@ Gradients composed_gradients(const Context& e, const Tensors& saved, const Tenso
   return {reshape(dx, g.sizes()), sum(chain(seed, z), {0, 2}), sum(seed, {0, 2}), Tensor(), Tensor()};
 }
 
+/// The CPU's kernels take no 16-bit images.
+Tensor for_kernel(const Tensor& x) { return has_kernel(KernelId::kBatchNorm, x) ? x : widened(x); }
+
+Gradients fused_gradients(const Context& e, const Tensor& g) {
+  const Tensors saved = e.chosen();
+  if (!takes_fused_gradient() || g.numel() == 0) return composed_gradients(e, saved, g);
+  const Tensor x = for_kernel(saved[0]);
+  Gradients all(5);
+  std::array<const View*, 3> outputs{view_of(all[0] = empty_like(x))};
+  for (const size_t k : {1, 2}) {
+    if (e.needs(k)) outputs[k] = view_of(all[k] = empty(e.input_shape(k), g.options().dtype(e.input_type(k).dtype)));
+  }
+  const Tensor seed = contiguous(for_kernel(g));
+  const std::array inputs{view_of(x), view_of(saved[1]), view_of(saved[2]), view_of(seed)};
+  launch(KernelId::kBatchNormGrad, x.dtype(), {e.op().name, outputs, inputs, e.attributes()});
+  return all;
+}
+
+/// The result, and the bytes of each channel's (unit, mean, rest, scale). The kernel writes the two statistics, if they
+/// are not null. The gradient's takes (x, weight, those bytes, the seed).
+Outputs launch_batch_norm(const Call& call, const View* mean, const View* variance) {
+  const Tensor x = for_kernel(call.input(0));
+  const Tensor y = empty_like(x);
+  const Shape bytes{x.size(1), 4 * element_size(compute_dtype(x.dtype()))};
+  const Tensor kept = allocate_tensor(call.op.name, bytes, kUInt8, x.device());
+  if (x.numel() > 0) {
+    launch(call.op.name, KernelId::kBatchNorm, x.dtype(), {view_of(y), view_of(kept), mean, variance},
+           {view_of(x), &call.view(1), &call.view(2), &call.view(3), &call.view(4)}, call.attributes);
+  }
+  return {{to(y, call.view(0).dtype), kept}, {0, 1, 6}};
+}
+
 /// Of dense (x, weight, bias, running mean, running variance), where any but the first may be empty. While training
-/// it writes the last two. Beside the result, its kernel gives the
-/// bytes of each channel's Standardiser (unit, mean, rest, scale). The gradient's takes (x, weight, those, the seed).
+/// it writes the last two.
 struct FusedBatchNorm : RuntimeOp {
-  FusedBatchNorm() {
+  explicit FusedBatchNorm(bool keeps_marks = false) {
     name = "batch_norm";
     is_repeatable = false;
-    loses_marks = true;
+    loses_marks = !keeps_marks;
     forward_many = [](const Call& call) {
-      const View& x = call.view(0);
-      const bool is_training = call.as<Normalising>().is_training;
-      const Tensor y = empty_like(call.input(0));
-      const Shape bytes{x.sizes[1], 4 * element_size(compute_dtype(x.dtype))};
-      const Tensor kept = allocate_tensor(call.op.name, bytes, kUInt8, x.device);
       const auto written = [&](size_t k) -> const View* {
-        if (!is_training) return nullptr;
+        if (!call.as<Normalising>().is_training) return nullptr;
         check_writable(call.op.name, call.input(k), {});
         call.input(k).impl().storage->mark_written();
         return &call.view(k);
       };
-      launch(call.op.name, KernelId::kBatchNorm, x.dtype, {view_of(y), view_of(kept), written(3), written(4)},
-             {&x, &call.view(1), &call.view(2), &call.view(3), &call.view(4)}, call.attributes);
-      return Outputs{{y, kept}, {0, 1, 6}};
+      return launch_batch_norm(call, written(3), written(4));
     };
-    gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      const Tensors saved = e.chosen();
-      if (!takes_fused_gradient()) return composed_gradients(e, saved, g);
-      Gradients all(5);
-      std::array<const View*, 3> outputs{view_of(all[0] = empty_like(saved[0]))};
-      for (const size_t k : {1, 2}) {
-        if (e.needs(k))
-          outputs[k] = view_of(all[k] = empty(e.input_shape(k), g.options().dtype(e.input_type(k).dtype)));
-      }
-      const Tensor seed = contiguous(g);
-      const std::array inputs{view_of(saved[0]), view_of(saved[1]), view_of(saved[2]), view_of(seed)};
-      launch(KernelId::kBatchNormGrad, g.dtype(), {e.op().name, outputs, inputs, e.attributes()});
+    gradient = fused_gradients;
+  }
+};
+
+/// The same while training on the CPU, for a graph, which must see each write. It has no running statistics, and with
+/// a momentum of 1 gives the batch's own as two more outputs.
+struct PureBatchNorm : FusedBatchNorm {
+  PureBatchNorm() {
+    kind = Kind::kOwnRule;
+    forward_many = [](const Call& call) {
+      const Tensor& x = call.input(0);
+      const Tensor mean = empty(x.size(1), x.options().dtype(compute_dtype(x.dtype())));
+      const Tensor variance = empty_like(mean);
+      Outputs all = launch_batch_norm(call, view_of(mean), view_of(variance));
+      all.tensors.insert(all.tensors.end(), {mean, variance});
+      return all;
+    };
+    batch = [](const Batch& examples) {  // each has channels of its own
+      Tensors in{contiguous(flatten(transpose(examples.whole(0), 0, 1), 1, 2))};
+      for (size_t k = 1; k < 5; ++k) in.push_back(contiguous(examples.folded(k)));
+      Tensors all = call_many(examples.call.op, in, examples.call.attributes);
+      all[0] = transpose(unflatten(all[0], 1, {examples.size, examples.shape_of(0)[1]}), 0, 1);
       return all;
     };
   }
 };
 
-/// The result in ops, from the same five, and while training the batch's moments. It writes the running statistics.
-std::pair<Tensor, std::optional<Moments>> composed_batch_norm(const Tensors& in, const Normalising& settings) {
-  const Tensor& x = in[0];
-  const Tensor wide = by_channel(x);
-  const int64_t channels = x.size(1);
-  const auto count = static_cast<double>(wide.size(0) * wide.size(2));
-  const auto column = [&](size_t k) { return column_for(wide, in[k]); };
-  const auto has = [&](size_t k) { return in[k].defined() && in[k].numel() == channels; };
-  const double eps = settings.eps;
-  std::optional<Moments> batch;
-  if (settings.is_training && x.numel() > 0) batch.emplace(wide, IntArrayRef{0, 2}, eps);
-  if (batch && has(3)) {
-    const NoGradGuard off_the_tape;
-    const double momentum = settings.momentum;
-    in[3].copy_(lerp(column(3), batch->mean / batch->unit, momentum).view(channels));
-    const Tensor unbiased = batch->variance * (count / (count - 1)) / batch->unit / batch->unit;
-    in[4].copy_(lerp(column(4), unbiased, momentum).view(channels));
-  }
-  Tensor y = batch ? std::exchange(batch->centred, Tensor()) : wide;  // so that it is freed early
-  Tensor scale = batch ? batch->scale : ones({}, wide.options());
-  if (!settings.is_training) {
-    y = wide - column(3);
-    scale = rsqrt(column(4) + eps);
-  }
-  y = y * (has(1) ? scale * column(1) : scale);
-  return {reshape(narrowed(has(2) ? y + column(2) : y, x), x.sizes()), batch};
+void update_running(const Tensor& running, const Tensor& found, double momentum) {
+  const NoGradGuard off_the_tape;
+  running.copy_(lerp(to(running, found.dtype()), flatten(found.detach()), momentum));
 }
 
-/// For training where there is no such kernel. It keeps only x and the moments, and its first gradient makes a third of
-/// the passes that the tape would, all in the memory of the result.
-struct TrainingBatchNorm : RuntimeOp {
-  TrainingBatchNorm() {
-    name = "batch_norm";
-    is_repeatable = false;
-    loses_marks = true;
-    forward_many = [](const Call& call) {
-      const auto [y, found] = composed_batch_norm(tensors_of(call.inputs), call.as<Normalising>());
-      return Outputs{{y, cat({found->unit, found->mean, found->rest, found->scale})}, {0, 1, 6}};
-    };
-    gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      const Tensors saved = e.chosen();
-      if (!takes_fused_gradient()) return composed_gradients(e, saved, g);
-      const Tensors kept = unbind(saved[2], 0);
-      const Tensor &unit = kept[0], &rest = kept[2], &scale = kept[3];
-      const Tensor seed = by_channel(g);
-      const auto count = static_cast<double>(seed.size(0) * seed.size(2));
-      const Tensor work = (by_channel(saved[0]) * unit).sub_(kept[1]);  // centred, but for `rest`
-      const Tensor by_bias = sum_to(seed, unit.sizes(), seed.dtype());
-      const Tensor products = empty_like(unit);
-      launch(e.op().name, KernelId::kMul, seed.dtype(), {view_of(products)}, {view_of(seed), view_of(work)});
-      const Tensor by_weight = (products - rest * by_bias) * scale;
-      Tensor dx;
-      if (e.needs(0)) {  // Moments::gradient, with the terms of each channel gathered
-        const Tensor tilt = by_weight * scale / count;
-        work.mul_(-tilt).add_(rest * tilt - by_bias / count).add_(seed);
-        work.mul_(saved[1].numel() > 0 ? column_for(seed, saved[1]) * scale * unit : scale * unit);
-        dx = reshape(work, g.sizes());
-      }
-      return {dx, flatten(by_weight), flatten(by_bias), Tensor(), Tensor()};
-    };
+/// The result in ops, from the same five, of which any but the first may be undefined.
+Tensor composed_batch_norm(const Tensors& in, const Normalising& settings) {
+  const Tensor& x = in[0];
+  const Tensor wide = by_channel(x);
+  const auto count = static_cast<double>(wide.size(0) * wide.size(2));
+  const auto column = [&](size_t k) { return column_for(wide, in[k]); };
+  Tensor y = wide;
+  Tensor scale = ones({}, wide.options());
+  if (!settings.is_training) {
+    y = wide - column(3);
+    scale = rsqrt(column(4) + settings.eps);
+  } else if (x.numel() > 0) {
+    const Moments batch(wide, {0, 2}, settings.eps);
+    y = batch.centred;
+    scale = batch.scale;
+    if (in[3].defined()) {
+      const NoGradGuard off_the_tape;
+      update_running(in[3], batch.mean / batch.unit, settings.momentum);
+      update_running(in[4], batch.variance * (count / (count - 1)) / batch.unit / batch.unit, settings.momentum);
+    }
   }
-};
+  y = y * (in[1].defined() ? scale * column(1) : scale);
+  return reshape(narrowed(in[2].defined() ? y + column(2) : y, x), x.sizes());
+}
 
 }  // namespace
 
@@ -161,17 +163,25 @@ Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, con
     return !running.defined() || (running.is_contiguous() && !running.requires_grad());
   };
   const Normalising settings{eps, momentum, training};
-  const Attributes attributes = settings;
   Tensors in{x, weight, bias, running_mean, running_var};
-  // A graph must see the writes, and know how to batch each op.
-  const bool may_be_one_op = count > 0 && !tracing.sees_ops && is_plain(running_mean) && is_plain(running_var);
-  const bool is_fused = may_be_one_op && has_kernel(KernelId::kBatchNorm, x.dtype(),
-                                                    {"batch_norm", {}, std::array{view_of(x)}, attributes});
-  if (!is_fused && !(may_be_one_op && training)) return composed_batch_norm(in, settings).first;
+  const bool writes_in_kernel = !tracing.sees_ops && is_plain(running_mean) && is_plain(running_var);
+  const bool is_fused =
+      count > 0 && (writes_in_kernel || (training && x.is_cpu())) &&
+      has_kernel(KernelId::kBatchNorm, compute_dtype(x.dtype()), {"batch_norm", {}, std::array{view_of(x)}, settings});
+  if (!is_fused) return composed_batch_norm(in, settings);
+  if (!writes_in_kernel) in[3] = in[4] = Tensor();
   for (Tensor& each : in) each = dense_or_empty(each, x);
-  static const auto* const ops = new std::array<std::shared_ptr<const RuntimeOp>, 2>{
-      std::make_shared<const TrainingBatchNorm>(), std::make_shared<const FusedBatchNorm>()};
-  return call_many(*(*ops)[is_fused ? 1 : 0], in, attributes)[0];
+  static const auto* const ops = new std::array<std::shared_ptr<const RuntimeOp>, 3>{
+      std::make_shared<const FusedBatchNorm>(), std::make_shared<const FusedBatchNorm>(true),
+      std::make_shared<const PureBatchNorm>()};
+  // Out of training no element depends on another, and the CPU's kernel keeps final zeros.
+  if (writes_in_kernel) return call_many(*(*ops)[!training && x.is_cpu() ? 1 : 0], in, settings)[0];
+  const Tensors found = call_many(*(*ops)[2], in, Normalising{eps, 1, true});
+  if (running_mean.defined()) {
+    update_running(running_mean, found[2], momentum);
+    update_running(running_var, found[3], momentum);
+  }
+  return found[0];
 }
 
 Tensor instance_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& running_mean,

@@ -6,6 +6,7 @@
 #include <spool/ops/common/chain_rule.h>
 #include <spool/ops/common/registry.h>
 #include <spool/ops/common/rules.h>
+#include <spool/ops/neural/resample.h>
 #include <spool/ops/ops.h>
 
 namespace spool {
@@ -193,8 +194,8 @@ constexpr Op kMaxPool{
       const Shape& shape = e.input_shape(0);
       if (takes_fused_gradient() && !zero_rule.is_marked && has_kernel(KernelId::kMaxPoolGrad, g)) {
         Tensor by_pixel = empty(shape, g.options());
-        launch(e.op().name, KernelId::kMaxPoolGrad, g.dtype(), {view_of(by_pixel)}, {view_of(g), view_of(e.input(1))},
-               e.attributes());
+        launch(e.op().name, KernelId::kMaxPoolGrad, g.dtype(), {view_of(by_pixel)},
+               {view_of(g.is_cpu() ? contiguous(g) : g), view_of(e.input(1))}, e.attributes());
         return {std::move(by_pixel), Tensor()};
       }
       const Tensor nothing = expand(full({}, final_zero(g), g.options()), {shape[0], shape[1], shape[2] * shape[3]});
@@ -356,13 +357,17 @@ Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bia
   });
 }
 
+std::pair<Tensor, Tensor> detail::window_winners(const Tensor& images, const Window& window, const Shape& shape) {
+  const Tensor dense = contiguous(images);
+  const Tensor winners = call_op(kWindowArgmax, {dense}, window.attributes(), shape);
+  return {call_op(kMaxPool, {dense, winners}, window.attributes(), shape), winners};
+}
+
 Tensor max_pool2d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding,
                   IntArrayRef dilation, bool ceil_mode) {
   return on_batch("max_pool2d", x, 2, [&](const Tensor& images) {
     const Fit fit = fit_pool("max_pool2d", images, kernel_size, stride, padding, dilation, ceil_mode);
-    const Tensor dense = contiguous(images);
-    const Tensor winners = call_op(kWindowArgmax, {dense}, fit.window.attributes(), fit.shape);
-    return call_op(kMaxPool, {dense, winners}, fit.window.attributes(), fit.shape);
+    return window_winners(images, fit.window, fit.shape).first;
   });
 }
 
@@ -390,6 +395,16 @@ Tensor avg_pool2d(const Tensor& x, IntArrayRef kernel_size, IntArrayRef stride, 
     const bool is_unpadded = down.padding == 0 && across.padding == 0;
     if (is_unpadded && down.size == images.size(2) && across.size == images.size(3) && !divisor_override)
       return mean(images, {2, 3}, true);
+    if (can_resample(images, 2) && std::max(down.size, across.size) <= kLongestMean &&
+        divisor_override.value_or(1) > 0) {
+      const auto along = [&](const Slide& slide, int64_t divisor) {
+        return Sampling{count_include_pad ? Sampling::kPaddedMean : Sampling::kMean, static_cast<int32_t>(slide.size),
+                        static_cast<int32_t>(slide.stride), static_cast<int32_t>(slide.padding),
+                        static_cast<double>(divisor)};
+      };
+      return resampled(images, 2, fit.shape,
+                       {along(down, divisor_override.value_or(0)), along(across, divisor_override ? 1 : 0)});
+    }
 
     const Tensor planes = widened(unsqueeze(flatten(images, 0, 1), 1));
     // A power of two, so small that no sum overflows.

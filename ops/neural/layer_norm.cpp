@@ -81,10 +81,23 @@ std::pair<Tensor, Tensor> standardised_with_slopes(const Tensor& x, double eps) 
   return {z, where(rise < 1e-9, 1 / std::sqrt(eps), rise / half_range(x))};
 }
 
+/// The CPU's kernels for a layer norm also take the operands of a group norm, unless `vmap` has batched the parameters.
+bool has_group_kernel(const Tensor& x, const Tensor& weight) {
+  return x.is_cpu() && x.numel() > 0 && weight.dim() == 3;
+}
+
 /// The means over a group come from the sums for each channel, which the parameters need anyway.
 Gradients group_gradients(const Context& e, const Tensor& g) {
   const Tensor& x = e.input(0);
   const Tensor& weight = e.input(1);
+  if (takes_fused_gradient() && has_group_kernel(x, weight)) {
+    Shape columns = x.sizes();
+    columns[x.dim() - 1] = 1;
+    Gradients all{empty_like(x), empty(columns, x.options()), empty(columns, x.options())};
+    launch(e.op().name, KernelId::kLayerNormGrad, x.dtype(), {view_of(all[0]), view_of(all[1]), view_of(all[2])},
+           {view_of(x), view_of(weight), view_of(contiguous(g))}, e.attributes());
+    return all;
+  }
   auto [z, slopes] = standardised_with_slopes(x, e.as<Normalising>().eps);
   const Tensor by_weight = sum(g * z, -1, true);
   const Tensor by_bias = sum(g, -1, true);
@@ -94,13 +107,19 @@ Gradients group_gradients(const Context& e, const Tensor& g) {
   return {g * (weight * slopes) - z, by_weight, by_bias};
 }
 
-/// Of a dense x of [..., groups, channels in each, the rest], and a weight and a bias of [groups, channels in each, 1].
-/// It is one op so that the tape keeps x alone, and not its standardised values too.
+/// Of a dense x of [..., groups, channels in each, the rest], and a dense weight and a bias of [groups, channels in
+/// each, 1]. It is one op so that the tape keeps x alone, and not its standardised values too.
 constexpr Op kGroupNorm{
     .name = "group_norm",
     .kind = Kind::kOwnRule,
     .forward = [](const Call& call) -> Tensor {
-      return standardised_groups(call.input(0), call.as<Normalising>().eps).mul_(call.input(1)).add_(call.input(2));
+      const Tensor& x = call.input(0);
+      if (!has_group_kernel(x, call.input(1)) || call.input(2).dim() != 3)
+        return standardised_groups(x, call.as<Normalising>().eps).mul_(call.input(1)).add_(call.input(2));
+      Tensor y = empty_like(x);
+      launch(call.op.name, KernelId::kLayerNorm, y.dtype(), {view_of(y)}, {&call.view(0), &call.view(1), &call.view(2)},
+             call.attributes);
+      return y;
     },
     .saves = Saves::kInputs,
     .loses_marks = true,
@@ -153,7 +172,7 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const T
   const Tensor grouped = unflatten(x.dim() == 2 ? unsqueeze(x, 2) : flatten(x, 2), 1, {groups, each});
   const Tensor wide = contiguous(widened(grouped));
   const auto column = [&](const Tensor& given, double absent) {
-    return given.defined() ? reshape(to(given, wide.dtype()), {groups, each, 1})
+    return given.defined() ? contiguous(reshape(to(given, wide.dtype()), {groups, each, 1}))
                            : full({groups, each, 1}, absent, wide.options());
   };
   return reshape(narrowed(call_op(kGroupNorm, {wide, column(weight, 1), column(bias, 0)}, Normalising{eps}), x),

@@ -1,6 +1,10 @@
-// Upsampling and adaptive pooling go one axis at a time, so their indices and weights are no longer than an axis.
+// Where no kernel suits, upsampling and adaptive pooling go one axis at a time, so their indices and weights are no
+// longer than an axis.
+#include <spool/ops/common/batching.h>
 #include <spool/ops/common/chain_rule.h>
+#include <spool/ops/common/registry.h>
 #include <spool/ops/common/rules.h>
+#include <spool/ops/neural/resample.h>
 #include <spool/ops/ops.h>
 
 #include <numeric>
@@ -10,6 +14,29 @@ namespace spool {
 using namespace detail;
 
 namespace {
+
+/// Of dense [N, C, H, W]. It is linear, so its gradient is itself, transposed.
+constexpr Op kResample{
+    .name = "resample",
+    .kind = Kind::kOwnRule,
+    .result =
+        [](const Call& call) {
+          return Result{*call.shape, call.view(0).dtype};
+        },
+    .kernel = KernelId::kAvgPool,
+    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
+      auto map = e.as<Resampling>();
+      map.is_adjoint = 1 - map.is_adjoint;
+      map.sets_marks = zero_rule.is_marked ? 1 : 0;
+      return {call_op(e.op(), {contiguous(g)}, map, e.input_shape(0))};
+    },
+    .batch =
+        [](const Batch& batch) {
+          Shape shape = *batch.call.shape;
+          shape[0] *= batch.size;
+          return batch.again({contiguous(batch.folded(0))}, batch.call.attributes, shape);
+        },
+};
 
 /// The shape of `x`, with the last so many axes at their new sizes.
 Shape resized(const char* op, const Tensor& x, int64_t axes, IntArrayRef sizes, bool needs_batch) {
@@ -28,6 +55,12 @@ Shape resized(const char* op, const Tensor& x, int64_t axes, IntArrayRef sizes, 
   return shape;
 }
 
+/// The shape with as many elements that the kernels take, for a map of the last one or two axes.
+Shape planes_in(const Shape& shape, int64_t axes) {
+  const int64_t height = axes == 2 ? shape[shape.rank() - 2] : 1;
+  return {checked_numel("resample", shape) / (height * shape.back()), 1, height, shape.back()};
+}
+
 void check_floating_images(const char* op, const Tensor& x) {
   if (!x.is_floating_point()) fail(op, "dtype ", x.dtype(), " is not supported");
 }
@@ -41,19 +74,25 @@ Tensor by_whole_rows(const Tensor& x, int64_t axis, const Change& change) {
 
 using Scales = std::initializer_list<std::optional<double>>;
 
-/// `resample(x, axis, size, scale)` along each axis that changes. The last costs more, so it goes
-/// while the tensor is smaller.
+/// By that rule, or else by `resample(x, axis, size, scale)` along each axis that changes. The last costs more, so it
+/// goes while the tensor is smaller.
 template <class Resample>
-Tensor axis_by_axis(const char* op, const Tensor& x, IntArrayRef sizes, Scales scales, const Resample& resample) {
+Tensor upsampled(const char* op, const Tensor& x, IntArrayRef sizes, Scales scales, Sampling::Rule rule,
+                 const Resample& resample) {
   const int64_t axes = std::ssize(scales);
   const Shape shape = resized(op, x, axes, sizes, true);
+  for (const std::optional<double> scale : scales) {
+    if (scale && !(*scale > 0 && std::isfinite(*scale))) fail(op, "the scale ", *scale, " is not positive and finite");
+  }
+  if (can_resample(x, axes)) {
+    const auto along = [&](int64_t k) { return Sampling{.rule = rule, .scale = std::data(scales)[k].value_or(0)}; };
+    return resampled(x, axes, shape, {along(0), along(axes - 1)});
+  }
   const bool is_last_first = shape[2] >= x.size(2);
   Tensor result = x;
   for (int64_t turn = 0; turn < axes; ++turn) {
     const int64_t k = is_last_first ? axes - 1 - turn : turn;
-    const std::optional<double> scale = std::data(scales)[k];
-    if (scale && !(*scale > 0 && std::isfinite(*scale))) fail(op, "the scale ", *scale, " is not positive and finite");
-    if (shape[2 + k] != x.size(2 + k)) result = resample(result, 2 + k, shape[2 + k], scale);
+    if (shape[2 + k] != x.size(2 + k)) result = resample(result, 2 + k, shape[2 + k], std::data(scales)[k]);
   }
   return result.is_same(x) ? clone(x) : result;
 }
@@ -63,15 +102,15 @@ Tensor nearest_along(const Tensor& x, int64_t axis, int64_t size, std::optional<
   const int64_t times = size / length;
   if (axis == x.dim() - 1 && size % length == 0 && times <= 8 && scale.value_or(times) == static_cast<double>(times))
     return flatten(stack(Tensors(times, x), -1), -2);
-  constexpr double kNudge = 1 + 0x1p-50;  // so that 33 / 1.1 is 30
   const Tensor steps = arange(size, x.options().dtype(kFloat64));
-  const Tensor places = scale ? clamp_max(steps * (kNudge / *scale), length - 1) : floor_divide(steps * length, size);
+  const Tensor places =
+      scale ? clamp_max(steps * (Sampling::kNudge / *scale), length - 1) : floor_divide(steps * length, size);
   return by_whole_rows(x, axis, [&](Arg rows) { return index_select(rows, -2, to(places, kInt64)); });
 }
 
 Tensor upsample_nearest(const char* op, const Tensor& x, IntArrayRef sizes, Scales scales) {
   const OpScope scope(op);
-  return axis_by_axis(op, x, sizes, scales, nearest_along);
+  return upsampled(op, x, sizes, scales, Sampling::kNearest, nearest_along);
 }
 
 /// Where each sample lies, in pixels of the input.
@@ -96,7 +135,8 @@ Tensor upsample_linear(const char* op, const Tensor& x, IntArrayRef sizes, Scale
       return first + part(ceil(places), places - below);
     });
   };
-  return narrowed(axis_by_axis(op, widened(x), sizes, scales, along), x);
+  const Sampling::Rule rule = align_corners ? Sampling::kAlignedLinear : Sampling::kLinear;
+  return narrowed(upsampled(op, widened(x), sizes, scales, rule, along), x);
 }
 
 /// The windows of an adaptive pooling along one axis. They are made equally long by repeating their last elements.
@@ -128,6 +168,9 @@ Tensor adaptive_mean(const char* op, const Tensor& x, int64_t axes, IntArrayRef 
   const Shape shape = resized(op, x, axes, sizes, false);
   if (shape == x.sizes()) return clone(x);
   if (axes == 2 && shape.back() == 1 && shape[x.dim() - 2] == 1) return mean(x, {-2, -1}, true);
+  const auto is_short = [&](int64_t axis) { return x.size(axis) <= kLongestMean * shape[axis]; };
+  if (can_resample(x, axes) && is_short(x.dim() - 1) && is_short(x.dim() - axes))
+    return resampled(x, axes, shape, {{Sampling::kAdaptiveMean}, {Sampling::kAdaptiveMean}});
   Tensor result = widened(x);
   for (int64_t axis = x.dim() - axes; axis < x.dim(); ++axis) {
     if (x.size(axis) % shape[axis] == 0) {
@@ -150,7 +193,28 @@ std::tuple<Tensor, Tensor> adaptive_winners(const Tensor& x, int64_t size) {
   return {gather(x, -1, places), places};
 }
 
+/// By the kernel, over the last one or two axes.
+std::tuple<Tensor, Tensor> adaptive_max(const Tensor& x, int64_t axes, const Shape& shape) {
+  const auto [values, places] =
+      window_winners(reshape(x, planes_in(x.sizes(), axes)), kAdaptiveWindow, planes_in(shape, axes));
+  return {reshape(values, shape), reshape(to(places, kInt64), shape)};
+}
+
 }  // namespace
+
+OpList detail::resample_ops() { return {&kResample}; }
+
+bool detail::can_resample(const Tensor& x, int64_t axes) {
+  constexpr int64_t kFewestPlanes = 3;  // the kernel has one in each lane of a vector
+  return x.numel() > 0 && has_kernel(KernelId::kAvgPool, x) &&
+         x.numel() >= kFewestPlanes * x.size(-1) * (axes == 2 ? x.size(-2) : 1);
+}
+
+Tensor detail::resampled(const Tensor& x, int64_t axes, const Shape& shape, Resampling map) {
+  if (axes == 1) map.down = {Sampling::kNearest};
+  const Tensor planes = reshape(contiguous(widened(x)), planes_in(x.sizes(), axes));
+  return narrowed(reshape(call_op(kResample, {planes}, map, planes_in(shape, axes)), shape), x);
+}
 
 Tensor upsample_nearest1d(const Tensor& x, IntArrayRef output_size, std::optional<double> scale) {
   return upsample_nearest("upsample_nearest1d", x, output_size, {scale});
@@ -182,7 +246,8 @@ std::tuple<Tensor, Tensor> adaptive_max_pool1d(const Tensor& x, IntArrayRef outp
   constexpr const char* kName = "adaptive_max_pool1d";
   const OpScope scope(kName);
   check_floating_images(kName, x);
-  return adaptive_winners(x, resized(kName, x, 1, output_size, false).back());
+  const Shape shape = resized(kName, x, 1, output_size, false);
+  return can_resample(x, 1) ? adaptive_max(x, 1, shape) : adaptive_winners(x, shape.back());
 }
 
 std::tuple<Tensor, Tensor> adaptive_max_pool2d(const Tensor& x, IntArrayRef output_size) {
@@ -190,6 +255,7 @@ std::tuple<Tensor, Tensor> adaptive_max_pool2d(const Tensor& x, IntArrayRef outp
   const OpScope scope(kName);
   check_floating_images(kName, x);
   const Shape shape = resized(kName, x, 2, output_size, false);
+  if (can_resample(x, 2) && x.size(-2) * x.size(-1) <= INT32_MAX) return adaptive_max(x, 2, shape);
   const auto [of_rows, columns] = adaptive_winners(x.detach(), shape.back());
   const Tensor rows = mT(std::get<1>(adaptive_winners(mT(of_rows), shape[x.dim() - 2])));
   const Tensor places = rows * x.size(-1) + gather(columns, -2, rows);

@@ -196,6 +196,7 @@ std::vector<OpRecord> model_records() {
        {kAny, kAny}, {{{{2, 5}, {3, 2, 2}}, {3, 2}}}},
       {CALL("max_pool2d", max_pool2d(in[0], 3, 2, 1)), reals(AT(std::ranges::max(pooled(in[0], at)))), no_integers, {{-300, 300}}, pools},
       {CALL("avg_pool2d", avg_pool2d(in[0], 3, 2, 1)), reals(AT(total(pooled(in[0], at)) / 9)), no_integers, {kAny}, pools},
+      {CALL("resample", avg_pool2d(in[0], 3, 2, 1)), reals(AT(total(pooled(in[0], at)) / 9)), no_integers, {kAny}, {{{{1, 3, 4, 3}}, {1, 3, 2, 2}}, pools[2]}},
       {CALL("attention", scaled_dot_product_attention(in[0], in[1], in[2], {}, 0, true)), reals(AT(slow_attention(in, at, true))), no_integers,
        {kAny, kAny, kAny},
        {{{{1, 3, 2}, {1, 4, 2}, {1, 4, 3}}, {1, 3, 3}}, {{{0, 3, 2}, {0, 2, 2}, {0, 2, 3}}, {0, 3, 3}}, {{{1, 2, 2}, {1, 0, 2}, {1, 0, 3}}, {1, 2, 3}},

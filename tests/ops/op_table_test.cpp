@@ -218,6 +218,7 @@ TEST_P(OpTable, HasAPlantedFaultFoundAndNamed) {
   const bool wants_complex = !has_gradient(kFloat64) || op().name == "conj" || op().name == "complex_part";
   for_each_case(wants_complex ? kComplex128 : kFloat64, [&](const Tensors& inputs, const Case& shapes) {
     if (&shapes != op().cases.data()) return;
+    if (op().name == "resample" && !inputs[0].is_cpu()) return;  // a GPU composes it of other ops
     const auto chain = [&](const Tensors& in) {
       const Tensor result =
           op().call(transformed(in, [](const Tensor& x) { return is_integral(x.dtype()) ? x : x + sin(x) / 100; }));

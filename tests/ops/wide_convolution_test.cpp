@@ -1,4 +1,4 @@
-// The CPU lays out a convolution with many channels in another way than one with few.
+// The CPU has a layout for a convolution with many channels, one for small images too, and one for many groups.
 #include "support/check.h"
 
 #include <random>
@@ -57,20 +57,48 @@ void expect_as_by_taps(const WideCase& conv, const Tensors& in) {
   }
 }
 
-TEST(WideConvolution, HasTheValuesAndGradientsOfItsDefinition) {
+struct Between {
+  int64_t least, most;
+};
+
+void expect_right_at_random_shapes(int trials, Between groups, Between channels) {
   manual_seed(1);
   std::mt19937 bits(1);
   const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(bits() % most); };
-  for (int trial = 0; trial < 40; ++trial) {
+  const auto among = [&](Between range) { return range.least - 1 + up_to(range.most - range.least + 1); };
+  for (int trial = 0; trial < trials; ++trial) {
     SCOPED_TRACE(trial);
-    const WideCase conv{{up_to(4), up_to(3)}, {up_to(5) - 1, up_to(3) - 1}, {up_to(3), up_to(2)}, up_to(2)};
-    const Tensor w = randn({conv.groups * (9 + up_to(30)), 9 + up_to(30), up_to(3), up_to(4)}, kFloat64);
+    const WideCase conv{{up_to(4), up_to(3)}, {up_to(5) - 1, up_to(3) - 1}, {up_to(3), up_to(2)}, among(groups)};
+    const Tensor w = randn({conv.groups * among(channels), among(channels), up_to(3), up_to(4)}, kFloat64);
     const auto side = [&](int64_t axis) {
       return std::max<int64_t>((w.size(2 + axis) - 1) * conv.dilation[axis] - 2 * conv.padding[axis], 0) + up_to(9);
     };
     const Tensor x = randn({up_to(7), conv.groups * w.size(1), side(0), side(1)}, kFloat64);
     expect_as_by_taps(conv, {x, w, randn({w.size(0)}, kFloat64)});
   }
+}
+
+TEST(WideConvolution, HasTheValuesAndGradientsOfItsDefinition) { expect_right_at_random_shapes(40, {1, 2}, {10, 39}); }
+
+TEST(WideConvolution, IsRightOnSmallMaps) {
+  expect_right_at_random_shapes(12, {1, 2}, {48, 80});
+  for (const int64_t side : {1, 2}) {  // several runs of images, and tiles of the weights
+    expect_as_by_taps(
+        {{1, 1}, {side - 1, 0}, {1, 1}, 1},
+        {randn({11, 270, 9, 11}, kFloat64), randn({260, 270, side, 1}, kFloat64), randn({260}, kFloat64)});
+  }
+}
+
+TEST(WideConvolution, IsRightInManyNarrowGroups) {
+  expect_right_at_random_shapes(30, {8, 21}, {1, 3});
+  expect_as_by_taps({{1, 1}, {2, 2}, {1, 1}, 9},
+                    {randn({5, 9, 17, 18}, kFloat64), randn({9, 1, 5, 5}, kFloat64), randn({9}, kFloat64)});
+}
+
+TEST(WideConvolution, IsAProductWithWindowsOfOnePixel) {
+  manual_seed(4);
+  expect_as_by_taps({{1, 1}, {0, 0}, {1, 1}, 2},
+                    {randn({1, 42, 29, 31}, kFloat64), randn({50, 21, 1, 1}, kFloat64), randn({50}, kFloat64)});
 }
 
 TEST(WideConvolution, TakesItsImagesInSeveralRuns) {
@@ -82,8 +110,11 @@ TEST(WideConvolution, TakesItsImagesInSeveralRuns) {
 
 TEST(WideConvolution, HasWindowsThatMeetOnlyPadding) {
   manual_seed(3);
-  expect_as_by_taps({{9, 1}, {3, 0}, {1, 1}, 1},
-                    {randn({2, 16, 2, 3}, kFloat64), randn({16, 16, 2, 2}, kFloat64), randn({16}, kFloat64)});
+  for (const auto& [channels, groups] : {std::pair{16, 1}, {48, 1}, {16, 16}}) {
+    expect_as_by_taps({{9, 1}, {3, 0}, {1, 1}, groups},
+                      {randn({2, channels, 2, 3}, kFloat64), randn({channels, channels / groups, 2, 2}, kFloat64),
+                       randn({channels}, kFloat64)});
+  }
 }
 
 }  // namespace

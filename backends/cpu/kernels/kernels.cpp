@@ -8,7 +8,9 @@ extern "C" void SPOOL_KERNELS_ENTRY(spool::detail::KernelTable& table) {
   add_gamma_kernels(table);
   add_special_kernels(table);
   add_shape_kernels(table);
-  add_window_kernels(table);
+  add_convolution_kernels(table);
+  add_pooling_kernels(table);
+  add_norm_kernels(table);
   add_row_kernels(table);
   add_attention_kernels(table);
   add_copy_kernels(table);

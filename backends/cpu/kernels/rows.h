@@ -2,9 +2,20 @@
 #pragma once
 
 #include <spool/backends/cpu/kernels/simd.h>
+#include <spool/backends/cpu/thread_pool.h>
 #include <spool/backends/math/exponential.h>
+#include <spool/core/backend.h>
 
 namespace spool::detail::cpu {
+
+/// Calls `visit(offset, length)` for each row of the first input.
+template <class Visit>
+void for_each_row(const KernelCall& call, const Visit& visit) {
+  const int64_t length = call.inputs[0]->sizes.back();
+  parallel_for(Partition(call.inputs[0]->numel / length, 2 * length + 32), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) visit(row * length, length);
+  });
+}
 
 /// Calls `visit(first, count)` for each lane of a row. Only the last has a count below the width.
 template <class T, class Visit>

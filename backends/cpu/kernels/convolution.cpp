@@ -1,4 +1,5 @@
-// Convolution and pooling, with no unfolded copy of the windows. There are two layouts.
+// Convolution, with no unfolded copy of the windows. Many narrow groups, and small images with many channels, have
+// files of their own. A window of one pixel is a plain product. For the rest there are two layouts.
 //
 // With many channels, the lanes of a vector are channels. Some images are padded (`Padded`), and the matrix of their
 // windows is read from there by two lists: where each place of the window starts, and how far on each tap lies.
@@ -7,31 +8,14 @@
 // Then what one tap meets, over all its places, is a single stretch of memory, and serves as a row of a matrix as it
 // lies. Between the rows of places, that stretch has a few that are no use; they are computed and dropped.
 #include <spool/backends/cpu/kernels/gemm.h>
-#include <spool/backends/cpu/kernels/grid.h>
+#include <spool/backends/cpu/kernels/images.h>
 #include <spool/backends/cpu/kernels/kernels.h>
-#include <spool/backends/cpu/thread_pool.h>
 #include <spool/core/device.h>
-#include <spool/core/memory.h>
-#include <spool/core/window.h>
-
-#include <vector>
 
 namespace spool::detail::cpu {
 namespace {
 
 constexpr int64_t kManyChannels = 16;
-
-/// Of a tensor with four axes.
-Grid plane_of(const View& view, int64_t first, int64_t second) {
-  const int64_t size = element_size(view.dtype);
-  return {view.data + (first * view.strides[0] + second * view.strides[1]) * size, view.dtype, view.strides[2] * size,
-          view.strides[3] * size};
-}
-
-template <class T>
-struct Filled : Scratch<T> {
-  explicit Filled(int64_t count, T value = 0) : Scratch<T>(count) { std::fill_n(this->data(), count, value); }
-};
 
 /// The layout of one image's channels, or of one group of them.
 struct Phases {
@@ -176,31 +160,12 @@ void input_grad_phases(const KernelCall& call) {
   });
 }
 
-/// Copies between the planes of some channels of an image, and rows of pixels that have those channels side by side.
-template <class T>
-void exchange_pixels(T* pixels, int64_t row_pitch, const View& images, int64_t image, int64_t first, int64_t channels,
-                     int64_t rows, int64_t columns, bool is_inward) {
-  if (row_pitch == columns * channels && images.strides[2] == columns * images.strides[3])
-    columns *= std::exchange(rows, 1);
-  const Grid plane = plane_of(images, image, first);
-  for (int64_t row = 0; row < rows && columns > 0; ++row) {
-    const Grid outer{plane.at(row, 0).data, plane.dtype, plane.column_stride,
-                     images.strides[1] * element_size(plane.dtype)};
-    const Grid inner = dense_grid(pixels + row * row_pitch, channels);
-    copy_grid(is_inward ? inner : outer, is_inward ? outer : inner, columns, channels);
-  }
-}
-
 /// The layout of a run of images, each with the channels of one group, as far as the windows reach.
-struct Padded {
+struct Padded : ConvSizes {
   /// Each product packs its right factor, so it should have about this many places.
   static constexpr int64_t kEnoughPlaces = 512;
   static constexpr int64_t kMostElements = 1 << 19;  // in a run of several images
 
-  const View &x, &y;
-  Window window;
-  int64_t channels, groups = x.sizes[1] / channels, filters = y.sizes[1] / groups;
-  int64_t taps = window.down.size * window.across.size, depth = channels * taps, places = y.sizes[2] * y.sizes[3];
   int64_t height = reach(window.down, y.sizes[2]), width = reach(window.across, y.sizes[3]);
   int64_t size = checked_numel("conv", {channels, height, width});
   int64_t rows = std::clamp<int64_t>(height - window.down.padding, 0, x.sizes[2]);  // of the image, within that
@@ -208,12 +173,7 @@ struct Padded {
   int64_t corner = rows > 0 && columns > 0 ? window.down.padding* width + window.across.padding : 0;
   int64_t work = filters * depth * places / 16 + filters * places + size;  // for one image and group
 
-  Padded(const KernelCall& call, const View& images, const View& weight, const View& result)
-      : x(images), y(result), window(Window::of(call.attributes)), channels(weight.sizes[1]) {}
-
-  static int64_t reach(const Slide& slide, int64_t count) {
-    return (count - 1) * slide.stride + (slide.size - 1) * slide.dilation + 1;
-  }
+  explicit Padded(const ConvSizes& sizes) : ConvSizes(sizes) {}
 
   /// How many of `count` images to take at once, in runs of one length whose number is a multiple of `parts`.
   int64_t run_length(int64_t count, int64_t parts) const {
@@ -257,8 +217,8 @@ struct Padded {
   template <class T>
   void exchange_result(T* matrix, int64_t first, int64_t images, int64_t group, bool is_inward) const {
     for (int64_t k = 0; k < images; ++k) {
-      exchange_pixels(matrix + k * places * filters, y.sizes[3] * filters, y, first + k, group * filters, filters,
-                      y.sizes[2], y.sizes[3], is_inward);
+      Planes(y, first + k, group * filters, filters)
+          .exchange(matrix + k * places * filters, y.sizes[3] * filters, filters, y.sizes[2], y.sizes[3], is_inward);
     }
   }
 };
@@ -276,40 +236,11 @@ struct Runs {
   }
 };
 
-/// A matrix with a row for each filter. Its columns go by channel and then by tap, or the other way round.
 template <class T>
-void copy_filters(T* matrix, const View& weight, bool is_by_tap) {
-  const int64_t channels = weight.sizes[1];
-  const int64_t depth = weight.numel / weight.sizes[0];
-  const int64_t across = weight.sizes[3];
-  parallel_for(Partition(weight.sizes[0], depth), [&](int64_t begin, int64_t end) {
-    for (int64_t filter = begin; filter < end; ++filter) {
-      T* const row = matrix + filter * depth;
-      if (is_by_tap)
-        exchange_pixels(row, across * channels, weight, filter, 0, channels, weight.sizes[2], across, true);
-      for (int64_t k = 0; k < channels && !is_by_tap; ++k)
-        copy_grid(dense_grid(row + k * depth / channels, across), plane_of(weight, filter, k), weight.sizes[2], across);
-    }
-  });
-}
-
-template <class T>
-void convolve(const KernelCall& call) {
-  const View& weight = *call.inputs[1];
-  const Padded conv(call, *call.inputs[0], weight, *call.outputs[0]);
-  // Turning a large result round costs more than packing a few taps.
-  if (conv.filters < kManyChannels || (conv.depth < 2 * conv.filters && conv.places > 128))
-    return convolve_phases<T>(call);
-  const bool is_ready = weight.dtype == dtype_of<T>() && weight.contiguous;
-  const Scratch<T> copied(is_ready ? 0 : weight.numel);
-  if (!is_ready) copy_filters(copied.data(), weight, false);
-  const T* const filters = is_ready ? reinterpret_cast<const T*>(weight.data) : copied.data();
-  const View* const given = call.inputs.size() > 2 ? call.inputs[2] : nullptr;
-  const Scratch<T> bias(weight.sizes[0]);
-  if (given != nullptr) {
-    copy_grid(dense_grid(bias.data(), 0),
-              {given->data, given->dtype, 0, given->strides[0] * element_size(given->dtype)}, 1, weight.sizes[0]);
-  }
+void convolve_padded(const Padded& conv) {
+  const FilterMatrix<T> filters(conv.weight);
+  const Scratch<T> bias(conv.y.sizes[1]);
+  conv.copy_bias(bias.data());
   const Runs runs{conv};
   const std::vector<int64_t> places = conv.place_starts(runs.length, 1);
   const std::vector<int64_t> taps = conv.tap_starts();
@@ -321,8 +252,8 @@ void convolve(const KernelCall& call) {
       for (int64_t k = 0; k < images; ++k)
         conv.fill_planes(&planes[k * conv.size], first + k, group * conv.channels, conv.channels);
       gemm<T>({images * conv.places, conv.filters, conv.depth}, {planes.data(), 0, 1, places.data(), taps.data()},
-              {filters + group * conv.filters * conv.depth, 1, conv.depth}, {result.data(), conv.filters},
-              {given != nullptr ? &bias[group * conv.filters] : nullptr});
+              {filters[group * conv.filters], 1, conv.depth}, {result.data(), conv.filters},
+              {&bias[group * conv.filters]});
       conv.exchange_result(result.data(), first, images, group, false);
     }
   });
@@ -330,13 +261,17 @@ void convolve(const KernelCall& call) {
 
 /// Each tap adds a product to the pixels that it met, which have their channels side by side.
 template <class T>
-void input_grad(const KernelCall& call) {
-  const View& weight = *call.inputs[1];
-  const View& dx = *call.outputs[0];
-  const Padded conv(call, dx, weight, *call.inputs[0]);
-  if (conv.channels < kManyChannels) return input_grad_phases<T>(call);
-  const Scratch<T> filters(weight.numel);
-  copy_filters(filters.data(), weight, true);
+void input_grad_padded(const Padded& conv) {
+  const View& dx = conv.x;
+  const Scratch<T> filters(conv.weight.numel);  // whose columns go by tap and then by channel
+  parallel_for(Partition(conv.y.sizes[1], conv.depth), [&](int64_t begin, int64_t end) {
+    const auto& [down, across] = conv.window;
+    for (int64_t filter = begin; filter < end; ++filter) {
+      Planes(conv.weight, filter, 0, conv.channels)
+          .exchange(&filters[filter * conv.depth], across.size * conv.channels, conv.channels, down.size, across.size,
+                    true);
+    }
+  });
   const Runs runs{conv};
   const std::vector<int64_t> places = conv.place_starts(runs.length, conv.channels);
   if (conv.rows < dx.sizes[2] || conv.columns < dx.sizes[3])  // no window reaches the rest
@@ -354,8 +289,9 @@ void input_grad(const KernelCall& call) {
                 {&filters[group * conv.filters * conv.depth + tap * conv.channels], conv.depth}, sums, sums);
       }
       for (int64_t k = 0; k < images; ++k) {
-        exchange_pixels(&pixels[k * conv.size + conv.corner * conv.channels], conv.width * conv.channels, dx, first + k,
-                        group * conv.channels, conv.channels, conv.rows, conv.columns, false);
+        Planes(dx, first + k, group * conv.channels, conv.channels)
+            .exchange(&pixels[k * conv.size + conv.corner * conv.channels], conv.width * conv.channels, conv.channels,
+                      conv.rows, conv.columns, false);
       }
     }
   });
@@ -363,9 +299,8 @@ void input_grad(const KernelCall& call) {
 
 /// Each share of the images has a sum of its own. Where those are too few for the threads, they are cut by channels.
 template <class T>
-void weight_grad(const KernelCall& call) {
-  const View& dw = *call.outputs[0];
-  const Padded conv(call, *call.inputs[0], dw, *call.inputs[1]);
+void weight_grad_padded(const Padded& conv) {
+  const View& dw = conv.weight;
   const int64_t count = conv.x.sizes[0];
   const int64_t worthwhile = std::min((1 << 20) / dw.numel, count * conv.places / Padded::kEnoughPlaces);
   const Partition shares(count, conv.work * conv.groups, 1, std::clamp<int64_t>(worthwhile, 1, 16));
@@ -410,64 +345,90 @@ void weight_grad(const KernelCall& call) {
   });
 }
 
-/// Each element's position is laid out as the element is, with -1 in the padding.
-template <class T>
-void window_argmax(const KernelCall& call) {
-  using L = LaneOf<T>;
-  using Position = std::make_signed_t<math::Bits<T>>;
-  using Positions = decltype(L{} < L{});
-  const View& x = *call.inputs[0];
-  const View& out = *call.outputs[0];
-  const Phases layout(call, 1, out);
-  const std::vector<int64_t> starts = layout.taps();
-  const Scratch<int32_t> counted(x.sizes[2] * x.sizes[3]);
-  for (int32_t i = 0; i < x.sizes[2] * x.sizes[3]; ++i) counted[i] = i;
-  View numbering = x;
-  numbering.data = reinterpret_cast<std::byte*>(counted.data());
-  numbering.dtype = kInt32;
-  numbering.strides = dense_strides(x.sizes);
-  const Filled<Position> positions(layout.size + kWidth<L>, -1);
-  layout.exchange(positions.data(), numbering, 0, 0, true);
+/// Whether each window is the one pixel at its place.
+bool is_pointwise(const Slide& slide) { return slide.size == 1 && slide.stride == 1 && slide.padding == 0; }
 
-  const int64_t places = layout.places;
-  parallel_for(Partition(x.sizes[0] * x.sizes[1], places * std::ssize(starts)), [&](int64_t begin, int64_t end) {
-    const Filled<T> phases(layout.size + kWidth<L>);
-    const Scratch<Position> winners(places + kWidth<L>);
-    for (int64_t item = begin; item < end; ++item) {
-      const auto [image, channel] = std::div(item, x.sizes[1]);
-      layout.exchange(phases.data(), x, image, channel, true);
-      for (int64_t i = 0; i < places; i += kWidth<L>) {
-        L top{};
-        Positions best = Positions{} - 1;
-        for (const int64_t start : starts) {
-          const L value = load<L>(&phases[start + i]);
-          Positions position;
-          std::memcpy(&position, &positions[start + i], sizeof position);
-          const Positions wins = (position >= 0) & ((best < 0) | (value > top) | math::is_nan(value));
-          top = wins ? value : top;
-          best = wins ? position : best;
-        }
-        std::memcpy(&winners[i], &best, sizeof best);
+/// Then the result, or the gradient by the images, is a product with each image. Dense images of T need no copy.
+template <class T>
+void convolve_pointwise(const ConvSizes& conv, bool is_forward) {
+  const FilterMatrix<T> matrix(conv.weight);
+  const Scratch<T> bias(conv.y.sizes[1]);
+  conv.copy_bias(bias.data());
+  const View& in = is_forward ? conv.x : conv.y;
+  const View& out = is_forward ? conv.y : conv.x;
+  const int64_t depth = in.sizes[1] / conv.groups;
+  const int64_t height = out.sizes[1] / conv.groups;
+  const int64_t places = conv.places;
+  const bool is_ready = in.contiguous && in.dtype == dtype_of<T>() && out.dtype == dtype_of<T>();
+  const int64_t work = height * (depth / 16 + 1);
+  const int64_t items = in.sizes[0] * conv.groups;
+  const Partition bands(places, work, 16, is_ready ? divide_up(get_num_threads(), items) : 1);
+  parallel_for(Partition(items * bands.pieces(), work * bands.per_piece), [&](int64_t begin, int64_t end) {
+    const Scratch<T> copies(is_ready ? 0 : (depth + height) * places);
+    for (int64_t piece = begin; piece < end; ++piece) {
+      const auto [item, band] = std::div(piece, bands.pieces());
+      const auto [image, group] = std::div(item, conv.groups);
+      for (int64_t k = 0; k < depth && !is_ready; ++k) {
+        copy_grid(dense_grid(&copies[k * places], in.sizes[3]), plane_of(in, image, group * depth + k), in.sizes[2],
+                  in.sizes[3]);
       }
-      copy_grid(plane_of(out, image, channel), dense_grid(winners.data(), layout.width), layout.out_height,
-                layout.out_width);
+      const int64_t left = bands.begin(band);
+      const int64_t width = bands.end(band) - left;
+      std::byte* const target = plane_of(out, image, group * height).data;
+      const T* const pixels = is_ready ? reinterpret_cast<T*>(in.data) + item * depth * places : copies.data();
+      const Rows<T> sums{(is_ready ? reinterpret_cast<T*>(target) : &copies[depth * places]) + left, places};
+      const Rows<const T> weights{matrix[group * conv.filters], conv.channels};
+      gemm<T>({height, width, depth}, is_forward ? weights : weights.transposed(), {pixels + left, places}, sums);
+      for (int64_t k = 0; conv.bias != nullptr && k < height; ++k)
+        std::for_each(sums[k], sums[k] + width, [shift = bias[group * height + k]](T& sum) { sum += shift; });
+      if (!is_ready)
+        copy_grid({target, out.dtype, 0, element_size(out.dtype)}, dense_grid(sums.data, 0), 1, height * places);
     }
   });
 }
 
 template <class T>
-void add_window_kernels_for(KernelTable& table) {
-  table.add(KernelId::kConv, dtype_of<T>(), convolve<T>);
-  table.add(KernelId::kConvInputGrad, dtype_of<T>(), input_grad<T>);
-  table.add(KernelId::kConvWeightGrad, dtype_of<T>(), weight_grad<T>);
-  table.add(KernelId::kWindowArgmax, dtype_of<T>(), window_argmax<T>);
+void convolve(const KernelCall& call, const ConvSizes& conv, Wanted wanted) {
+  // With narrow groups each pixel gathers its gradient, in vain if the windows are nearly as large as the image.
+  const bool has_few_places = conv.pixels / conv.window.down.stride / conv.window.across.stride > 64 * conv.places;
+  if (conv.groups >= 8 && std::max(conv.channels, conv.filters) < kManyChannels &&
+      !(wanted == Wanted::kInputGrad && has_few_places))
+    return convolve_narrow_groups<T>(conv, wanted);
+  if (wanted != Wanted::kWeightGrad && conv.places > 128 && is_pointwise(conv.window.down) &&
+      is_pointwise(conv.window.across))
+    return convolve_pointwise<T>(conv, wanted == Wanted::kResult);
+  if (std::min(conv.channels, conv.filters) >= 3 * kManyChannels && conv.places <= 256)
+    return convolve_small_maps<T>(conv, wanted);
+  if (wanted == Wanted::kWeightGrad) return weight_grad_padded<T>(Padded(conv));
+  if (wanted == Wanted::kInputGrad)
+    return conv.channels < kManyChannels ? input_grad_phases<T>(call) : input_grad_padded<T>(Padded(conv));
+  // Turning a large result round costs more than packing a few taps.
+  const bool is_shallow = conv.filters < kManyChannels || (conv.depth < 2 * conv.filters && conv.places > 128);
+  is_shallow ? convolve_phases<T>(call) : convolve_padded<T>(Padded(conv));
+}
+
+template <class T>
+void add_convolution_kernels_for(KernelTable& table) {
+  table.add(KernelId::kConv, dtype_of<T>(), [](const KernelCall& call) {
+    const View* bias = call.inputs.size() > 2 ? call.inputs[2] : nullptr;
+    convolve<T>(call, {*call.inputs[0], *call.inputs[1], call.output(), bias, Window::of(call.attributes)},
+                Wanted::kResult);
+  });
+  table.add(KernelId::kConvInputGrad, dtype_of<T>(), [](const KernelCall& call) {
+    convolve<T>(call, {call.output(), *call.inputs[1], *call.inputs[0], nullptr, Window::of(call.attributes)},
+                Wanted::kInputGrad);
+  });
+  table.add(KernelId::kConvWeightGrad, dtype_of<T>(), [](const KernelCall& call) {
+    convolve<T>(call, {*call.inputs[0], call.output(), *call.inputs[1], nullptr, Window::of(call.attributes)},
+                Wanted::kWeightGrad);
+  });
 }
 
 }  // namespace
 
-void add_window_kernels(KernelTable& table) {
-  add_window_kernels_for<float>(table);
-  add_window_kernels_for<double>(table);
+void add_convolution_kernels(KernelTable& table) {
+  add_convolution_kernels_for<float>(table);
+  add_convolution_kernels_for<double>(table);
 }
 
 }  // namespace spool::detail::cpu
