@@ -397,7 +397,9 @@ void convolve(const KernelCall& call, const ConvSizes& conv, Wanted wanted) {
   if (wanted != Wanted::kWeightGrad && conv.places > 128 && is_pointwise(conv.window.down) &&
       is_pointwise(conv.window.across))
     return convolve_pointwise<T>(conv, wanted == Wanted::kResult);
-  if (std::min(conv.channels, conv.filters) >= 3 * kManyChannels && conv.places <= 256)
+  // A product for each tap pays if both its sides are long, or if it is the only one.
+  const bool is_wide = std::min(conv.channels, conv.filters) >= 3 * kManyChannels;
+  if (is_wide ? conv.places <= 256 : conv.taps == 1 && conv.places <= 128 && conv.channels >= kManyChannels)
     return convolve_small_maps<T>(conv, wanted);
   if (wanted == Wanted::kWeightGrad) return weight_grad_padded<T>(Padded(conv));
   if (wanted == Wanted::kInputGrad)

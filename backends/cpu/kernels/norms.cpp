@@ -96,15 +96,34 @@ struct Standardised {
 };
 
 template <class T>
+SPOOL_INLINE void write_affine(T* y, const Standardised<T>& z, const T* weight, const T* bias, int64_t length) {
+  for_each_lane<T>(0, length, [&](int64_t i, auto count) {
+    store_some(y + i, count, math::fma(z(i, count), load_some(weight + i, count), load_some(bias + i, count)));
+  });
+}
+
+/// Writes the gradient by a row that has a weight for each element. Calls `also(first, count, g, z)` for each lane.
+template <class T, class Also>
+SPOOL_INLINE void write_affine_grad(T* dx, const Standardised<T>& z, const T* weight, const T* g, int64_t length,
+                                    const Also& also) {
+  const auto dz = [&](int64_t i, auto count) { return load_some(g + i, count) * load_some(weight + i, count); };
+  const auto totals = row_sums<T>(length, [&](int64_t i, auto count) { return std::pair(dz(i, count), z(i, count)); });
+  const auto level = static_cast<T>(totals.first / static_cast<double>(length));
+  const auto tilt = static_cast<T>(totals.second / static_cast<double>(length));
+  for_each_lane<T>(0, length, [&](int64_t i, auto count) {
+    const LaneOf<T> value = z(i, count);
+    const LaneOf<T> seed = load_some(g + i, count);
+    store_some(dx + i, count, (dz(i, count) - level - value * tilt) * z.scale * z.unit);
+    also(i, count, seed, value);
+  });
+}
+
+template <class T>
 void layer_norm(const KernelCall& call) {
-  const T* weight = elements_of<T>(call.inputs[1]);
-  const T* bias = elements_of<T>(call.inputs[2]);
   for_each_row(call, [&](int64_t at, int64_t length) {
     const Standardised<T> z(elements_of<T>(call.inputs[0]) + at, length, call.attributes.as<Normalising>().eps);
-    T* y = elements_of<T>(call.outputs[0]) + at;
-    for_each_lane<T>(0, length, [&](int64_t i, auto count) {
-      store_some(y + i, count, math::fma(z(i, count), load_some(weight + i, count), load_some(bias + i, count)));
-    });
+    write_affine<T>(elements_of<T>(call.outputs[0]) + at, z, elements_of<T>(call.inputs[1]),
+                    elements_of<T>(call.inputs[2]), length);
   });
 }
 
@@ -125,15 +144,7 @@ void layer_norm_grad(const KernelCall& call) {
       const Standardised<T> z(elements_of<T>(call.inputs[0]) + at, length, call.attributes.as<Normalising>().eps);
       const T* g = elements_of<T>(call.inputs[2]) + at;
       T* dx = elements_of<T>(call.outputs[0]) + at;
-      const auto dz = [&](int64_t i, auto count) { return load_some(g + i, count) * load_some(weight + i, count); };
-      const auto totals =
-          row_sums<T>(length, [&](int64_t i, auto count) { return std::pair(dz(i, count), z(i, count)); });
-      const auto level = static_cast<T>(totals.first / static_cast<double>(length));
-      const auto tilt = static_cast<T>(totals.second / static_cast<double>(length));
-      for_each_lane<T>(0, length, [&](int64_t i, auto count) {
-        const L value = z(i, count);
-        const L seed = load_some(g + i, count);
-        store_some(dx + i, count, (dz(i, count) - level - value * tilt) * z.scale * z.unit);
+      write_affine_grad(dx, z, weight, g, length, [&](int64_t i, auto /*count*/, L seed, L value) {
         store(by_weight + i, math::fma(seed, value, load<L>(by_weight + i)));
         store(by_bias + i, load<L>(by_bias + i) + seed);
       });
@@ -169,9 +180,12 @@ void group_norm(const KernelCall& call) {
   const int64_t area = call.inputs[0]->sizes.back();
   for_each_group<T>(call, [&](const Standardised<T> z, int64_t at, int64_t channel) {
     T* y = elements_of<T>(call.outputs[0]) + at;
+    const T* weights = elements_of<T>(call.inputs[1]) + channel;
+    const T* biases = elements_of<T>(call.inputs[2]) + channel;
+    if (area == 1) return write_affine(y, z, weights, biases, each);
     for (int64_t k = 0; k < each; ++k) {
-      const L weight = math::splat<L>(elements_of<T>(call.inputs[1])[channel + k]);
-      const L bias = math::splat<L>(elements_of<T>(call.inputs[2])[channel + k]);
+      const L weight = math::splat<L>(weights[k]);
+      const L bias = math::splat<L>(biases[k]);
       for_each_lane<T>(k * area, (k + 1) * area,
                        [&](int64_t i, auto count) { store_some(y + i, count, math::fma(z(i, count), weight, bias)); });
     }
@@ -187,14 +201,21 @@ void group_norm_grad(const KernelCall& call) {
     const T* weights = elements_of<T>(call.inputs[1]) + channel;
     const T* g = elements_of<T>(call.inputs[2]) + at;
     T* dx = elements_of<T>(call.outputs[0]) + at;
-    const int64_t first = at / area;
+    T* by_weights = elements_of<T>(call.outputs[1]) + at / area;
+    T* by_biases = elements_of<T>(call.outputs[2]) + at / area;
+    if (area == 1) {
+      return write_affine_grad(dx, z, weights, g, each, [&](int64_t i, auto count, LaneOf<T> seed, LaneOf<T> value) {
+        store_some(by_weights + i, count, seed * value);
+        store_some(by_biases + i, count, seed);
+      });
+    }
     std::pair<double, double> totals{};
     for (int64_t k = 0; k < each; ++k) {
       const auto [by_bias, by_weight] = row_sums<T>(area, [&](int64_t i, auto count) {
         return std::pair(load_some(g + k * area + i, count), z(k * area + i, count));
       });
-      elements_of<T>(call.outputs[1])[first + k] = static_cast<T>(by_weight);
-      elements_of<T>(call.outputs[2])[first + k] = static_cast<T>(by_bias);
+      by_weights[k] = static_cast<T>(by_weight);
+      by_biases[k] = static_cast<T>(by_bias);
       totals.first += by_bias * weights[k];
       totals.second += by_weight * weights[k];
     }
