@@ -76,6 +76,8 @@ enum class KernelId : uint8_t {
   kLeakyReluGrad,
   kSilu,
   kSiluGrad,
+  kMargin,
+  kHardsigmoid,
   kHardswish,
   kHardswishGrad,
   kBinaryLoss,
@@ -150,7 +152,8 @@ enum class KernelId : uint8_t {
   kScatterAdd,    // Scattering
   kMatmul,        // operands of one rank and batch shape; a third input is a bias that broadcasts
 
-  kArgsort,  // of the rows of a dense matrix, as far as the output is wide. Sorting
+  // Of the rows of a dense matrix, as far as the output is wide. On the CPU, a second input is the first rank.
+  kArgsort,  // Sorting
   // Windows over the last two axes of [N, C, H, W]. The attributes are a Window's, and outputs are dense.
   kWindowArgmax,
   kUnfold,  // to [C, kernel, kernel, N, rows, columns]; only a backend that lacks kConv needs this and its adjoint

@@ -49,6 +49,22 @@ struct SiluGrad : Formula<KernelId::kSiluGrad, 2, kReals, kModerate> {
   }
 };
 
+/// How far x is inside the bounds.
+struct Margin : Formula<KernelId::kMargin, 3, kReals> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x, L low, L high) const {
+    const L above = x - low;
+    return select(is_nan(above), above, min(above, high - x));
+  }
+};
+
+struct Hardsigmoid : Formula<KernelId::kHardsigmoid, 1, kReals> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return (clamp(x, -3, 3) + 3) / 6;
+  }
+};
+
 struct Hardswish : Formula<KernelId::kHardswish, 1, kReals> {
   template <class L>
   SPOOL_INLINE L operator()(L x) const {
@@ -116,7 +132,7 @@ struct LogitLossGrad : Formula<KernelId::kLogitLossGrad, 3, kReals, kModerate> {
   }
 };
 
-using ActivationFormulas = FormulaList<LeakyRelu, LeakyReluGrad, Silu, SiluGrad, Hardswish, HardswishGrad, BinaryLoss,
-                                       BinaryLossGrad, LogitLoss, LogitLossGrad>;
+using ActivationFormulas = FormulaList<LeakyRelu, LeakyReluGrad, Silu, SiluGrad, Margin, Hardsigmoid, Hardswish,
+                                       HardswishGrad, BinaryLoss, BinaryLossGrad, LogitLoss, LogitLossGrad>;
 
 }  // namespace spool::detail::math

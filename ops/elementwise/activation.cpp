@@ -48,12 +48,27 @@ constexpr Op kReluGrad{
 constexpr Op kMarkedReluGrad = elementwise_op("marked_relu_grad", KernelId::kMarkedReluGrad, floating_elementwise,
                                               Saves::kFirstInput, kReluGrad.gradient);
 
+/// Of (x, min, max): the distance to the nearer bound, which is positive between them.
+constexpr Op kMargin = elementwise_op("margin", KernelId::kMargin, floating_elementwise, Saves::kInputs,
+                                      [](const Context& e, Arg g) -> Gradients {
+                                        const Tensor x = widened(e.input(0).detach());
+                                        const Tensor is_low = x - e.input(1).detach() < e.input(2).detach() - x;
+                                        const Tensor by_low = chain_neg(where(is_low, g, final_zero(g)));
+                                        const Tensor by_high = where(is_low, final_zero(g), g);
+                                        return {chain_neg(by_low + by_high), by_low, by_high};
+                                      });
+
 /// Of (x, min, max).
 constexpr Op kHardtanh =
     elementwise_op("hardtanh", KernelId::kClamp, elementwise, Saves::kInputs, [](const Context& e, Arg g) -> Gradients {
-      const Tensor x = widened(e.input(0).detach());
-      return {relu_grad(minimum(x - e.input(1), e.input(2) - x), g), Tensor(), Tensor()};
+      return {relu_grad(call_op(kMargin, {widened(e.input(0).detach()), e.input(1), e.input(2)}), g), Tensor(),
+              Tensor()};
     });
+
+constexpr Op kHardsigmoid = unary("hardsigmoid", KernelId::kHardsigmoid, [](Arg x, Arg g) {
+  const Tensor margin = call_op(kMargin, {x.detach(), number("hardsigmoid", -3, x), number("hardsigmoid", 3, x)});
+  return relu_grad(margin, g) / 6;
+});
 
 constexpr Op kTanh = unary_by_output("tanh", KernelId::kTanh, [](Arg y, Arg g) { return tanh_grad(y, g); });
 
@@ -194,9 +209,9 @@ Tensor hardswish_grad(const Tensor& x, const Tensor& g) {
 }  // namespace
 
 OpList detail::activation_ops() {
-  return {&kRelu,        &kReluGrad, &kMarkedReluGrad, &kTanh,     &kTanhGrad,  &kSigmoid,
-          &kSigmoidGrad, &kSoftplus, &kSoftplusGrad,   &kHardtanh, &kLeakyRelu, &kLeakyReluGrad,
-          &kPrelu,       &kElu,      &kSilu,           &kSiluGrad, &kHardswish, &kHardswishGrad};
+  return {&kRelu,     &kReluGrad,     &kMarkedReluGrad, &kTanh,          &kTanhGrad,      &kSigmoid,    &kSigmoidGrad,
+          &kSoftplus, &kSoftplusGrad, &kHardtanh,       &kLeakyRelu,     &kLeakyReluGrad, &kPrelu,      &kElu,
+          &kSilu,     &kSiluGrad,     &kHardswish,      &kHardswishGrad, &kMargin,        &kHardsigmoid};
 }
 
 Tensor relu(const Tensor& x) { return call_op(kRelu, {x}); }
@@ -267,10 +282,7 @@ Tensor relu6(const Tensor& x) {
   return hardtanh(x, 0, 6);
 }
 
-Tensor hardsigmoid(const Tensor& x) {
-  return in_floats("hardsigmoid", x, [](Arg wide) { return (hardtanh(wide, -3, 3) + 3) / 6; });
-}
-
+Tensor hardsigmoid(const Tensor& x) { return call_op(kHardsigmoid, {x}); }
 Tensor hardswish(const Tensor& x) { return call_op(kHardswish, {x}); }
 
 Tensor glu(const Tensor& x, int64_t dim) {

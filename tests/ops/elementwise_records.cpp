@@ -125,6 +125,7 @@ std::vector<OpRecord> elementwise_records() {
       {REGISTERED(sigmoid_grad), reals(OF_AB(b * a * (1 - a))), to_floating, {kAny, kAny}},
       {REGISTERED(softplus_grad), reals(OF_AB(b * logistic(a))), to_floating, {kAny, kAny}},
       {REGISTERED(leaky_relu_grad), reals(OF_ABC(a > 0 ? b : b * c)), to_floating, {kAny, kAny, kAny}},
+      {REGISTERED(margin), reals(OF_ABC(std::min(a - b, c - a))), to_floating, {kAny, kAny, kAny}},
       {REGISTERED(silu_grad), reals(OF_AB(b * logistic(a) * (1 + a * logistic(-a)))), to_floating, {kAny, kAny}},
       {CALL("hardswish_grad", call_registered("hardswish_grad", {in[0], in[1], zeros({}, in[0].options())})),
        reals(OF_AB(a <= -3 ? 0 : a >= 3 ? b : b * (a / 3 + 0.5))), to_floating, {{-4, 4}, kAny}},
