@@ -186,14 +186,14 @@ enum class KernelId : uint8_t {
   kNormOfList,   // see nn/utils.cpp
   kScaleOfList,  // likewise
 
-  // For the CPU's small float64 matrices, of any layout. The last output says which are surely far from singular.
-  kSmallSolve,            // of (A, B)
-  kSmallTriangularSolve,  // likewise. Triangle
-  kSmallSlogdet,          // the logarithm and the sign
-  kSmallCholesky,
-  kSmallMirror,  // the symmetric matrix of a lower triangle. It has no such output
+  // For the CPU's float64 matrices, of any layout. The last output says which are surely far from singular.
+  kCheckedSolve,            // of (A, B)
+  kCheckedTriangularSolve,  // likewise. Triangle
+  kCheckedSlogdet,          // the logarithm and the sign
+  kCheckedCholesky,
+  kMirrorLower,  // the symmetric matrix of a lower triangle, or of the mean of two. It has no such output
 
-  // LAPACK's routines, in place, on dense stacks of column-major float64 matrices. See backends/cpu/factorisations.h.
+  // LAPACK's routines, in place, on dense stacks of column-major float64 matrices. See backends/stacked.h.
   kCholesky,
   kLu,
   kLuSolve,

@@ -66,8 +66,6 @@ Backend make_backend() {
                   .run_pieces = run_pieces};
   chosen_set().add_kernels(backend.kernels);
   add_sort_kernels(backend.kernels);
-  add_solver_kernels(backend.kernels);
-  add_small_matrix_kernels(backend.kernels);
   write_log(LogLevel::kInfo, "using the ", chosen_set().name, " kernels");
   return backend;
 }

@@ -9,8 +9,6 @@ Backend make_backend();
 
 // These are built once, not for each instruction set.
 void add_sort_kernels(KernelTable& table);
-void add_solver_kernels(KernelTable& table);
-void add_small_matrix_kernels(KernelTable& table);
 
 RowSplit split_rows(KernelId id, const KernelCall& call);
 

@@ -1,5 +1,4 @@
 // Linear algebra on matrices of a few rows, with loops of fixed lengths. The general routines take many times as long.
-#include <spool/backends/cpu/backend.h>
 #include <spool/backends/cpu/matrix.h>
 #include <spool/backends/cpu/thread_pool.h>
 
@@ -136,17 +135,13 @@ void for_each_member(const KernelCall& call) {
 
 void run_on_small_matrices(KernelId id, const KernelCall& call) {
   [&]<int... N>(std::integer_sequence<int, N...>) {
-    if (id == KernelId::kSmallSolve) for_each_member<solve<N + 1>...>(call);
-    if (id == KernelId::kSmallTriangularSolve) for_each_member<solve_triangular<N + 1>...>(call);
-    if (id == KernelId::kSmallSlogdet) for_each_member<slogdet<N + 1>...>(call);
-    if (id == KernelId::kSmallCholesky) for_each_member<cholesky<N + 1>...>(call);
-    if (id == KernelId::kSmallMirror) for_each_member<mirror<N + 1>...>(call);
+    if (id == KernelId::kCheckedSolve) for_each_member<solve<N + 1>...>(call);
+    if (id == KernelId::kCheckedTriangularSolve) for_each_member<solve_triangular<N + 1>...>(call);
+    if (id == KernelId::kCheckedSlogdet) for_each_member<slogdet<N + 1>...>(call);
+    if (id == KernelId::kCheckedCholesky) for_each_member<cholesky<N + 1>...>(call);
+    if (id == KernelId::kMirrorLower) for_each_member<mirror<N + 1>...>(call);
   }
   (std::make_integer_sequence<int, kSmallOrder>());
 }
 
 }  // namespace spool::detail::cpu::dense
-
-// kernels/linalg.cpp adds all of these now.
-void spool::detail::cpu::add_solver_kernels(KernelTable& /*table*/) {}
-void spool::detail::cpu::add_small_matrix_kernels(KernelTable& /*table*/) {}

@@ -17,7 +17,7 @@ Tensor mirrored_lower(const Tensor& a) { return tril(a) + mT(tril(a, -1)); }
 /// The same in one kernel, off the tape. With two inputs it takes their mean.
 Tensor run_mirror(const Tensor& a, std::initializer_list<const View*> inputs) {
   Tensor whole = allocate_tensor("linalg", a.sizes(), kFloat64, kCPU);
-  launch("linalg", KernelId::kSmallMirror, kFloat64, {view_of(whole)}, inputs);
+  launch("linalg", KernelId::kMirrorLower, kFloat64, {view_of(whole)}, inputs);
   return whole;
 }
 
@@ -91,7 +91,8 @@ constexpr Op kCholesky{
     .forward =
         [](const Call& call) {
           const Tensor& a = call.input(0);
-          if (has_checked_kernels(a)) return run_checked(KernelId::kSmallCholesky, call, a.sizes(), refuse_indefinite);
+          if (has_checked_kernels(a))
+            return run_checked(KernelId::kCheckedCholesky, call, a.sizes(), refuse_indefinite);
           const auto [lower, kept] = factorise(a);
           check_values("linalg", kept > kSuspectPivot, {a}, refuse_indefinite);
           return lower;
@@ -112,7 +113,7 @@ std::pair<Tensor, Tensor> factorise_any(const Call& call) {
   if (!has_checked_kernels(a)) return factorise(a);
   const Tensor lower = allocate_tensor("linalg", a.sizes(), kFloat64, kCPU);
   const Tensor is_sound = allocate_tensor("linalg", batch_and(a), kBool, kCPU);
-  launch(call.op.name, KernelId::kSmallCholesky, kFloat64, {view_of(lower), view_of(is_sound)}, {&call.view(0)});
+  launch(call.op.name, KernelId::kCheckedCholesky, kFloat64, {view_of(lower), view_of(is_sound)}, {&call.view(0)});
   return {lower, pivot_shares(lower, a)};
 }
 

@@ -72,7 +72,7 @@ constexpr Op kSolve{
         [](const Call& call) {
           const Tensor& a = call.input(0);
           if (has_checked_kernels(a))
-            return run_checked(KernelId::kSmallSolve, call, call.view(1).sizes, refuse_singular);
+            return run_checked(KernelId::kCheckedSolve, call, call.view(1).sizes, refuse_singular);
           const Lu lu = Lu::of(a);
           check_values("linalg", ~lu.lost_pivots(kSuspectPivot), {a}, refuse_singular);
           return lu.solve(call.input(1));
@@ -95,7 +95,7 @@ constexpr Op kSolveTriangular{
         [](const Call& call) {
           const Tensor& a = call.input(0);
           if (has_checked_kernels(a))
-            return run_checked(KernelId::kSmallTriangularSolve, call, call.view(1).sizes, refuse_zero_diagonal);
+            return run_checked(KernelId::kCheckedTriangularSolve, call, call.view(1).sizes, refuse_zero_diagonal);
           refuse_zero_diagonal({a});
           const bool is_upper = call.as<Triangle>().is_upper;
           const Lu lu(to_columns(triu(is_upper ? a : flip(a, {-2, -1}))));
@@ -143,7 +143,7 @@ constexpr Op kSlogdet{
             Tensors parts;
             for (const Dtype dtype : {kFloat64, kFloat64, kBool})
               parts.push_back(allocate_tensor("linalg", batch_and(call.input(0)), dtype, kCPU));
-            launch(call.op.name, KernelId::kSmallSlogdet, kFloat64,
+            launch(call.op.name, KernelId::kCheckedSlogdet, kFloat64,
                    {view_of(parts[0]), view_of(parts[1]), view_of(parts[2])}, {&call.view(0)});
             call.as<Suspicion>().is_wanted ? void(parts[2] = ~parts[2]) : parts.pop_back();
             return Outputs{parts};

@@ -197,11 +197,11 @@ void add_in_place(KernelTable& table, KernelId id) {
 }
 
 void add_all(KernelTable& table) {
-  add_checked<KernelId::kSmallSolve, checked_solve>(table);
-  add_checked<KernelId::kSmallTriangularSolve, checked_triangular_solve>(table);
-  add_checked<KernelId::kSmallSlogdet, checked_slogdet>(table);
-  add_checked<KernelId::kSmallCholesky, checked_cholesky>(table);
-  add_checked<KernelId::kSmallMirror, mirror_lower>(table);
+  add_checked<KernelId::kCheckedSolve, checked_solve>(table);
+  add_checked<KernelId::kCheckedTriangularSolve, checked_triangular_solve>(table);
+  add_checked<KernelId::kCheckedSlogdet, checked_slogdet>(table);
+  add_checked<KernelId::kCheckedCholesky, checked_cholesky>(table);
+  add_checked<KernelId::kMirrorLower, mirror_lower>(table);
   add_in_place<potrf>(table, KernelId::kCholesky);
   add_in_place<getrf>(table, KernelId::kLu);
   add_in_place<getrs>(table, KernelId::kLuSolve);
