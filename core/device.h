@@ -43,7 +43,8 @@ std::ostream& operator<<(std::ostream& out, Device device);
 // The CPU backend's settings. Declared here and defined in backends/cpu/.
 
 /// How many threads an op may use, from 1 to 1024. Results are the same bits for any number.
-/// The default is SPOOL_NUM_THREADS if that is set, and else the number of CPUs that the process may run on.
+/// The default is SPOOL_NUM_THREADS if that is set, and else the number of CPUs that the process may run on, or as
+/// many as its container's quota allows.
 void set_num_threads(int count);
 int get_num_threads();
 

@@ -162,12 +162,14 @@ enum class KernelId : uint8_t {
   kConv,            // of (x, weight, bias or not)
   kConvInputGrad,   // of (g, weight)
   kConvWeightGrad,  // of (x, g)
-  kAvgPool,
-  kAvgPoolGrad,
+  kResample,        // see ops/neural/resample.cpp
+  kMaxPoolGrad,     // of (g, the result of kWindowArgmax). The attributes are a Window's
+  kBatchNorm,       // see ops/neural/batch_norm.cpp
+  kBatchNormGrad,
   kRowSoftmax,      // of dense operands of one dtype, as are the next three. OverAxes, with one axis
   kRowSoftmaxGrad,  // of (y, g)
   kRowScanZeros,    // of (a scan's gradient, g). ScanZeros
-  kLayerNorm,       // of (x, weight, bias), along the last axis. Normalising
+  kLayerNorm,       // of (x, weight, bias), along the last axis, or for group_norm by groups. Normalising
   kLayerNormGrad,   // of (x, weight, g), by all three
   kAttention,       // of (query, key, value, mask or not), whose rows are dense. Attending
   kAttentionGrad,   // of (g, query, key, value, mask or not), by the three
@@ -177,9 +179,6 @@ enum class KernelId : uint8_t {
   kRowLogSoftmaxGrad,  // of (y, g)
   kCrossEntropy,       // see ops/neural/cross_entropy.cpp
   kCrossEntropyGrad,
-  kBatchNorm,  // see ops/neural/batch_norm.cpp
-  kBatchNormGrad,
-  kMaxPoolGrad,  // of (g, the result of kWindowArgmax). The attributes are a Window's
   // Of whole lists of dense tensors. The operands of one tensor follow those of the one before.
   kAdamOfList,   // see optim/updates.cpp
   kSgdOfList,    // likewise

@@ -130,7 +130,7 @@ struct Op {
   bool loses_marks = false;
   /// Null for an op whose result has no gradient. With several outputs, `g` is the first one's.
   Gradients (*gradient)(const Context& e, const Tensor& g) = nullptr;
-  /// For a view of part of its input, in place of `gradient`: the op that puts a gradient into that part of zeros.
+  /// For an op that reads a part of its input, in place of `gradient`: the op that adds a gradient into that part.
   const Op* adjoint = nullptr;
   /// The op on a batch of examples, in place of the rule for its kind (ops/common/batching.h).
   Tensors (*batch)(const Batch& batch) = nullptr;

@@ -43,7 +43,9 @@ Switch switch_of(const Program& program, const Node& node, const Tensors& in, co
   const auto by_sign = [](const Tensor& margin) { return Switch{margin > 0, margin}; };
   if (std::ranges::any_of(in, &Tensor::is_complex)) return {};
   if (is_among(node, {kLt, kLe})) return {out[0], to(in[0], kFloat64) - to(in[1], kFloat64)};
-  if (is_among(node, {kAbs, kSign, kRelu, kReluGrad, kMarkedReluGrad})) return by_sign(in[0]);
+  if (is_among(node, {kAbs, kSign, kRelu, kReluGrad, kMarkedReluGrad, kLeakyRelu, kLeakyReluGrad}))
+    return by_sign(in[0]);
+  if (is_among(node, {kHardsigmoid, kHardswish, kHardswishGrad})) return by_sign(abs(in[0]) - 3);
   if (is_staircase(program, node)) return {out.back(), ones_like(out.back())};
   if (is_among(node, {kRemainder})) return {floor_divide(in[0], in[1]), ones_like(out[0])};
   if (!out.empty() && out[0].defined() && !out[0].is_floating_point()) return {};
@@ -87,9 +89,10 @@ bool may_jump(const Function& f, const Mask& inputs) {
   if (f.program() == nullptr) return true;
   const Mask varies = descendants(*f.program(), inputs);
   return std::ranges::any_of(f.program()->nodes, [&](const Node& node) {
-    const bool has_step = is_staircase(*f.program(), node) || node.op().needs_host || node.op().kind == Kind::kOpaque ||
-                          is_among(node, {kRemainder, kAtan2, kReluGrad, kMarkedReluGrad, kHypotSlope}) ||
-                          is_among(node, {kSteepChain, kSteepChainDiv});  // as in the slope of sqrt(x * x)
+    const bool has_step =
+        is_staircase(*f.program(), node) || node.op().needs_host || node.op().kind == Kind::kOpaque ||
+        is_among(node, {kRemainder, kAtan2, kReluGrad, kMarkedReluGrad, kLeakyReluGrad, kHardswishGrad, kHypotSlope}) ||
+        is_among(node, {kSteepChain, kSteepChainDiv});  // as in the slope of sqrt(x * x)
     return has_step && std::ranges::any_of(node.inputs, [&](ValueId id) { return varies[id]; });
   });
 }

@@ -23,7 +23,7 @@ constexpr Op kResample{
         [](const Call& call) {
           return Result{*call.shape, call.view(0).dtype};
         },
-    .kernel = KernelId::kAvgPool,
+    .kernel = KernelId::kResample,
     .gradient = [](const Context& e, const Tensor& g) -> Gradients {
       auto map = e.as<Resampling>();
       map.is_adjoint = 1 - map.is_adjoint;
@@ -206,7 +206,7 @@ OpList detail::resample_ops() { return {&kResample}; }
 
 bool detail::can_resample(const Tensor& x, int64_t axes) {
   constexpr int64_t kFewestPlanes = 3;  // the kernel has one in each lane of a vector
-  return x.numel() > 0 && has_kernel(KernelId::kAvgPool, x) &&
+  return x.numel() > 0 && has_kernel(KernelId::kResample, x) &&
          x.numel() >= kFewestPlanes * x.size(-1) * (axes == 2 ? x.size(-2) : 1);
 }
 

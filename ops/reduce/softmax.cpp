@@ -41,6 +41,9 @@ Tensor normalise(const Call& call, KernelId kernel, const Tensor& top, const Ten
   return result;
 }
 
+/// The CPU's row kernels have no 16-bit forms.
+Dtype row_dtype(const View& x) { return x.device.is_cpu() ? compute_dtype(x.dtype) : x.dtype; }
+
 /// Whether one kernel can make all the passes over a row. The CPU's is for rows that fill its vectors.
 bool is_fused(const Call& call, KernelId kernel) {
   const View& first = call.view(0);
@@ -49,16 +52,17 @@ bool is_fused(const Call& call, KernelId kernel) {
   if (first.sizes.empty() || first.numel == 0 || !std::has_single_bit(static_cast<uint64_t>(axes))) return false;
   if (first.device.is_cpu() && (axes != AxisMask{1} << (first.sizes.rank() - 1) || first.sizes.back() < 8))
     return false;
-  return std::all_of(call.inputs.begin(), call.inputs.end(), is_alike) &&
-         has_kernel(kernel, first.dtype, {call.op.name, {}, std::array{&first}, call.attributes});
+  return std::all_of(call.inputs.begin(), call.inputs.end(), is_alike) && is_floating(first.dtype) &&
+         has_kernel(kernel, row_dtype(first), {call.op.name, {}, std::array{&first}, call.attributes});
 }
 
 Tensor by_rows(const Call& call, KernelId kernel) {
-  const Tensor first = contiguous(call.input(0));
+  const auto operand = [&](size_t k) { return contiguous(to(call.input(k), row_dtype(call.view(0)))); };
+  const Tensor first = operand(0);
   Tensor result = empty_like(first);
   launch(call.op.name, kernel, result.dtype(), {view_of(result)},
-         {view_of(first), view_of(call.inputs.size() == 1 ? first : contiguous(call.input(1)))}, call.attributes);
-  return result;
+         {view_of(first), view_of(call.inputs.size() == 1 ? first : operand(1))}, call.attributes);
+  return to(result, call.view(0).dtype);
 }
 
 Tensor sum_rows(const Context& e, const Tensor& x) {

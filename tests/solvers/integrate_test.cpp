@@ -130,6 +130,14 @@ TEST(Integrate, RefusesTheGradientOfAJumpThatMoves) {
                "integrate", "jump");
   EXPECT_FAILS(derivatives(integrate([&](const Tensor& x) { return a * sqrt(square(x - a)); }, 0, 1), a, 2),
                "integrate", "jump");
+  const std::vector<UnaryFunction> kinks{
+      [](const Tensor& x) { return leaky_relu(x); }, [](const Tensor& x) { return elu(x, 3); },
+      [](const Tensor& x) { return hardswish(x - 3); }, [](const Tensor& x) { return hardsigmoid(x - 3); },
+      [](const Tensor& x) { return relu6(x); }};
+  for (const UnaryFunction& kink : kinks) {
+    const Tensor bent = integrate([&](const Tensor& x) { return kink(x - a); }, 0, 1);
+    EXPECT_FAILS(derivatives(bent, a, 2), "integrate", "jump") << &kink - kinks.data();
+  }
   const Tensor fixed = integrate([&](const Tensor& x) { return where(x < 0.2, a, x); }, 0, a);
   EXPECT_TRUE(has_values(slope(fixed, a), {0.6}, 1e-10));
 }

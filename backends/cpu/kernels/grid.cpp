@@ -1,5 +1,5 @@
 #include <spool/backends/cpu/kernels/grid.h>
-#include <spool/backends/cpu/kernels/simd.h>
+#include <spool/backends/cpu/kernels/short_floats.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -99,9 +99,22 @@ void move_rows(const Grid& to, const Grid& from, int64_t rows, int64_t columns) 
 
 using Converter = void (*)(std::byte* to, const std::byte* from, int64_t count);
 
+/// Whether the first is a 16-bit form of the second.
+template <class Short, class Long>
+constexpr bool kIsShort = (std::same_as<Short, Half> || std::same_as<Short, BFloat16>)&&std::same_as<Long, float>;
+
 template <class To, class From>
 void convert_array(std::byte* __restrict to, const std::byte* __restrict from, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) {
+  int64_t i = 0;
+  for (; (kIsShort<To, From> || kIsShort<From, To>)&&i + kWidth<Floats> <= count; i += kWidth<Floats>) {
+    if constexpr (kIsShort<To, From>) {
+      store_short(reinterpret_cast<To*>(to) + i, kWidth<Floats>,
+                  load<Floats>(reinterpret_cast<const float*>(from) + i));
+    } else if constexpr (kIsShort<From, To>) {
+      store(reinterpret_cast<float*>(to) + i, load_wide<float>(reinterpret_cast<const From*>(from) + i));
+    }
+  }
+  for (; i < count; ++i) {
     if constexpr (std::same_as<From, bool>) {  // as a byte, since compilers do not vectorise loads of bool
       reinterpret_cast<To*>(to)[i] = convert<To>((static_cast<int32_t>(from[i]) + 255) >> 8);
     } else {

@@ -29,33 +29,36 @@ class Picker {
     const bool whole_rows = across[kIndex] == 0 && across[kPicked] == sizeof(T) && across[kTable] == sizeof(T);
     walk_.for_each_rectangle(begin, end, [&](int64_t, const Strides& offsets, int64_t rows, int64_t columns) {
       for (int64_t row = 0; row < rows; ++row) {
-        const auto at = [&](int k, const View& view, int64_t column) {
-          return view.data + offsets[k] + row * down[k] + column * across[k];
-        };
-        const auto picked = [&](int64_t column) { return reinterpret_cast<T*>(at(kPicked, picked_, column)); };
-        const auto entry = [&](int64_t column) {
-          return reinterpret_cast<T*>(at(kTable, table_, column)) +
-                 read_index(at(kIndex, index_, column)) * table_.strides[axis_];
-        };
+        // In locals, since for all that the compiler knows, a move changes the views.
+        const auto start = [&](int k, const View& view) { return view.data + offsets[k] + row * down[k]; };
+        std::byte* a = start(kPicked, picked_);
+        std::byte* b = start(kTable, table_);
+        const std::byte* place = start(kIndex, index_);
+        const auto [a_step, place_step, b_step] = std::tuple(across[kPicked], across[kIndex], across[kTable]);
+        const auto [size, stride, is_long] =
+            std::tuple(table_.sizes[axis_], table_.strides[axis_], index_.dtype == kInt64);
         if (whole_rows) {
-          T* __restrict a = picked(0);
-          T* __restrict b = entry(0);
-          for (int64_t i = 0; i < columns; ++i) move(a[i], b[i]);
-        } else {
-          for (int64_t i = 0; i < columns; ++i) move(*picked(i), *entry(i));
+          T* __restrict picked = reinterpret_cast<T*>(a);
+          T* __restrict entries = reinterpret_cast<T*>(b) + read_index(place, is_long, size) * stride;
+          for (int64_t i = 0; i < columns; ++i) move(picked[i], entries[i]);
+          continue;
         }
+        for (int64_t i = 0; i < columns; ++i, a += a_step, b += b_step, place += place_step)
+          move(*reinterpret_cast<T*>(a), reinterpret_cast<T*>(b)[read_index(place, is_long, size) * stride]);
       }
     });
   }
 
  private:
-  int64_t read_index(const std::byte* at) const {
-    const int64_t value =
-        index_.dtype == kInt64 ? *reinterpret_cast<const int64_t*>(at) : *reinterpret_cast<const int32_t*>(at);
-    if (value < 0 || value >= table_.sizes[axis_]) {
-      fail(op_, "index ", value, " is out of range for axis ", axis_, " of shape ", table_.sizes);
-    }
+  int64_t read_index(const std::byte* at, bool is_long, int64_t size) const {
+    const int64_t value = is_long ? *reinterpret_cast<const int64_t*>(at) : *reinterpret_cast<const int32_t*>(at);
+    if (value < 0 || value >= size) [[unlikely]]
+      refuse(value);
     return value;
+  }
+
+  [[noreturn, gnu::noinline]] void refuse(int64_t value) const {
+    fail(op_, "index ", value, " is out of range for axis ", axis_, " of shape ", table_.sizes);
   }
 
   const char* op_;  // as the caller would be blamed, which the pool's threads do not know

@@ -268,7 +268,7 @@ template <class T>
 void add_pooling_kernels_for(KernelTable& table) {
   table.add(KernelId::kWindowArgmax, dtype_of<T>(), window_argmax<T>);
   table.add_exactly(KernelId::kMaxPoolGrad, dtype_of<T>(), max_pool_grad<T>);
-  table.add(KernelId::kAvgPool, dtype_of<T>(), resample<T>);
+  table.add(KernelId::kResample, dtype_of<T>(), resample<T>);
 }
 
 }  // namespace
