@@ -1,6 +1,7 @@
 #include <spool/ops/common/chain_rule.h>
 #include <spool/ops/common/registry.h>
 #include <spool/ops/common/rules.h>
+#include <spool/ops/linalg/matrices.h>
 #include <spool/ops/linalg/rows.h>
 #include <spool/ops/ops.h>
 
@@ -91,11 +92,10 @@ constexpr Op kDistances{
 
 /// The stacks broadcast, and neither is repeated.
 Tensor distances_of_stacks(const Tensor& a, const Tensor& b, const Metric& metric) {
-  const auto stacks_of = [](const Tensor& x) { return Shape(std::vector(x.sizes().begin(), x.sizes().end() - 2)); };
-  const Shape stacks = broadcast_shapes("cdist", stacks_of(a), stacks_of(b));
+  const Shape stacks = broadcast_shapes("cdist", batch_and(a), batch_and(b));
   const auto again = [&](Arg rows, Arg others) { return distances_of_stacks(rows, others, metric); };
-  if (stacks_of(b) != stacks) return contiguous(with_batch_as_rows(a, b, again));
-  if (stacks_of(a) != stacks) return contiguous(mT(with_batch_as_rows(b, a, again)));
+  if (batch_and(b) != stacks) return contiguous(with_batch_as_rows(a, b, again));
+  if (batch_and(a) != stacks) return contiguous(mT(with_batch_as_rows(b, a, again)));
   return call_op(kDistances, {a, b}, metric);
 }
 
