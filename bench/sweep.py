@@ -45,7 +45,8 @@ def main() -> int:
     if options.growth:
         return 0
     slow = sum(ratio < 0.8 for ratio in ratios.values())
-    print(f"{slow} of {len(ratios)} are under 0.8; the geometric mean is {statistics.geometric_mean(ratios.values()):.2f}")
+    mean = statistics.geometric_mean(ratios.values())
+    print(f"{slow} of {len(ratios)} are under 0.8; the geometric mean is {mean:.2f}")
     # LibTorch rounds some running results to bfloat16 as it goes.
     wrong = [n for n in ratios if "bf16" not in n and not math.isclose(ours[n][1], theirs[n][1], rel_tol=1e-3)]
     if wrong:

@@ -50,7 +50,8 @@ Places seen_through(const Places& places, const View& layout) {
 bool passes_final_zeros(KernelId id) {
   using enum KernelId;
   return std::ranges::count(std::array{kChain, kChainDiv, kSteepChain, kSteepChainDiv, kChainConstant, kChainQuotient,
-                                       kChainGradients, kProductOrZero}, id) > 0;
+                                       kChainGradients, kProductOrZero},
+                            id) > 0;
 }
 
 View densely(const View& view) {
@@ -237,9 +238,9 @@ std::optional<Places> Assembler::formula(const KernelCall& call, const std::vect
 
   const auto holds = [&](Place place, double number) {
     return value_at(place) != nullptr && visit_dtype(dtype, [&]<class T>(T) {
-      const T value = convert<T>(number);
-      return std::memcmp(value_at(place), &value, size) == 0;
-    });
+             const T value = convert<T>(number);
+             return std::memcmp(value_at(place), &value, size) == 0;
+           });
   };
   // x + -0 and x * 1 are x. The gradient of a view adds its part to such zeros.
   if (draft.is_add || call.id == KernelId::kMul) {

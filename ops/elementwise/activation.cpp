@@ -51,8 +51,8 @@ constexpr Op kMarkedReluGrad = elementwise_op("marked_relu_grad", KernelId::kMar
 /// Of (x, min, max): the distance to the nearer bound, which is positive between them.
 constexpr Op kMargin = elementwise_op("margin", KernelId::kMargin, floating_elementwise, Saves::kInputs,
                                       [](const Context& e, Arg g) -> Gradients {
-                                        const Tensor x = widened(e.input(0).detach());
-                                        const Tensor is_low = x - e.input(1).detach() < e.input(2).detach() - x;
+                                        const auto wide = [&](size_t i) { return to(e.input(i).detach(), kFloat64); };
+                                        const Tensor is_low = wide(0) < wide(1) / 2 + wide(2) / 2;
                                         const Tensor by_low = chain_neg(where(is_low, g, final_zero(g)));
                                         const Tensor by_high = where(is_low, final_zero(g), g);
                                         return {chain_neg(by_low + by_high), by_low, by_high};
@@ -230,7 +230,7 @@ Tensor softplus(const Tensor& x, double beta, double threshold) {
 Tensor leaky_relu(const Tensor& x, const Scalar& negative_slope) {
   const OpScope scope("leaky_relu");
   const auto slope = negative_slope.to<double>();
-  if (slope == 0) return in_floats("leaky_relu", x, [](Arg wide) { return relu(wide); });
+  if (slope == 0) return call_op(kPrelu, {x, number("leaky_relu", slope, x)});
   return call_op(kLeakyRelu, {x, number("leaky_relu", slope, x)});
 }
 

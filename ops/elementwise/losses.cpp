@@ -14,14 +14,20 @@ namespace {
 
 extern const Op kChanceLossGrad;
 
+/// Its kernel multiplies two inputs and divides by a third, which only float64 has the range for.
+Result computed_in_float64(const Call& call) {
+  const Result result = floating_elementwise(call);
+  return {result.shape, result.dtype, is_complex(result.dtype) ? result.dtype : kFloat64};
+}
+
 /// Of (p, target, g). It is linear in the target.
 constexpr Op kChanceLossGrad = elementwise_op(
-    "binary_cross_entropy_grad", KernelId::kBinaryLossGrad, floating_elementwise, Saves::kInputs,
+    "binary_cross_entropy_grad", KernelId::kBinaryLossGrad, computed_in_float64, Saves::kInputs,
     [](const Context& e, Arg gg) -> Gradients {
       const auto again = [&](Arg y, Arg g) { return call_op(kChanceLossGrad, {e.input(0), y, g}, e.attributes()); };
-      const Tensor p = widened(e.input(0));
-      const Tensor y = widened(e.input(1));
-      const Tensor both = chain_gradients(widened(e.input(2)), gg);
+      const Tensor p = to(e.input(0), kFloat64);
+      const Tensor y = to(e.input(1), kFloat64);
+      const Tensor both = chain_gradients(to(e.input(2), kFloat64), gg);
       const auto curve = [&](Arg share, Arg chance) {
         const Tensor run = where(chance < std::exp(-100.0), std::numeric_limits<double>::infinity(), chance);
         return chain_div(chain_div(product_or_zero(both, share), run), run);

@@ -204,11 +204,13 @@ Tensor einsum(std::string_view equation, const Tensors& operands) {
   Labels used;
   int64_t hidden = 0;
   const Dtype dtype = result_dtype(std::vector<Input>(operands.begin(), operands.end()));
+  // Whatever order it chooses, no product on the way is rounded to 16 bits.
+  const Dtype inner = operands.size() > 2 && is_half(dtype) ? kFloat32 : dtype;
   for (size_t start = 0; start < left.size(); start = left.find(',', start) + 1) {
     const std::string part = left.substr(start, left.find(',', start) - start);
     const Tensor& operand = operands[terms.size()];
     const int64_t unnamed = operand.dim() - std::ssize(labels_of(part, 0));
-    Term& term = terms.emplace_back(Term{to(operand, dtype), labels_of(part, unnamed)});
+    Term& term = terms.emplace_back(Term{to(operand, inner), labels_of(part, unnamed)});
     if (std::ssize(term.labels) != operand.dim()) fail("einsum", "'", part, "' does not fit shape ", operand.sizes());
     hidden = std::max(hidden, unnamed);
     used += term.labels;
@@ -233,7 +235,7 @@ Tensor einsum(std::string_view equation, const Tensors& operands) {
     terms.erase(terms.begin() + second);
   }
   terms[0].sum_all_but(output);
-  return terms[0].in_order(output);
+  return inner == dtype ? terms[0].in_order(output) : to(terms[0].in_order(output), dtype);
 }
 
 }  // namespace spool

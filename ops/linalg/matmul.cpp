@@ -43,8 +43,8 @@ Tensor product_of_batch(const Batch& batch) {
   if (b.dim() == 2 && batch.has(0)) return matmul(a, b);
   constexpr int64_t kFewColumns = 16;  // with more, each example's own product is quick, and leaves its result dense
   if (a.dim() == 2 && batch.has(1) && b.size(-1) < kFewColumns) return mT(matmul(mT(b), mT(a)));
-  if (!batch.has(0) || !batch.has(1)) return matmul(a, b);
-  return product(batch.call.input(0), is_transposed[0], batch.call.input(1), is_transposed[1]);
+  if (batch.has(0) != batch.has(1)) return matmul(a, b);
+  return product(batch.whole(0), is_transposed[0], batch.whole(1), is_transposed[1]);
 }
 
 /// Of (a, b) or (a, b, bias).

@@ -113,6 +113,8 @@ TEST(Einsum, TakesNumPysForms) {
   EXPECT_TRUE(is_near(einsum("ji", {b}), t(b), 0));
   EXPECT_TRUE(is_near(einsum("ni, ij, nj -> n", {b, a, b}), sum(matmul(b, a) * b, 1), 1e-14));
   EXPECT_TRUE(is_near(einsum("...,...", {b, a[0]}), b * a[0], 0));
+  const Tensor large = full({256}, 256, kFloat16);
+  EXPECT_TRUE(has_values(einsum("i,j,j->i", {full({1}, 0x1p-12, kFloat16), large, large}), {4096}));
   EXPECT_FAILS(einsum("ij,jk", {a, b}), "einsum", "sizes 3 and 2");
   EXPECT_FAILS(einsum("ij->k", {a}), "einsum", "'k'");
   EXPECT_FAILS(einsum("i", {a}), "einsum", "[3, 3]");

@@ -81,7 +81,8 @@ TEST_P(OpTransforms, IsTheSameUnderRecord) {
       for (size_t k = 0; k < planned.size(); ++k) EXPECT_TRUE(has_same_bits(planned[k], op_by_op[k])) << k;
       std::vector<detail::View> layouts;
       for (const Tensor& x : inputs) layouts.push_back(*detail::view_of(contiguous(x)));
-      const bool crosses_devices = op().name == std::string("transfer") && !inputs[0].is_cpu();
+      // The derivatives of a symmetric function upload their tables of indices.
+      const bool crosses_devices = is_among(op(), {"transfer", "linalg_symmetric_function"}) && !inputs[0].is_cpu();
       EXPECT_NE(detail::plan::lower(whole, layouts, false).has_value(), crosses_devices);
       expect_near(first_derivatives(graph, inputs), first_derivatives(call, inputs), 64);
     });
