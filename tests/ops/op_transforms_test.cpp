@@ -82,7 +82,8 @@ TEST_P(OpTransforms, IsTheSameUnderRecord) {
       std::vector<detail::View> layouts;
       for (const Tensor& x : inputs) layouts.push_back(*detail::view_of(contiguous(x)));
       // The derivatives of a symmetric function upload their tables of indices.
-      const bool crosses_devices = is_among(op(), {"transfer", "linalg_symmetric_function"}) && !inputs[0].is_cpu();
+      const std::string name = op().name;
+      const bool crosses_devices = (name == "transfer" || name == "linalg_symmetric_function") && !inputs[0].is_cpu();
       EXPECT_NE(detail::plan::lower(whole, layouts, false).has_value(), crosses_devices);
       expect_near(first_derivatives(graph, inputs), first_derivatives(call, inputs), 64);
     });
