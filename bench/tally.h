@@ -28,6 +28,7 @@ Tallied<V> counted(V result, const char* operation = "") {
 template <class V>
 using NumberIn = std::remove_cvref_t<decltype(V{}[0])>;
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 /// A constant is made before the loop, and is free.
 #define SPOOL_TALLY_CONSTANT(V)                           \
   template <>                                             \
@@ -35,7 +36,6 @@ using NumberIn = std::remove_cvref_t<decltype(V{}[0])>;
     return {splat<V>(value)};                             \
   }
 
-// NOLINTBEGIN(bugprone-macro-parentheses)
 #define SPOOL_TALLY(op)                           \
   template <class V>                              \
   auto operator op(Tallied<V> x, Tallied<V> y) {  \

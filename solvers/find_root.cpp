@@ -78,7 +78,7 @@ class Newton {
   /// Takes as much of the step as shortens the next one.
   bool advance(const Tensor& step, const UnaryFunction& inverse, bool must_be_whole) {
     const double scale = largest(step);
-    const double length = norm(step / scale).item<double>();
+    const auto length = norm(step / scale).item<double>();
     for (double damping = 1; !equal(x_ + damping * step, x_); damping /= 2) {
       const Tensor trial = x_ + damping * step;
       try {

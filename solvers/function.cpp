@@ -89,7 +89,7 @@ Function Function::record(const char* solver, const ManyToOneFunction& f, Tensor
   for (const auto& [known, function] : recent) {
     if (known == signature) return function;
   }
-  const Function made(std::make_shared<State>());
+  Function made(std::make_shared<State>());
   for (const Node& node : program.nodes) {
     for (const ValueId id : node.outputs) {
       const Dtype dtype = id != kNoValue ? real_dtype(program.values[id].type->dtype) : kBool;

@@ -66,7 +66,7 @@ Tensor differences_of(const UnaryFunction& f, const Tensor& x, double eps) {
 
 Tensor by_differences(const UnaryFunction& f, const Tensor& x, double eps) {
   const UnaryFunction slopes = [f, eps](const Tensor& at) { return differences_of(f, at, eps); };
-  const Tensor value = f(x.detach()).detach();
+  Tensor value = f(x.detach()).detach();
   if (!GradMode::is_enabled() || !x.requires_grad()) return value;
   return call_solver(
       "differences", {x, value}, value.sizes(), [](const Tensors& in) { return in[1]; },

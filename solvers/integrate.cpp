@@ -77,7 +77,7 @@ struct Integral {
 
 /// The panels are chosen for the integrand and one of its slopes, and are then summed again on the tape.
 Tensor integrate_on_host(HostFunction& f, const Tensors& ends, int64_t size, const Settings& settings) {
-  const Tensor value = quadrature(f.watched, ends, size, settings);
+  Tensor value = quadrature(f.watched, ends, size, settings);
   const bool has_ends = GradMode::is_enabled() && (ends[0].requires_grad() || ends[1].requires_grad());
   if ((!has_ends && !f.has_parameters()) || size == 0) return value;
   Tensor total = zeros_like(value);

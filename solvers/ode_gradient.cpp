@@ -236,7 +236,7 @@ Tensor Ode::gradient(const Tensors& inputs, const Mask& mask, const Tensor& g) c
   while (job.seeds.back() == 0) job.seeds.pop_back();
   job.times.resize((job.seeds.size() + n - 1) / n);
   job.seeds.resize(job.times.size() * n);
-  const Tensor found = tensor(either_way(job), kFloat64) * scale;
+  Tensor found = tensor(either_way(job), kFloat64) * scale;
   const auto again = [&](const Tensors& moved) { return solve(moved); };
   if (may_jump(rates, job.moves) && contradicts(again, inputs, mask, g, found, settings.rtol))
     refuse_moving_jump("odeint");

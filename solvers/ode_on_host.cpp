@@ -72,7 +72,7 @@ Tensor replay(const HostFunction& f, const Ode& ode, const Tensors& inputs) {
 
 Tensor solve_on_host(const ManyToOneFunction& rates, const Tensors& inputs, const Settings& settings, Dtype precision) {
   HostFunction f("odeint", rates, precision);
-  const Tensor value = Ode{f.watched, settings}.solve(inputs);
+  Tensor value = Ode{f.watched, settings}.solve(inputs);
   const bool has_arguments = GradMode::is_enabled() && (inputs[0].requires_grad() || inputs[1].requires_grad());
   if ((!has_arguments && !f.has_parameters()) || value.numel() == 0) return value;
   const Ode ode{f.watched, settings.quiet()};

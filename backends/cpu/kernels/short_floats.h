@@ -14,7 +14,7 @@ template <class S>
 SPOOL_INLINE Floats from_upper_halves(math::FloatBits words) {
   if constexpr (std::same_as<S, Half>) {
     const math::FloatBits size = (words & 0x7fffffffU) >> 3;
-    const Floats scaled = math::from_bits<Floats>(size + 0x38000000U);  // right, unless the exponent is at an end
+    const auto scaled = math::from_bits<Floats>(size + 0x38000000U);  // right, unless the exponent is at an end
     const Floats denormal = math::from_bits<Floats>(size + 0x38800000U) - 0x1p-14F;
     const Floats finite = math::select(scaled < 0x1p-14F, denormal, scaled);
     const math::FloatBits special = __builtin_bit_cast(math::FloatBits, scaled >= 0x1p16F) & 0x7f800000U;
