@@ -154,13 +154,13 @@ constexpr Op kElu{
     .forward =
         [](const Call& call) {
           const Tensor& x = call.input(0);
-          const EluScales scales = call.as<EluScales>();
+          const auto scales = call.as<EluScales>();
           return where(x > 0, x, scaled_by(expm1(scaled_by(x, scales.of_input)), scales.alpha));
         },
     .saves = Saves::kInputs,
     .gradient = [](const Context& e, Arg g) -> Gradients {
       const Tensor& x = e.input(0);
-      const EluScales scales = e.as<EluScales>();
+      const auto scales = e.as<EluScales>();
       const double factor = scales.alpha * scales.of_input;
       if (factor == 0) return {relu_grad(x, g)};
       return {leaky_relu_grad(x, g, scaled_by(exp(scaled_by(x, scales.of_input)), factor))};
