@@ -297,6 +297,7 @@ Gradients Sweep::gradients_of_inputs(const Node& node) {
 /// it was. A sweep that is recorded or watched needs an op for each entry.
 bool Sweep::add_through_views(const Node& node) {
   constexpr int64_t kLeastSaved = 512;  // elements
+  constexpr int64_t kMostViews = 16;    // or each of a long chain of slices would look along all the rest
   const Tensor& g = gradients_[node.first_place];
   const auto is_plain_view = [&](const Node& view) {
     Entry& entry = *view.entry;
@@ -308,7 +309,7 @@ bool Sweep::add_through_views(const Node& node) {
   const auto newest = order_.rbegin();
   auto oldest = newest;  // the views come straight after it, so the order of each sum stays as it would be
   int64_t most = 0;
-  for (auto next = newest + 1; next != order_.rend(); oldest = next++) {
+  for (auto next = newest + 1; next != order_.rend() && next - newest <= kMostViews; oldest = next++) {
     if (*next != sources_[nodes_[*oldest].first_input] || !is_plain_view(nodes_[*next])) break;
     most = std::max(most, checked_numel(caller_, nodes_[*next].entry->outputs()[0].shape));
   }

@@ -92,7 +92,7 @@ struct BinaryLoss : Formula<KernelId::kBinaryLoss, 2, kReals, kCostly> {
 /// Where a logarithm is cut off it keeps LibTorch's steep slope, or a wholly wrong p would never move. But a p that was
 /// rounded to 0 or 1 may have been as far from it as the next normal number is, and gets no more than that one's slope.
 /// The attributes are the Placement that p had.
-struct BinaryLossGrad : Formula<KernelId::kBinaryLossGrad, 3, kReals, kModerate> {
+struct BinaryLossGrad : Formula<KernelId::kBinaryLossGrad, 3, kDoubles, kModerate> {
   template <class T>
   struct Prepared {
     T slope_at_zero, slope_at_one;

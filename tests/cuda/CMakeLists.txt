@@ -89,7 +89,7 @@ set_tests_properties(Emulated.EveryKernelWasLaunched ${properties} FIXTURES_REQU
 
 function(spool_add_emulated_program name source)
   add_executable(emulated_${name} ${PROJECT_SOURCE_DIR}/${source})
-  target_link_libraries(emulated_${name} PRIVATE spool_emulator spool::spool)
+  target_link_libraries(emulated_${name} PRIVATE spool_emulated_solver spool_emulator spool::spool)
 endfunction()
 
 spool_add_emulated_program(gpu_bench bench/gpu/kernels.cpp)
