@@ -86,7 +86,7 @@ TEST(FindRoot, KeepsTheShapeDtypeAndDevice) {
     const Tensor a = leaf(t(tensor({{1.0, 8.0}, {27.0, 64.0}}, TensorOptions(kFloat32).device(device))));
     const Tensor x = cube_root(a);
     EXPECT_EQ(x.dtype(), kFloat32);
-    EXPECT_EQ(x.device(), device);
+    EXPECT_EQ(x.device(), a.device());
     EXPECT_TRUE(has_values(x, {1, 3, 2, 4}, 1e-6));
     EXPECT_TRUE(is_near(slope(x, a), 1 / (3 * x * x), 1e-6));
   }
