@@ -79,6 +79,10 @@ struct ScanZeros : Scanning {
   Word<bool> sets_marks, shows_absorbed;
 };
 
+struct Leading : AlongAxis {
+  Word<bool> is_greatest;
+};
+
 struct Scattering : AlongAxis {
   Word<bool> overwrites;  // else it adds
 };
@@ -95,6 +99,11 @@ struct DiagonalAxes {
 struct Placement {
   Word<Dtype> dtype;
   Word<Device> device{};
+};
+
+/// Of the part below zero, the whole result, and the input below zero.
+struct EluScales {
+  double alpha, scale, of_input;
 };
 
 struct Sorting {

@@ -23,6 +23,7 @@ enum class KernelId : uint8_t {
   kFloor,
   kCeil,
   kRound,
+  kTrunc,
   kMinimum,
   kMaximum,
   kClamp,
@@ -30,6 +31,7 @@ enum class KernelId : uint8_t {
   kHypotSlope,
   kFloorDivide,
   kRemainder,
+  kFmod,
   kChain,
   kChainDiv,
   kSteepChain,
@@ -50,10 +52,12 @@ enum class KernelId : uint8_t {
   kSqrt,
   kRsqrt,
   kExp,
+  kExp2,
   kExpm1,
   kLog,
   kLog1p,
   kLog2,
+  kLog10,
   kSin,
   kCos,
   kTan,
@@ -63,6 +67,9 @@ enum class KernelId : uint8_t {
   kAtan2,
   kSinh,
   kCosh,
+  kAsinh,
+  kAcosh,
+  kAtanh,
   kTanh,
   kTanhGrad,
   kSigmoid,
@@ -74,12 +81,16 @@ enum class KernelId : uint8_t {
   kMarkedReluGrad,
   kLeakyRelu,
   kLeakyReluGrad,
+  kElu,      // EluScales
+  kEluGrad,  // likewise
   kSilu,
   kSiluGrad,
   kMargin,
   kHardsigmoid,
+  kHardsigmoidGrad,
   kHardswish,
   kHardswishGrad,
+  kHuber,
   kBinaryLoss,
   kBinaryLossGrad,
   kLogitLoss,
@@ -154,6 +165,8 @@ enum class KernelId : uint8_t {
 
   // Of the rows of a dense matrix, as far as the output is wide. On the CPU, a second input is the first rank.
   kArgsort,  // Sorting
+  // Where the greatest or least so far lies, in a dense tensor. Leading. A backend may lack it.
+  kRunningLeader,
   // Windows over the last two axes of [N, C, H, W]. The attributes are a Window's, and outputs are dense.
   kWindowArgmax,
   kUnfold,  // to [C, kernel, kernel, N, rows, columns]; only a backend that lacks kConv needs this and its adjoint
@@ -166,17 +179,18 @@ enum class KernelId : uint8_t {
   kMaxPoolGrad,     // of (g, the result of kWindowArgmax). The attributes are a Window's
   kBatchNorm,       // see ops/neural/batch_norm.cpp
   kBatchNormGrad,
-  kRowSoftmax,      // of dense operands of one dtype, as are the next three. OverAxes, with one axis
+  kRowSoftmax,  // of operands of one dtype, which on a GPU are dense, as for the next three. OverAxes, with one axis
   kRowSoftmaxGrad,  // of (y, g)
-  kRowScanZeros,    // of (a scan's gradient, g). ScanZeros
-  kLayerNorm,       // of (x, weight, bias), along the last axis, or for group_norm by groups. Normalising
-  kLayerNormGrad,   // of (x, weight, g), by all three
-  kAttention,       // of (query, key, value, mask or not), whose rows are dense. Attending
-  kAttentionGrad,   // of (g, query, key, value, mask or not), by the three
+  kRowLogSoftmax,
+  kRowLogsumexp,
+  kRowScanZeros,   // of (a scan's gradient, g). ScanZeros
+  kLayerNorm,      // of (x, weight, bias), along the last axis, or for group_norm by groups. Normalising
+  kLayerNormGrad,  // of (x, weight, g), by all three
+  kAttention,      // of (query, key, value, mask or not), whose rows are dense. Attending
+  kAttentionGrad,  // of (g, query, key, value, mask or not), by the three
 
   // More fused forms, which save a GPU its launches.
-  kRowLogSoftmax,      // as kRowSoftmax
-  kRowLogSoftmaxGrad,  // of (y, g)
+  kRowLogSoftmaxGrad,  // as kRowSoftmaxGrad
   kCrossEntropy,       // see ops/neural/cross_entropy.cpp
   kCrossEntropyGrad,
   // Of whole lists of dense tensors. The operands of one tensor follow those of the one before.

@@ -30,7 +30,7 @@ bool is_among(const Node& node, std::initializer_list<KernelId> kernels) {
 bool is_staircase(const Program& program, const Node& node) {
   using enum KernelId;
   const auto is_whole = [&](ValueId id) { return id != kNoValue && is_integral(program.values[id].type->dtype); };
-  return is_among(node, {kSign, kFloor, kCeil, kRound, kFloorDivide}) ||
+  return is_among(node, {kSign, kFloor, kCeil, kRound, kTrunc, kFloorDivide}) ||
          (std::ranges::any_of(node.outputs, is_whole) && !is_among(node, {kIsFinalZero, kIsFinite}));
 }
 
@@ -43,11 +43,13 @@ Switch switch_of(const Program& program, const Node& node, const Tensors& in, co
   const auto by_sign = [](const Tensor& margin) { return Switch{margin > 0, margin}; };
   if (std::ranges::any_of(in, &Tensor::is_complex)) return {};
   if (is_among(node, {kLt, kLe})) return {out[0], to(in[0], kFloat64) - to(in[1], kFloat64)};
-  if (is_among(node, {kAbs, kSign, kRelu, kReluGrad, kMarkedReluGrad, kLeakyRelu, kLeakyReluGrad}))
+  if (is_among(node, {kAbs, kSign, kRelu, kReluGrad, kMarkedReluGrad, kLeakyRelu, kLeakyReluGrad, kElu, kEluGrad}))
     return by_sign(in[0]);
-  if (is_among(node, {kHardsigmoid, kHardswish, kHardswishGrad})) return by_sign(abs(in[0]) - 3);
+  if (is_among(node, {kHardsigmoid, kHardsigmoidGrad, kHardswish, kHardswishGrad})) return by_sign(abs(in[0]) - 3);
+  if (is_among(node, {kHuber})) return by_sign(abs(in[0]) - in[1]);
   if (is_staircase(program, node)) return {out.back(), ones_like(out.back())};
   if (is_among(node, {kRemainder})) return {floor_divide(in[0], in[1]), ones_like(out[0])};
+  if (is_among(node, {kFmod})) return {floor_divide(abs(in[0]), abs(in[1])) * sign(in[0]), ones_like(out[0])};
   if (!out.empty() && out[0].defined() && !out[0].is_floating_point()) return {};
   if (is_among(node, {kMinimum, kMaximum})) return by_sign(in[0] - in[1]);
   if (is_among(node, {kClamp})) return by_sign(stack({in[0] - in[1], in[0] - in[2]}));
@@ -91,7 +93,8 @@ bool may_jump(const Function& f, const Mask& inputs) {
   return std::ranges::any_of(f.program()->nodes, [&](const Node& node) {
     const bool has_step =
         is_staircase(*f.program(), node) || node.op().needs_host || node.op().kind == Kind::kOpaque ||
-        is_among(node, {kRemainder, kAtan2, kReluGrad, kMarkedReluGrad, kLeakyReluGrad, kHardswishGrad, kHypotSlope}) ||
+        is_among(node, {kRemainder, kFmod, kAtan2, kHypotSlope}) ||
+        is_among(node, {kReluGrad, kMarkedReluGrad, kLeakyReluGrad, kEluGrad, kHardsigmoidGrad, kHardswishGrad}) ||
         is_among(node, {kSteepChain, kSteepChainDiv});  // as in the slope of sqrt(x * x)
     return has_step && std::ranges::any_of(node.inputs, [&](ValueId id) { return varies[id]; });
   });

@@ -56,7 +56,9 @@ RowSplit split_rows(KernelId id, const KernelCall& call) {
   if (id == KernelId::kMatmul) return split_product(call);
   const View& out = call.output();
   if (out.sizes.rank() < 2) return {};
-  if (id >= KernelId::kRowSoftmax && id <= KernelId::kRowScanZeros) return along_first_axis(call, out, 1);
+  if (id == KernelId::kRowScanZeros) return along_first_axis(call, out, 1);
+  if (id >= KernelId::kRowSoftmax && id <= KernelId::kRowLogsumexp)
+    return has_axis(call.attributes.as<OverAxes>().axes, 0) ? RowSplit{} : along_first_axis(call, out, 1);
   const bool scans_rows = id >= KernelId::kCumsum && id <= KernelId::kLinearScan &&
                           call.attributes.as<Scanning>().axis == out.sizes.rank() - 1;
   return scans_rows && is_floating(out.dtype) ? along_first_axis(call, out, 32) : RowSplit{};

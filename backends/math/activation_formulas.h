@@ -34,6 +34,32 @@ struct LeakyReluGrad : Formula<KernelId::kLeakyReluGrad, 3, kReals> {
   }
 };
 
+template <class T>
+struct PreparedElu {
+  T scale, below_zero, of_input;
+
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return select(x > 0, x * scale, expm1(min(L{}, x) * of_input) * below_zero);
+  }
+  template <class L>
+  SPOOL_INLINE L operator()(L x, L g) const {
+    return chain(g, select(x > 0, splat<L>(scale), exp(min(L{}, x) * of_input) * (below_zero * of_input)));
+  }
+};
+
+/// With a second input, it is the gradient.
+template <KernelId Id, int Inputs>
+struct EluFormula : Formula<Id, Inputs, kReals, kModerate> {
+  template <class Self, class T>
+  static PreparedElu<T> prepare(const Attributes& attributes) {
+    const auto [alpha, scale, of_input] = attributes.as<EluScales>();
+    return {T(scale), T(alpha * scale), T(of_input)};
+  }
+};
+using Elu = EluFormula<KernelId::kElu, 1>;
+using EluGrad = EluFormula<KernelId::kEluGrad, 2>;
+
 struct Silu : Formula<KernelId::kSilu, 1, kReals, kModerate> {
   template <class L>
   SPOOL_INLINE L operator()(L x) const {
@@ -65,6 +91,14 @@ struct Hardsigmoid : Formula<KernelId::kHardsigmoid, 1, kReals> {
   }
 };
 
+/// `flat` is the zero for where the function is flat, which may be a final one.
+struct HardsigmoidGrad : Formula<KernelId::kHardsigmoidGrad, 3, kReals> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x, L g, L flat) const {
+    return select(abs(x) >= 3, flat, chain(g, splat<L>(Element<L>(1.0 / 6))));
+  }
+};
+
 struct Hardswish : Formula<KernelId::kHardswish, 1, kReals> {
   template <class L>
   SPOOL_INLINE L operator()(L x) const {
@@ -72,11 +106,19 @@ struct Hardswish : Formula<KernelId::kHardswish, 1, kReals> {
   }
 };
 
-/// `flat` is the zero for where the function is flat, which may be a final one.
 struct HardswishGrad : Formula<KernelId::kHardswishGrad, 3, kReals> {
   template <class L>
   SPOOL_INLINE L operator()(L x, L g, L flat) const {
     return select(x <= -3, flat, select(x >= 3, g, chain(g, (x + Element<L>(1.5)) / 3)));
+  }
+};
+
+/// A square up to the width, and straight from there.
+struct Huber : Formula<KernelId::kHuber, 2, kReals> {
+  template <class L>
+  SPOOL_INLINE L operator()(L gap, L width) const {
+    const L slope = min(width, abs(gap));
+    return slope * fma(slope, splat<L>(-0.5), abs(gap));
   }
 };
 
@@ -132,7 +174,8 @@ struct LogitLossGrad : Formula<KernelId::kLogitLossGrad, 3, kReals, kModerate> {
   }
 };
 
-using ActivationFormulas = FormulaList<LeakyRelu, LeakyReluGrad, Silu, SiluGrad, Margin, Hardsigmoid, Hardswish,
-                                       HardswishGrad, BinaryLoss, BinaryLossGrad, LogitLoss, LogitLossGrad>;
+using ActivationFormulas =
+    FormulaList<LeakyRelu, LeakyReluGrad, Elu, EluGrad, Silu, SiluGrad, Margin, Huber, Hardsigmoid, HardsigmoidGrad,
+                Hardswish, HardswishGrad, BinaryLoss, BinaryLossGrad, LogitLoss, LogitLossGrad>;
 
 }  // namespace spool::detail::math

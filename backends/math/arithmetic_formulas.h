@@ -89,6 +89,13 @@ struct Round : Formula<KernelId::kRound, 1, kReals> {
   }
 };
 
+struct Trunc : Formula<KernelId::kTrunc, 1, kReals> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return times_sign(floor(abs(x)), x);
+  }
+};
+
 struct Minimum : Formula<KernelId::kMinimum, 2, kOrdered> {
   template <class L>
   SPOOL_INLINE L operator()(L a, L b) const {
@@ -211,7 +218,7 @@ struct LerpGrad : Formula<KernelId::kLerpGrad, 4, kFields, kCheap, 3> {
 };
 
 using ArithmeticFormulas =
-    FormulaList<Add, Sub, Mul, Div, Neg, Conj, Abs, Sign, Floor, Ceil, Round, Minimum, Maximum, Clamp, Relu, ReluGrad,
-                MarkedReluGrad, Eq, Ne, Lt, Le, IsFinite, Where, Lerp, LerpGrad>;
+    FormulaList<Add, Sub, Mul, Div, Neg, Conj, Abs, Sign, Floor, Ceil, Round, Trunc, Minimum, Maximum, Clamp, Relu,
+                ReluGrad, MarkedReluGrad, Eq, Ne, Lt, Le, IsFinite, Where, Lerp, LerpGrad>;
 
 }  // namespace spool::detail::math

@@ -27,6 +27,13 @@ struct Exp : Formula<KernelId::kExp, 1, kFields, kModerate> {
   }
 };
 
+struct Exp2 : Formula<KernelId::kExp2, 1, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return exp2(x);
+  }
+};
+
 struct Expm1 : Formula<KernelId::kExpm1, 1, kReals, kModerate> {
   template <class L>
   SPOOL_INLINE L operator()(L x) const {
@@ -52,6 +59,13 @@ struct Log2 : Formula<KernelId::kLog2, 1, kFields, kModerate> {
   template <class L>
   SPOOL_INLINE L operator()(L x) const {
     return log2(x);
+  }
+};
+
+struct Log10 : Formula<KernelId::kLog10, 1, kReals, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return log10(x);
   }
 };
 
@@ -118,6 +132,27 @@ struct Tanh : Formula<KernelId::kTanh, 1, kFields, kModerate> {
   }
 };
 
+struct Asinh : Formula<KernelId::kAsinh, 1, kReals, kCostly> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return asinh(x);
+  }
+};
+
+struct Acosh : Formula<KernelId::kAcosh, 1, kReals, kCostly> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return acosh(x);
+  }
+};
+
+struct Atanh : Formula<KernelId::kAtanh, 1, kReals, kCostly> {
+  template <class L>
+  SPOOL_INLINE L operator()(L x) const {
+    return atanh(x);
+  }
+};
+
 struct Sigmoid : Formula<KernelId::kSigmoid, 1, kReals, kModerate> {
   template <class L>
   SPOOL_INLINE L operator()(L x) const {
@@ -173,24 +208,31 @@ struct FloorDivide : Formula<KernelId::kFloorDivide, 2, kOrdered, kModerate> {
   }
 };
 
-/// With the sign of b. Only fmod is exact for a large quotient. An integer divided by zero gives zero.
-struct Remainder : Formula<KernelId::kRemainder, 2, kOrdered, kModerate> {
+/// With the sign of a, and exact. An integer divided by zero gives zero.
+struct Fmod : Formula<KernelId::kFmod, 2, kOrdered, kModerate> {
   template <class L>
   SPOOL_INLINE L operator()(L a, L b) const {
     if constexpr (std::integral<L>) {
-      const L rest = b == 0 || b == -1 ? 0 : a % b;
-      return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+      return b == 0 || b == -1 ? 0 : a % b;
     } else {
       // A small quotient is right or one too high, and a fused product leaves the exact rest.
       const L quotient = floor(abs(a / b));
       if (kHasFma && !any(!(quotient < Format<L>::kAllIntegers / 2 && is_finite(b)))) {
         const L rest = fma(-quotient, abs(b), abs(a));
-        a = times_sign(select(rest < 0, rest + abs(b), rest), a);
-      } else {
-        for (int i = 0; i < kWidth<L>; ++i) set_lane(a, i, std::fmod(lane_at(a, i), lane_at(b, i)));
+        return times_sign(select(rest < 0, rest + abs(b), rest), a);
       }
-      return select(select(b < 0, -a, a) < 0, a + b, a);
+      for (int i = 0; i < kWidth<L>; ++i) set_lane(a, i, std::fmod(lane_at(a, i), lane_at(b, i)));
+      return a;
     }
+  }
+};
+
+/// With the sign of b.
+struct Remainder : Formula<KernelId::kRemainder, 2, kOrdered, kModerate> {
+  template <class L>
+  SPOOL_INLINE L operator()(L a, L b) const {
+    const L rest = Fmod{}(a, b);
+    return select(select(b < 0, -rest, rest) < 0, rest + b, rest);
   }
 };
 
@@ -283,8 +325,8 @@ struct LogSoftmaxGrad : Formula<KernelId::kLogSoftmaxGrad, 3, kReals, kModerate>
 };
 
 using ElementaryFormulas =
-    FormulaList<Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Log2, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Sigmoid,
-                Softplus, Atan2, Hypot, HypotSlope, FloorDivide, Remainder, SigmoidGrad, SoftplusGrad, TanhGrad, Pow,
-                ExpSum, Softmax, SoftmaxGrad, LogSoftmax, LogSoftmaxGrad>;
+    FormulaList<Sqrt, Rsqrt, Exp, Exp2, Expm1, Log, Log1p, Log2, Log10, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh,
+                Tanh, Asinh, Acosh, Atanh, Sigmoid, Softplus, Atan2, Hypot, HypotSlope, FloorDivide, Fmod, Remainder,
+                SigmoidGrad, SoftplusGrad, TanhGrad, Pow, ExpSum, Softmax, SoftmaxGrad, LogSoftmax, LogSoftmaxGrad>;
 
 }  // namespace spool::detail::math

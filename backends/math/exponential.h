@@ -34,6 +34,18 @@ SPOOL_INLINE L exp(L x) {
   return times_power_of_two(rest + 1, n);
 }
 
+/// Exact at whole numbers.
+template <Real L>
+SPOOL_INLINE L exp2(L x) {
+  using T = Element<L>;
+  constexpr T kRange = kIsSingle<L> ? 160 : 1080;
+  const L bounded = clamp(x, -kRange, kRange);
+  const L whole = round(bounded);
+  const Sum<L> exponent = exact_product(bounded - whole, splat<L>(kLn2High<T>));
+  const auto [n, rest] = exp_parts(exponent.high, fma(bounded - whole, splat<L>(kLn2Low<T>), exponent.low));
+  return times_power_of_two(rest + 1, whole + n);
+}
+
 /// exp(x + low) for x <= 0. It cannot overflow, and 2^(n + 96) is always normal, so one scale is enough.
 template <Real L>
 SPOOL_INLINE L exp_of_negative(L x, L low = -L{}) {
@@ -112,6 +124,15 @@ SPOOL_INLINE L log2(L x) {
 
 SPOOL_INLINE Complex log2(Complex z) { return log(z) * double{kLog2E<double>}; }
 
+/// log10(2) is in two parts, so that the result is exact at the powers of ten.
+template <Real L>
+SPOOL_INLINE L log10(L x) {
+  using T = Element<L>;
+  const auto [n, f] = log_parts(x);
+  const L rest = fma(f - log_deficit(f), splat<L>(T(0.43429448190325182765)), n * T(4.605038981195213739e-6));
+  return fma(n, splat<L>(0x1.344p-2), rest);
+}
+
 template <Real L>
 SPOOL_INLINE L log1p(L x) {
   const L rounded = x + 1;
@@ -184,6 +205,32 @@ template <Real L>
 SPOOL_INLINE L tanh(L x) {
   const L t = moderate_expm1(min(splat<L>(40), 2 * abs(x)));
   return times_sign(t / (t + 2), x);
+}
+
+// DLMF 4.37.16, 4.37.19 and 4.37.24, each as log1p of a sum that does not cancel.
+
+/// log1p(near), but far out, where that overflows, both asinh and acosh are log(2 x).
+template <Real L>
+SPOOL_INLINE L or_log_of_twice(L x, L near) {
+  const auto is_far = x > Element<L>(0x1p28);
+  return log1p(select(is_far, x - 1, near)) + select(is_far, splat<L>(kLn2<Element<L>>), L{});
+}
+
+template <Real L>
+SPOOL_INLINE L asinh(L x) {
+  const L a = abs(x);
+  return times_sign(or_log_of_twice(a, a + a * a / (1 + sqrt(fma(a, a, splat<L>(1))))), x);
+}
+
+template <Real L>
+SPOOL_INLINE L acosh(L x) {
+  return select(x < 1, splat<L>(Format<L>::kNan), or_log_of_twice(x, x - 1 + sqrt((x - 1) * (x + 1))));
+}
+
+template <Real L>
+SPOOL_INLINE L atanh(L x) {
+  const L a = abs(x);
+  return times_sign(log1p(2 * a / (1 - a)) * Element<L>(0.5), x);
 }
 
 template <Real L>

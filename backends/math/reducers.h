@@ -108,8 +108,9 @@ struct ExtremeReducer {
   }
   template <class L>
   SPOOL_INLINE static Partial<L> add(Partial<L> a, L x, L position) {
+    if constexpr (!Position) return {select(is_nan(x), x, Greatest ? max(x, a.value) : min(x, a.value)), L{}};
     const auto better = beats(x, a.value);
-    return {select(better, x, a.value), Position ? select(better, position, a.extra) : L{}};
+    return {select(better, x, a.value), select(better, position, a.extra)};
   }
   template <class L>
   SPOOL_INLINE static Partial<L> merge(Partial<L> a, Partial<L> b) {
@@ -125,6 +126,16 @@ struct ExtremeReducer {
     return Position ? a.extra : a.value;
   }
 };
+
+template <class Reducer>
+constexpr bool kOnlyChooses = false;
+template <bool Greatest>
+inline constexpr bool kOnlyChooses<ExtremeReducer<Greatest, false>> = true;
+
+template <class Reducer>
+constexpr bool kFindsPosition = false;
+template <bool Greatest>
+inline constexpr bool kFindsPosition<ExtremeReducer<Greatest, true>> = true;
 
 /// Gives the table `Kernels::run<Reducer, T>` for each reduction, and each type T that it is computed in.
 template <class Kernels>

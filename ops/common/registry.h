@@ -37,6 +37,7 @@ OpList reduce_ops();
 OpList region_ops();
 OpList resample_ops();
 OpList scan_ops();
+OpList running_ops();
 OpList softmax_ops();
 OpList shape_ops();
 OpList special_ops();

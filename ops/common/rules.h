@@ -75,17 +75,6 @@ constexpr Op unary_by_output(const char* name, KernelId kernel, Rule /*rule*/) {
                         [](const Context& e, Arg g) -> Gradients { return {Rule{}(e.output(), g)}; });
 }
 
-/// A function of one float32 or float64 that has no kernel. `Formula(x)` gives its value by other ops, off the tape,
-/// so its branches need no slopes. Its gradient is `Rule(x, g)`.
-template <class Formula, class Rule>
-constexpr Op unary_by_formula(const char* name, Formula /*formula*/, Rule /*rule*/) {
-  return {.name = name,
-          .kind = Kind::kElementwise,
-          .forward = [](const Call& call) { return Formula{}(call.input(0)); },
-          .saves = Saves::kInputs,
-          .gradient = [](const Context& e, Arg g) -> Gradients { return {Rule{}(e.input(0), g)}; }};
-}
-
 /// See Op::is_steep.
 constexpr Op steep(Op op) {
   op.is_steep = true;
@@ -114,10 +103,6 @@ Tensor in_floats(const char* name, const Tensor& x, const Formula& formula) {
   if (x.is_complex()) fail(name, "dtype ", x.dtype(), " is not supported");
   const Dtype dtype = is_integral(x.dtype()) ? get_default_dtype() : x.dtype();
   return formula(x.to(compute_dtype(dtype))).to(dtype);
-}
-
-inline Tensor in_floats(const Op& op, const Tensor& x) {
-  return in_floats(op.name, x, [&](Arg wide) { return call_op(op, {wide}); });
 }
 
 /// The arguments in float64, and the dtype that they promote to. A number keeps all its digits, and has no say in that.

@@ -21,9 +21,11 @@ Tensor sigmoid_grad(const Tensor& y, const Tensor& g);
 Tensor softplus_grad(const Tensor& x, const Tensor& g);
 Tensor leaky_relu_grad(const Tensor& x, const Tensor& g, const Tensor& slope);
 Tensor silu_grad(const Tensor& x, const Tensor& g);
+Tensor hardsigmoid_grad(const Tensor& x, const Tensor& g);
 Tensor hardswish_grad(const Tensor& x, const Tensor& g);
 
-Tensor scaled_by(const Tensor& x, double factor) { return factor == 1 ? x : x * factor; }
+/// The zero that a kernel gives where its function is flat.
+Tensor flat_zero(const Tensor& g) { return number("final_zero", final_zero(g), g); }
 
 constexpr Op kRelu{
     .name = "relu",
@@ -65,10 +67,15 @@ constexpr Op kHardtanh =
               Tensor()};
     });
 
-constexpr Op kHardsigmoid = unary("hardsigmoid", KernelId::kHardsigmoid, [](Arg x, Arg g) {
-  const Tensor margin = call_op(kMargin, {x.detach(), number("hardsigmoid", -3, x), number("hardsigmoid", 3, x)});
-  return relu_grad(margin, g) / 6;
-});
+constexpr Op kHardsigmoid =
+    unary("hardsigmoid", KernelId::kHardsigmoid, [](Arg x, Arg g) { return hardsigmoid_grad(x, g); });
+
+/// Of (x, g, flat_zero).
+constexpr Op kHardsigmoidGrad =
+    elementwise_op("hardsigmoid_grad", KernelId::kHardsigmoidGrad, floating_elementwise, Saves::kFirstInput,
+                   [](const Context& e, Arg gg) -> Gradients {
+                     return {Tensor(), if_needed(e, 1, [&] { return hardsigmoid_grad(e.input(0), gg); }), Tensor()};
+                   });
 
 constexpr Op kTanh = unary_by_output("tanh", KernelId::kTanh, [](Arg y, Arg g) { return tanh_grad(y, g); });
 
@@ -143,29 +150,24 @@ constexpr Op kLeakyReluGrad = elementwise_op(
               if_needed(e, 2, [&] { return where(e.input(0) > 0, final_zero(gg), chain_gradients(e.input(1), gg)); })};
     });
 
-struct EluScales {
-  double alpha, of_input;
-};
+extern const Op kEluGrad;
 
-/// Before its last scale.
-constexpr Op kElu{
-    .name = "elu",
-    .kind = Kind::kElementwise,
-    .forward =
-        [](const Call& call) {
-          const Tensor& x = call.input(0);
-          const auto scales = call.as<EluScales>();
-          return where(x > 0, x, scaled_by(expm1(scaled_by(x, scales.of_input)), scales.alpha));
-        },
-    .saves = Saves::kInputs,
-    .gradient = [](const Context& e, Arg g) -> Gradients {
+/// None of its scales is zero.
+constexpr Op kElu = elementwise_op("elu", KernelId::kElu, floating_elementwise, Saves::kInputs,
+                                   [](const Context& e, Arg g) -> Gradients {
+                                     return {call_op(kEluGrad, {e.input(0), g}, e.attributes())};
+                                   });
+
+constexpr Op kEluGrad = elementwise_op(
+    "elu_grad", KernelId::kEluGrad, floating_elementwise, Saves::kInputs, [](const Context& e, Arg gg) -> Gradients {
       const Tensor& x = e.input(0);
-      const auto scales = e.as<EluScales>();
-      const double factor = scales.alpha * scales.of_input;
-      if (factor == 0) return {relu_grad(x, g)};
-      return {leaky_relu_grad(x, g, scaled_by(exp(scaled_by(x, scales.of_input)), factor))};
-    },
-};
+      const auto again = [&](Arg g) { return call_op(kEluGrad, {x, g}, e.attributes()); };
+      const auto by_x = [&] {
+        const Tensor both = chain_gradients(widened(e.input(1)), gg);
+        return where(x > 0, final_zero(gg), chain(again(both), number("elu", e.as<EluScales>().of_input, both)));
+      };
+      return {if_needed(e, 0, by_x), if_needed(e, 1, [&] { return again(gg); })};
+    });
 
 /// Past this size these curves are straight in any precision, and an infinity would only meet a zero.
 constexpr double kStraight = 800;
@@ -183,7 +185,7 @@ constexpr Op kSiluGrad =
 
 constexpr Op kHardswish = unary("hardswish", KernelId::kHardswish, [](Arg x, Arg g) { return hardswish_grad(x, g); });
 
-/// Of (x, g), and the zero to give where hardswish is flat.
+/// Of (x, g, flat_zero).
 constexpr Op kHardswishGrad =
     elementwise_op("hardswish_grad", KernelId::kHardswishGrad, floating_elementwise, Saves::kInputs,
                    [](const Context& e, Arg gg) -> Gradients {
@@ -202,16 +204,17 @@ Tensor leaky_relu_grad(const Tensor& x, const Tensor& g, const Tensor& slope) {
   return call_op(kLeakyReluGrad, {x, g, slope});
 }
 Tensor silu_grad(const Tensor& x, const Tensor& g) { return call_op(kSiluGrad, {x, g}); }
-Tensor hardswish_grad(const Tensor& x, const Tensor& g) {
-  return call_op(kHardswishGrad, {x, g, number("hardswish", zero_rule.is_marked ? -0.0 : 0.0, g)});
-}
+Tensor hardsigmoid_grad(const Tensor& x, const Tensor& g) { return call_op(kHardsigmoidGrad, {x, g, flat_zero(g)}); }
+Tensor hardswish_grad(const Tensor& x, const Tensor& g) { return call_op(kHardswishGrad, {x, g, flat_zero(g)}); }
 
 }  // namespace
 
 OpList detail::activation_ops() {
-  return {&kRelu,     &kReluGrad,     &kMarkedReluGrad, &kTanh,          &kTanhGrad,      &kSigmoid,    &kSigmoidGrad,
-          &kSoftplus, &kSoftplusGrad, &kHardtanh,       &kLeakyRelu,     &kLeakyReluGrad, &kPrelu,      &kElu,
-          &kSilu,     &kSiluGrad,     &kHardswish,      &kHardswishGrad, &kMargin,        &kHardsigmoid};
+  return {
+      &kRelu,     &kReluGrad,     &kMarkedReluGrad, &kTanh,          &kTanhGrad,      &kSigmoid,     &kSigmoidGrad,
+      &kSoftplus, &kSoftplusGrad, &kHardtanh,       &kLeakyRelu,     &kLeakyReluGrad, &kPrelu,       &kElu,
+      &kSilu,     &kSiluGrad,     &kHardswish,      &kHardswishGrad, &kMargin,        &kHardsigmoid, &kHardsigmoidGrad,
+      &kEluGrad};
 }
 
 Tensor relu(const Tensor& x) { return call_op(kRelu, {x}); }
@@ -247,10 +250,9 @@ Tensor log_sigmoid(const Tensor& x) {
 }
 
 Tensor elu(const Tensor& x, const Scalar& alpha, const Scalar& scale, const Scalar& input_scale) {
-  return in_floats("elu", x, [&](Arg wide) {
-    return scaled_by(call_op(kElu, {wide}, EluScales{alpha.to<double>(), input_scale.to<double>()}),
-                     scale.to<double>());
-  });
+  const EluScales scales{alpha.to<double>(), scale.to<double>(), input_scale.to<double>()};
+  if (scales.alpha != 0 && scales.scale != 0 && scales.of_input != 0) return call_op(kElu, {x}, scales);
+  return in_floats("elu", x, [&](Arg wide) { return relu(wide) * scales.scale; });  // whose zeros are final
 }
 
 /// Klambauer and others, "Self-normalizing neural networks", 2017.

@@ -129,6 +129,7 @@ constexpr Op kSign = elementwise_op("sign", KernelId::kSign, elementwise, Saves:
 constexpr Op kFloor = elementwise_op("floor", KernelId::kFloor, elementwise, Saves::kNothing, zero_gradient);
 constexpr Op kCeil = elementwise_op("ceil", KernelId::kCeil, elementwise, Saves::kNothing, zero_gradient);
 constexpr Op kRound = elementwise_op("round", KernelId::kRound, elementwise, Saves::kNothing, zero_gradient);
+constexpr Op kTrunc = elementwise_op("trunc", KernelId::kTrunc, elementwise, Saves::kNothing, zero_gradient);
 
 constexpr Op kMinimum{
     .name = "minimum",
@@ -179,6 +180,14 @@ constexpr Op kRemainder{
     },
 };
 
+constexpr Op kFmod =
+    elementwise_op("fmod", KernelId::kFmod, elementwise, Saves::kInputs, [](const Context& e, Arg g) -> Gradients {
+      if (!e.needs(1)) return {g, Tensor()};
+      const Tensor a = to(e.input(0).detach(), compute_dtype(g.dtype()));
+      const Tensor b = e.input(1).detach();
+      return {g, chain(g, round((fmod(a, b) - a) / b))};
+    });
+
 Tensor divide_whole(const Op& op, const TensorOrScalar& dividend, const TensorOrScalar& divisor) {
   const OpScope scope(op.name);
   const Tensor a = beside(op.name, dividend, divisor);
@@ -211,8 +220,8 @@ Tensor round_with(const Op& op, const Tensor& x) {
 }  // namespace
 
 OpList arithmetic_ops() {
-  return {&kAdd,   &kSub,  &kMul,   &kDiv,     &kNeg,     &kAbs,   &kAbsSlope,    &kSign,
-          &kFloor, &kCeil, &kRound, &kMinimum, &kMaximum, &kClamp, &kFloorDivide, &kRemainder};
+  return {&kAdd,  &kSub,   &kMul,     &kDiv,     &kNeg,   &kAbs,         &kAbsSlope,  &kSign,  &kFloor,
+          &kCeil, &kRound, &kMinimum, &kMaximum, &kClamp, &kFloorDivide, &kRemainder, &kTrunc, &kFmod};
 }
 
 std::pair<Tensor, Dtype> times_alpha(const Tensor& a, const Tensor& b, const Scalar& alpha) {
@@ -255,6 +264,7 @@ Tensor sign(const Tensor& x) { return call_op(kSign, {x}); }
 Tensor floor(const Tensor& x) { return round_with(kFloor, x); }
 Tensor ceil(const Tensor& x) { return round_with(kCeil, x); }
 Tensor round(const Tensor& x) { return round_with(kRound, x); }
+Tensor trunc(const Tensor& x) { return round_with(kTrunc, x); }
 Tensor minimum(const Tensor& a, const Tensor& b) { return call_op(kMinimum, {a, b}); }
 Tensor maximum(const Tensor& a, const Tensor& b) { return call_op(kMaximum, {a, b}); }
 Tensor minimum(const Tensor& a, const Scalar& b) { return with_bound(kMinimum, a, b); }
@@ -284,28 +294,8 @@ Tensor clamp(const Tensor& x, const Tensor& min, const Tensor& max) {
 }
 
 Tensor floor_divide(const TensorOrScalar& a, const TensorOrScalar& b) { return divide_whole(kFloorDivide, a, b); }
-
 Tensor remainder(const TensorOrScalar& a, const TensorOrScalar& b) { return divide_whole(kRemainder, a, b); }
-
-Tensor trunc(const Tensor& x) {
-  const OpScope scope("trunc");
-  return where(x < 0, ceil(x), floor(x));
-}
-
-Tensor fmod(const TensorOrScalar& a, const TensorOrScalar& b) {
-  const OpScope scope("fmod");
-  const Tensor dividend = beside("fmod", a, b);
-  const Tensor divisor = beside("fmod", b, a);
-  const Dtype dtype = result_dtype(std::array<Input, 2>{dividend, divisor});
-  const Tensor signs_differ = (dividend < 0) != (divisor < 0);
-  if (is_integral(dtype)) {
-    const Tensor rest = remainder(dividend, divisor);
-    return where(signs_differ & (rest != 0), rest - divisor, rest);
-  }
-  // The remainder of floats is exact only where their signs agree.
-  const Tensor wide = to(divisor, compute_dtype(dtype));
-  return to(remainder(to(dividend, wide.dtype()), where(signs_differ, -wide, wide)), dtype);
-}
+Tensor fmod(const TensorOrScalar& a, const TensorOrScalar& b) { return divide_whole(kFmod, a, b); }
 
 Tensor nan_to_num(const Tensor& x, std::optional<double> nan, std::optional<double> posinf,
                   std::optional<double> neginf) {

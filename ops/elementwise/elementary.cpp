@@ -34,11 +34,16 @@ constexpr Op kRsqrt{
 };
 
 constexpr Op kExp = steep(unary_by_output("exp", KernelId::kExp, [](Arg y, Arg g) { return steep_chain(g, y); }));
+constexpr Op kExp2 = steep(unary_by_output(
+    "exp2", KernelId::kExp2, [](Arg y, Arg g) { return steep_chain(g, widened(y) * std::numbers::ln2); }));
 constexpr Op kExpm1 = steep(unary("expm1", KernelId::kExpm1, [](Arg x, Arg g) { return steep_chain(g, exp(x)); }));
 constexpr Op kLog = steep(unary("log", KernelId::kLog, [](Arg x, Arg g) { return steep_chain_div(g, x); }));
 constexpr Op kLog1p = steep(unary("log1p", KernelId::kLog1p, [](Arg x, Arg g) { return steep_chain_div(g, x + 1); }));
 constexpr Op kLog2 = steep(unary("log2", KernelId::kLog2, [](Arg x, Arg g) {
   return steep_chain_div(chain(g, number("log2", std::numbers::log2e, g)), x);
+}));
+constexpr Op kLog10 = steep(unary("log10", KernelId::kLog10, [](Arg x, Arg g) {
+  return steep_chain_div(chain(widened(g), number("log10", std::numbers::log10e, g)), x);
 }));
 constexpr Op kSin = unary("sin", KernelId::kSin, [](Arg x, Arg g) { return chain(g, cos(x)); });
 constexpr Op kCos = unary("cos", KernelId::kCos, [](Arg x, Arg g) { return chain(g, -sin(x)); });
@@ -51,48 +56,18 @@ constexpr Op kAtan = unary("atan", KernelId::kAtan, [](Arg x, Arg g) { return ch
 constexpr Op kSinh = steep(unary("sinh", KernelId::kSinh, [](Arg x, Arg g) { return steep_chain(g, cosh(x)); }));
 constexpr Op kCosh = steep(unary("cosh", KernelId::kCosh, [](Arg x, Arg g) { return steep_chain(g, sinh(x)); }));
 
-/// `magnitude`, with the sign of `x`. A zero keeps its own.
-Tensor signed_as(const Tensor& x, const Tensor& magnitude) { return where(x == 0, x, sign(x) * magnitude); }
+constexpr Op kAsinh = unary("asinh", KernelId::kAsinh,
+                            [](Arg x, Arg g) { return chain_div(g, hypot(widened(x), number("asinh", 1, x))); });
 
-/// Far out, both asinh and acosh are log(2 x), and their `exact` forms overflow.
-Tensor or_log_of_twice(const Tensor& x, const Tensor& exact) {
-  return where(x > 0x1p28, log(x) + std::numbers::ln2, exact);
-}
+/// Two roots, since x^2 - 1 would cancel or overflow.
+constexpr Op kAcosh = steep(unary("acosh", KernelId::kAcosh, [](Arg x, Arg g) {
+  return steep_chain_div(g, sqrt(widened(x) - 1) * sqrt(widened(x) + 1));
+}));
 
-// DLMF 4.37.16, 4.37.19 and 4.37.24, each as log1p of a sum that does not cancel.
-constexpr Op kAsinh = unary_by_formula(
-    "asinh",
-    [](Arg x) {
-      const Tensor a = abs(x);
-      return signed_as(x, or_log_of_twice(a, log1p(a + a * a / (1 + sqrt(1 + a * a)))));
-    },
-    [](Arg x, Arg g) { return chain_div(g, hypot(x, number("asinh", 1, x))); });
-
-/// sqrt(x^2 - 1), which neither cancels nor overflows.
-Tensor sinh_of_acosh(const Tensor& x) { return sqrt(x - 1) * sqrt(x + 1); }
-
-constexpr Op kAcosh = steep(unary_by_formula(
-    "acosh", [](Arg x) { return or_log_of_twice(x, log1p(x - 1 + sinh_of_acosh(x))); },
-    [](Arg x, Arg g) { return steep_chain_div(g, sinh_of_acosh(x)); }));
-
-constexpr Op kAtanh = steep(unary_by_formula(
-    "atanh",
-    [](Arg x) {
-      const Tensor a = abs(x);
-      return signed_as(x, log1p(2 * a / (1 - a)) / 2);
-    },
-    [](Arg x, Arg g) { return steep_chain_div(g, where(abs(x.detach()) < 0.5, 1 - x * x, (1 - x) * (1 + x))); }));
-
-/// The nearest power of ten is taken out first, so that the result is exact at one.
-constexpr Op kLog10 = steep(unary_by_formula(
-    "log10",
-    [](Arg x) {
-      const auto rough = [](Arg wide) { return log(wide) * std::numbers::log10e; };
-      if (x.dtype() == kFloat32) return to(rough(to(x, kFloat64)), kFloat32);
-      const Tensor whole = clamp(round(rough(x)), -307, 308);
-      return whole + rough(x / pow(10, whole));
-    },
-    [](Arg x, Arg g) { return steep_chain_div(chain(g, number("log10", std::numbers::log10e, g)), x); }));
+constexpr Op kAtanh = steep(unary("atanh", KernelId::kAtanh, [](Arg given, Arg g) {
+  const Tensor x = widened(given);
+  return steep_chain_div(g, where(abs(x.detach()) < 0.5, 1 - x * x, (1 - x) * (1 + x)));
+}));
 
 Tensor hypot_slope(const Tensor& a, const Tensor& b);
 
@@ -179,8 +154,8 @@ constexpr Op kPow{
 }  // namespace
 
 OpList detail::elementary_ops() {
-  return {&kSqrt, &kRsqrt, &kExp,  &kExpm1, &kLog,   &kLog1p,      &kLog2, &kSin,   &kCos,   &kTan,   &kAsin, &kAcos,
-          &kAtan, &kSinh,  &kCosh, &kAtan2, &kHypot, &kHypotSlope, &kPow,  &kAsinh, &kAcosh, &kAtanh, &kLog10};
+  return {&kSqrt, &kRsqrt, &kExp,  &kExpm1, &kLog,   &kLog1p,      &kLog2, &kSin,   &kCos,   &kTan,   &kAsin,  &kAcos,
+          &kAtan, &kSinh,  &kCosh, &kAtan2, &kHypot, &kHypotSlope, &kPow,  &kAsinh, &kAcosh, &kAtanh, &kLog10, &kExp2};
 }
 
 Tensor sqrt(const Tensor& x) { return call_op(kSqrt, {x}); }
@@ -198,13 +173,11 @@ Tensor acos(const Tensor& x) { return call_op(kAcos, {x}); }
 Tensor atan(const Tensor& x) { return call_op(kAtan, {x}); }
 Tensor sinh(const Tensor& x) { return call_op(kSinh, {x}); }
 Tensor cosh(const Tensor& x) { return call_op(kCosh, {x}); }
-Tensor asinh(const Tensor& x) { return in_floats(kAsinh, x); }
-Tensor acosh(const Tensor& x) { return in_floats(kAcosh, x); }
-Tensor atanh(const Tensor& x) { return in_floats(kAtanh, x); }
-Tensor log10(const Tensor& x) { return in_floats(kLog10, x); }
-Tensor exp2(const Tensor& x) {
-  return in_floats("exp2", x, [](Arg wide) { return pow(2, wide); });
-}
+Tensor asinh(const Tensor& x) { return call_op(kAsinh, {x}); }
+Tensor acosh(const Tensor& x) { return call_op(kAcosh, {x}); }
+Tensor atanh(const Tensor& x) { return call_op(kAtanh, {x}); }
+Tensor log10(const Tensor& x) { return call_op(kLog10, {x}); }
+Tensor exp2(const Tensor& x) { return call_op(kExp2, {x}); }
 Tensor atan2(const Tensor& y, const Tensor& x) { return call_op(kAtan2, {y, x}); }
 Tensor hypot(const Tensor& a, const Tensor& b) { return call_op(kHypot, {a, b}); }
 

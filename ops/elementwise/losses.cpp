@@ -73,22 +73,12 @@ struct HuberWidth {
   double delta;
 };
 
-/// Of the gap.
-constexpr Op kHuber{
-    .name = "huber_loss",
-    .kind = Kind::kElementwise,
-    .forward =
-        [](const Call& call) {
-          const double delta = call.as<HuberWidth>().delta;
-          const Tensor slope = hardtanh(call.input(0), -delta, delta);
-          return (slope * -0.5).add_(call.input(0)).mul_(slope);
-        },
-    .saves = Saves::kInputs,
-    .gradient = [](const Context& e, Arg g) -> Gradients {
-      const double delta = e.as<HuberWidth>().delta;
-      return {chain_even(e, g, hardtanh(e.input(0), -delta, delta))};
-    },
-};
+/// Of the gap, and the width as a number.
+constexpr Op kHuber = elementwise_op("huber_loss", KernelId::kHuber, floating_elementwise, Saves::kFirstInput,
+                                     [](const Context& e, Arg g) -> Gradients {
+                                       const double delta = e.as<HuberWidth>().delta;
+                                       return {chain_even(e, g, hardtanh(e.input(0), -delta, delta)), Tensor()};
+                                     });
 
 }  // namespace
 
@@ -98,6 +88,8 @@ Tensor chance_losses(const Tensor& p, const Tensor& target, Dtype stored) {
   return call_op(kChanceLoss, {p, target}, Placement{stored});
 }
 Tensor logit_losses(const Tensor& x, const Tensor& target) { return call_op(kLogitLoss, {x, target}); }
-Tensor huber(const Tensor& gap, double delta) { return call_op(kHuber, {gap}, HuberWidth{delta}); }
+Tensor huber(const Tensor& gap, double delta) {
+  return call_op(kHuber, {gap, number("huber_loss", delta, gap)}, HuberWidth{delta});
+}
 
 }  // namespace spool::detail

@@ -1,4 +1,5 @@
-// Scans that have no kernel, and the differences that undo a sum.
+// Scans that are composed of other ops, and the differences that undo a sum.
+#include <spool/ops/common/registry.h>
 #include <spool/ops/common/rules.h>
 #include <spool/ops/ops.h>
 
@@ -22,18 +23,40 @@ Tensor scan_by_pairs(const Tensor& x, int64_t axis, Combine combine) {
   return cat({narrow(x, axis, 0, 1), woven, slice(odd, axis, rest.size(axis))}, axis);
 }
 
-std::tuple<Tensor, Tensor> running_extreme(const char* op, const Tensor& x, int64_t dim, Combine extreme) {
+/// Where the greatest or least element so far lies: the last of equal ones, and NaN beats all.
+constexpr Op kRunningLeader{
+    .name = "running_leader",
+    .kind = Kind::kAlongAxis,
+    .forward =
+        [](const Call& call) {
+          const Tensor& x = call.input(0);
+          const int64_t axis = call.as<Leading>().axis;
+          if (x.is_complex()) fail(call.op.name, "dtype ", x.dtype(), " is not supported");
+          if (x.dim() == 0 || x.numel() == 0) return zeros_like(x, kInt64);
+          if (has_kernel(KernelId::kRunningLeader, x)) {
+            const Tensor dense = contiguous(to(x, compute_dtype(x.dtype())));
+            Tensor leaders = empty_like(x, kInt64);
+            launch(call.op.name, KernelId::kRunningLeader, dense.dtype(), {view_of(leaders)}, {view_of(dense)},
+                   call.attributes);
+            return leaders;
+          }
+          const Combine extreme = call.as<Leading>().is_greatest ? Combine{maximum} : Combine{minimum};
+          const Tensor leads = (x == scan_by_pairs(x, axis, extreme)) | isnan(x);
+          const Tensor places = spread(arange(x.size(axis), x.device()), ~(AxisMask{1} << axis), x.sizes());
+          return scan_by_pairs(where(leads, places, 0), axis, maximum);
+        },
+};
+
+std::tuple<Tensor, Tensor> running_extreme(const char* op, const Tensor& x, int64_t dim, bool is_greatest) {
   const OpScope scope(op);
-  if (x.is_complex()) fail(op, "dtype ", x.dtype(), " is not supported");
   const int64_t axis = wrap_axis(op, dim, x.sizes());
-  if (x.dim() == 0) return {clone(x), zeros_like(x, kInt64)};
-  const Tensor leads = (x == scan_by_pairs(x.detach(), axis, extreme)) | isnan(x);
-  const Tensor places = spread(arange(x.size(axis), x.device()), ~(AxisMask{1} << axis), x.sizes());
-  const Tensor leaders = scan_by_pairs(where(leads, places, 0), axis, maximum);
-  return {gather(x, axis, leaders), leaders};
+  const Tensor leaders = call_op(kRunningLeader, {x}, Leading{{axis}, is_greatest});
+  return {x.dim() == 0 ? clone(x) : gather(x, axis, leaders), leaders};
 }
 
 }  // namespace
+
+OpList detail::running_ops() { return {&kRunningLeader}; }
 
 Tensor logcumsumexp(const Tensor& x, int64_t dim) {
   return in_floats("logcumsumexp", x, [&](Arg wide) {
@@ -41,8 +64,8 @@ Tensor logcumsumexp(const Tensor& x, int64_t dim) {
   });
 }
 
-std::tuple<Tensor, Tensor> cummax(const Tensor& x, int64_t dim) { return running_extreme("cummax", x, dim, maximum); }
-std::tuple<Tensor, Tensor> cummin(const Tensor& x, int64_t dim) { return running_extreme("cummin", x, dim, minimum); }
+std::tuple<Tensor, Tensor> cummax(const Tensor& x, int64_t dim) { return running_extreme("cummax", x, dim, true); }
+std::tuple<Tensor, Tensor> cummin(const Tensor& x, int64_t dim) { return running_extreme("cummin", x, dim, false); }
 
 Tensor diff(const Tensor& x, int64_t n, int64_t dim, const Tensor& prepend, const Tensor& append) {
   const OpScope scope("diff");

@@ -41,29 +41,33 @@ Tensor normalise(const Call& call, KernelId kernel, const Tensor& top, const Ten
   return result;
 }
 
-/// The CPU's row kernels have no 16-bit forms.
-Dtype row_dtype(const View& x) { return x.device.is_cpu() ? compute_dtype(x.dtype) : x.dtype; }
-
-/// Whether one kernel can make all the passes over a row. The CPU's is for rows that fill its vectors.
+/// Whether one kernel can make all the passes over a row. The CPU's keeps several rows in its cache unless they are
+/// along the last axis, and for a few numbers a plan's instructions are quicker.
 bool is_fused(const Call& call, KernelId kernel) {
   const View& first = call.view(0);
-  const AxisMask axes = call.as<OverAxes>().axes;
+  const auto axes = static_cast<uint64_t>(call.as<OverAxes>().axes);
   const auto is_alike = [&](const Input& x) { return x->dtype() == first.dtype && x->sizes() == first.sizes; };
-  if (first.sizes.empty() || first.numel == 0 || !std::has_single_bit(static_cast<uint64_t>(axes))) return false;
-  if (first.device.is_cpu() && (axes != AxisMask{1} << (first.sizes.rank() - 1) || first.sizes.back() < 8))
-    return false;
+  if (first.sizes.empty() || first.numel == 0 || !std::has_single_bit(axes)) return false;
+  if (first.device.is_cpu()) {
+    const int64_t length = first.sizes[std::countr_zero(axes)];
+    const bool is_last = std::countr_zero(axes) == first.sizes.rank() - 1;
+    if (is_last ? length < 8 && first.numel <= kSmallElements : length > 4096 || first.numel <= kSmallElements)
+      return false;
+  }
   return std::all_of(call.inputs.begin(), call.inputs.end(), is_alike) && is_floating(first.dtype) &&
-         has_kernel(kernel, row_dtype(first), {call.op.name, {}, std::array{&first}, call.attributes});
+         has_kernel(kernel, first.dtype, {call.op.name, {}, std::array{&first}, call.attributes});
 }
 
-Tensor by_rows(const Call& call, KernelId kernel) {
-  const auto operand = [&](size_t k) { return contiguous(to(call.input(k), row_dtype(call.view(0)))); };
+Tensor by_rows(const Call& call, KernelId kernel, const Shape& shape) {
+  const auto operand = [&](size_t k) { return call.input(k).is_cpu() ? call.input(k) : contiguous(call.input(k)); };
   const Tensor first = operand(0);
-  Tensor result = empty_like(first);
+  Tensor result = allocate_tensor(call.op.name, shape, first.dtype(), first.device());
   launch(call.op.name, kernel, result.dtype(), {view_of(result)},
          {view_of(first), view_of(call.inputs.size() == 1 ? first : operand(1))}, call.attributes);
-  return to(result, call.view(0).dtype);
+  return result;
 }
+
+Tensor by_rows(const Call& call, KernelId kernel) { return by_rows(call, kernel, call.view(0).sizes); }
 
 Tensor sum_rows(const Context& e, const Tensor& x) {
   return sum_over(x, e.as<OverAxes>().axes, reduced_shape(x.sizes(), e.as<OverAxes>().axes, true),
@@ -186,6 +190,10 @@ constexpr Op kLogsumexp{
     .kind = Kind::kOverAxes,
     .forward =
         [](const Call& call) {
+          if (is_fused(call, KernelId::kRowLogsumexp)) {
+            const Shape rows = reduced_shape(call.view(0).sizes, call.as<OverAxes>().axes, true);
+            return reshape(by_rows(call, KernelId::kRowLogsumexp, rows), *call.shape);
+          }
           const RowSums sums(call);
           return reshape(to(sums.top + log1p(sums.rest), call.view(0).dtype), *call.shape);
         },

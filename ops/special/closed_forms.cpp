@@ -259,7 +259,9 @@ Tensor erfc(const Tensor& x) { return call_op(kErfc, {x}); }
 Tensor erfinv(const Tensor& x) { return call_op(kErfinv, {x}); }
 Tensor ndtr(const Tensor& x) { return call_op(kNdtr, {x}); }
 Tensor log_ndtr(const Tensor& x) { return call_op(kLogNdtr, {x}); }
-Tensor ndtri(const Tensor& p) { return in_floats(kNdtri, p); }
+Tensor ndtri(const Tensor& p) {
+  return in_floats("ndtri", p, [](Arg wide) { return call_op(kNdtri, {wide}); });
+}
 
 Tensor logit(const Tensor& x, std::optional<double> eps) {
   const OpScope scope("logit");

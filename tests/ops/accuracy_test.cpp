@@ -73,10 +73,12 @@ TEST(Accuracy, ElementaryFunctions) {
   const std::vector<Unary> functions{
       UNARY(sqrt, 0.501),
       UNARY(exp, 1.5),
+      UNARY(exp2, 1.5),
       UNARY(expm1, 2.5),
       UNARY(log, 1.5),
       UNARY(log1p, 1.5),
       UNARY(log2, 2.5),
+      UNARY(log10, 2.5),
       UNARY(sin, 2.5),
       UNARY(cos, 2.5),
       UNARY(tan, 4),
@@ -86,6 +88,10 @@ TEST(Accuracy, ElementaryFunctions) {
       UNARY(sinh, 3),
       UNARY(cosh, 2.5),
       UNARY(tanh, 3),
+      UNARY(asinh, 2.5),
+      UNARY(acosh, 2.5),
+      UNARY(atanh, 2.5),
+      UNARY(trunc, 0),
       UNARY(floor, 0),
       UNARY(ceil, 0),
       {"round", round, [](long double x) { return std::nearbyint(x); }, 0},
@@ -114,6 +120,8 @@ TEST(Accuracy, FunctionsOfTwoArguments) {
   const std::vector<Binary> functions{
       {"pow", [](const Tensor& a, const Tensor& b) { return pow(a, b); },
        [](long double a, long double b) { return std::pow(a, b); }, 2},
+      {"fmod", [](const Tensor& a, const Tensor& b) { return fmod(a, b); },
+       [](long double a, long double b) { return std::fmod(a, b); }, 0},
       {"atan2", atan2, [](long double a, long double b) { return std::atan2(a, b); }, 3},
       {"hypot", hypot, [](long double a, long double b) { return std::hypot(a, b); }, 1.5}};
   for (const Dtype dtype : {kFloat32, kFloat64}) {

@@ -122,6 +122,10 @@ std::vector<double> so_far(std::vector<double> row, const Index& at) {
   return row;
 }
 
+double last_greatest(const std::vector<double>& row) {
+  return static_cast<double>(row.rend() - std::max_element(row.rbegin(), row.rend()) - 1);
+}
+
 }  // namespace
 
 std::vector<OpRecord> composed_records() {
@@ -190,6 +194,8 @@ std::vector<OpRecord> composed_records() {
       {CALL("diff", diff(in[0])), numbers(OF_ROW(row[at[1] + 1] - row[at[1]])), same, {kAny}, {{{{2, 4}}, {2, 3}}, {{{2, 1}}, {2, 0}}}},
       {CALL("logcumsumexp", logcumsumexp(in[0], -1)), reals(OF_ROW(log_total_exp(so_far(row, at)))), to_floating, {kAny}, scanned},
       {CALL("cummax", std::get<0>(cummax(in[0], -1))), reals(OF_ROW(std::ranges::max(so_far(row, at)))), same, {kApart}, scanned},
+      {CALL("running_leader", call_registered("running_leader", in, detail::Leading{{std::max<int64_t>(in[0].dim() - 1, 0)}, true})),
+       reals(OF_ROW(last_greatest(so_far(row, at)))), to_int64, {kApart}, scanned},
       {CALL("cummin", std::get<0>(cummin(in[0], -1))), reals(OF_ROW(std::ranges::min(so_far(row, at)))), same, {kApart}, scanned},
       {CALL("quantile", quantile(in[0], 0.3, -1)), reals(OF_ROW(slow_quantile(row))), no_integers, {kAny}, {{{{2, 5}}, {2}}, {{{0, 3}}, {0}}}},
       {CALL("searchsorted", searchsorted(std::get<0>(sort(in[0])), in[1])), reals(OF_ROW(std::ranges::count_if(row, [&](double x) { return x < in[1](at); }))), to_int64,

@@ -98,7 +98,7 @@ struct Attention {
           const LaneOf<T> score = load<LaneOf<T>>(row + j) * scale;
           store(row + j, mask.data != nullptr ? score + load_some(mask[i] + j, some) : score);
         });
-        softmax_row(row, row, length, true);
+        softmax_row(AlongRow<T>{length}, row, row, true);
         std::fill(row + length, row + seen, T{});
       }
       use(first, count, seen);
@@ -146,7 +146,8 @@ void attend_grad(const KernelCall& call) {
         const Rows<T> g = a.rows(call.inputs[0], head, first);
         gemm<T>({seen, a.value_size, count}, weights.transposed(), g, by_value, first > 0 ? by_value : Rows<T>{});
         a.match({count, seen, a.value_size}, g, a.rows(a.in[2], head), turned_values.data(), slopes);
-        for (int64_t i = 0; i < count; ++i) softmax_grad_row(slopes[i], weights[i], slopes[i], seen, a.scale);
+        for (int64_t i = 0; i < count; ++i)
+          softmax_grad_row(AlongRow<T>{seen}, slopes[i], weights[i], slopes[i], a.scale);
         a.blend({count, a.key_size, seen}, slopes, a.rows(a.in[1], head), a.rows(call.outputs[0], head, first));
         gemm<T>({seen, a.key_size, count}, slopes.transposed(), a.rows(a.in[0], head, first), by_key,
                 first > 0 ? by_key : Rows<T>{});

@@ -25,6 +25,8 @@ void repeat(std::byte* lane, const std::byte* value, const Loop& loop) {
     store(reinterpret_cast<float*>(lane), math::splat<Floats>(*reinterpret_cast<const float*>(value)));
   } else if (loop.dtype == kFloat64) {
     store(reinterpret_cast<double*>(lane), math::splat<Doubles>(*reinterpret_cast<const double*>(value)));
+  } else if (loop.dtype == kBool) {
+    std::memset(lane, std::to_integer<int>(*value), kVectorBytes);
   } else {
     std::memmove(lane, value, element_size(loop.dtype));
   }
@@ -58,15 +60,37 @@ void run_span(const Loop& loop, const ElementwiseOperands& operands, const Array
   }
 }
 
-/// The common case, at the least cost: every operand is dense and of the loop's type, or a single input value.
+/// A stretch of dense operands, of which those with a converter go through a buffer, a tile at a time.
+void run_converted(const Loop& loop, const ElementwiseOperands& operands, const Arrays& whole,
+                   const std::array<Converter, kMaxOperands>& converters, int64_t begin, int64_t end) {
+  const int64_t size = element_size(loop.dtype);
+  const Scratch<std::byte> buffers(operands.count * kTileBytes);
+  Arrays tile = whole;
+  for (; begin < end; begin += kTileBytes / size) {
+    const int64_t count = std::min(kTileBytes / size, end - begin);
+    const auto place = [&](int k) { return whole.data[k] + begin * element_size(operands.views[k]->dtype); };
+    for (int k = 0; k < operands.count; ++k) {
+      if (whole.masks[k] != 0) tile.data[k] = converters[k] != nullptr ? &buffers[k * kTileBytes] : place(k);
+      if (converters[k] != nullptr && k >= operands.outputs) converters[k](tile.data[k], place(k), count);
+    }
+    run_span(loop, operands, tile, count);
+    for (int k = 0; k < operands.outputs; ++k) {
+      if (converters[k] != nullptr) converters[k](place(k), tile.data[k], count);
+    }
+  }
+}
+
+/// The common case, at the least cost: every operand is dense, or a single input value.
 bool try_dense(const Loop& loop, const ElementwiseOperands& operands) {
   const int64_t total = operands.largest->numel;
   std::array<LaneBuffer, kMaxOperands> lanes;
   Arrays arrays;
+  bool converts = false;
   for (int k = 0; k < operands.count; ++k) {
     const View* view = operands.views[k];
-    const bool dense = view != nullptr && view->numel == total && view->contiguous && view->dtype == loop.dtype;
+    const bool dense = view != nullptr && view->numel == total && view->contiguous;
     arrays.masks[k] = dense ? -1 : 0;
+    converts = converts || (dense && view->dtype != loop.dtype);
     if (dense || view == nullptr) {
       arrays.data[k] = dense ? view->data : nullptr;
     } else if (k >= operands.outputs && view->numel == 1) {
@@ -75,15 +99,24 @@ bool try_dense(const Loop& loop, const ElementwiseOperands& operands) {
       return false;
     }
   }
-  if (total * loop.cost < 2 * kWorkPerPiece) {
+  if (converts) {
+    std::array<Converter, kMaxOperands> converters{};
+    for (int k = 0; k < operands.count; ++k) {
+      const Dtype own = arrays.masks[k] != 0 ? operands.views[k]->dtype : loop.dtype;
+      if (own != loop.dtype)
+        converters[k] = k < operands.outputs ? converter(own, loop.dtype) : converter(loop.dtype, own);
+    }
+    parallel_for(Partition(total, loop.cost, kVectorBytes),
+                 [&](int64_t begin, int64_t end) { run_converted(loop, operands, arrays, converters, begin, end); });
+  } else if (total * loop.cost < 2 * kWorkPerPiece) {
     run_span(loop, operands, arrays, total);
-    return true;
+  } else {
+    parallel_for(Partition(total, loop.cost, kVectorBytes), [&](int64_t begin, int64_t end) {
+      Arrays part = arrays;
+      for (int k = 0; k < operands.count; ++k) part.data[k] += (begin * element_size(loop.dtype)) & part.masks[k];
+      run_span(loop, operands, part, end - begin);
+    });
   }
-  parallel_for(Partition(total, loop.cost, kVectorBytes), [&](int64_t begin, int64_t end) {
-    Arrays part = arrays;
-    for (int k = 0; k < operands.count; ++k) part.data[k] += (begin * element_size(loop.dtype)) & part.masks[k];
-    run_span(loop, operands, part, end - begin);
-  });
   return true;
 }
 

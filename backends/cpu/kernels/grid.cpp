@@ -65,6 +65,9 @@ void move_words(const Grid to, const Grid from, int64_t rows, int64_t columns) {
       std::memcpy(target, source, columns * kSize);
     } else if (to.column_stride == kSize && from.column_stride == kSize && columns * kSize >= 16) {
       move_short(target, source, columns * kSize);
+    } else if (to.column_stride == kSize && from.column_stride == -kSize) {
+      const auto* end = reinterpret_cast<const Word*>(source) + 1;
+      std::reverse_copy(end - columns, end, reinterpret_cast<Word*>(target));
     } else if (kSize == 4 && to.column_stride == kSize && from.column_stride == 2 * kSize && columns >= 4) {
       move_every_second(target, source, columns);
     } else if (to.column_stride == kSize && from.column_stride == 0) {
@@ -97,8 +100,6 @@ void move_rows(const Grid& to, const Grid& from, int64_t rows, int64_t columns) 
   }
 }
 
-using Converter = void (*)(std::byte* to, const std::byte* from, int64_t count);
-
 /// Whether the first is a 16-bit form of the second.
 template <class Short, class Long>
 constexpr bool kIsShort = (std::same_as<Short, Half> || std::same_as<Short, BFloat16>)&&std::same_as<Long, float>;
@@ -106,6 +107,11 @@ constexpr bool kIsShort = (std::same_as<Short, Half> || std::same_as<Short, BFlo
 template <class To, class From>
 void convert_array(std::byte* __restrict to, const std::byte* __restrict from, int64_t count) {
   int64_t i = 0;
+  if constexpr (kIsShort<To, From>) {
+    for (; i + 2 * kWidth<Floats> <= count; i += 2 * kWidth<Floats>)
+      store_two_short(reinterpret_cast<To*>(to) + i, reinterpret_cast<const float*>(from) + i);
+  }
+#pragma GCC unroll 4
   for (; (kIsShort<To, From> || kIsShort<From, To>)&&i + kWidth<Floats> <= count; i += kWidth<Floats>) {
     if constexpr (kIsShort<To, From>) {
       store_short(reinterpret_cast<To*>(to) + i, kWidth<Floats>,
@@ -121,18 +127,6 @@ void convert_array(std::byte* __restrict to, const std::byte* __restrict from, i
       reinterpret_cast<To*>(to)[i] = convert<To>(reinterpret_cast<const From*>(from)[i]);
     }
   }
-}
-
-Converter converter(Dtype to, Dtype from) {
-  return visit_dtype(to, [&]<class To>(To) {
-    return visit_dtype(from, []<class From>(From) -> Converter {
-      if constexpr (std::same_as<To, From>) {
-        return nullptr;
-      } else {
-        return convert_array<To, From>;
-      }
-    });
-  });
 }
 
 /// There are ninety conversions, so each is compiled for dense arrays alone. A side that is not dense goes
@@ -239,6 +233,18 @@ void transpose_grid(const Grid to, const Grid from, int64_t rows, int64_t column
 }
 
 }  // namespace
+
+Converter converter(Dtype to, Dtype from) {
+  return visit_dtype(to, [&]<class To>(To) {
+    return visit_dtype(from, []<class From>(From) -> Converter {
+      if constexpr (std::same_as<To, From>) {
+        return nullptr;
+      } else {
+        return convert_array<To, From>;
+      }
+    });
+  });
+}
 
 void copy_grid(Grid to, Grid from, int64_t rows, int64_t columns) {
   const int64_t size = element_size(to.dtype);

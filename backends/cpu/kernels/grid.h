@@ -75,6 +75,11 @@ class Lookahead {
   int64_t run_stride_;
 };
 
+using Converter = void (*)(std::byte* to, const std::byte* from, int64_t count);
+
+/// For dense arrays of two different dtypes.
+Converter converter(Dtype to, Dtype from);
+
 /// Copies, converts, broadcasts or transposes, as the two grids require. They must not overlap.
 void copy_grid(Grid to, Grid from, int64_t rows, int64_t columns);
 

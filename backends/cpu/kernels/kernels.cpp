@@ -11,7 +11,9 @@ extern "C" void SPOOL_KERNELS_ENTRY(spool::detail::KernelTable& table) {
   add_convolution_kernels(table);
   add_pooling_kernels(table);
   add_norm_kernels(table);
-  add_row_kernels(table);
+  add_softmax_kernels(table);
+  add_scan_zeros_kernels(table);
+  add_leader_kernels(table);
   add_attention_kernels(table);
   add_copy_kernels(table);
   add_index_kernels(table);

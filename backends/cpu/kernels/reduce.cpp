@@ -4,6 +4,8 @@
 #include <spool/backends/math/reducers.h>
 #include <spool/core/memory.h>
 
+#include <numeric>
+
 namespace spool::detail::cpu {
 namespace {
 
@@ -14,6 +16,26 @@ constexpr int kIn = 1;
 constexpr int64_t kWidest = 256;
 constexpr int kChains = 4;  // independent vectors, to hide the latency of each step
 
+/// Choosing among floats rounds nothing. All else is carried wide.
+template <class Reducer, class T>
+using Carried = std::conditional_t<math::kOnlyChooses<Reducer>, T, Wide<T>>;
+
+/// The reduced axes. Unless positions are wanted, they go in the order of memory.
+Walk steps_of(const View& in, AxisMask axes, bool keeps_order) {
+  std::array<int, kMaxRank> order{};
+  std::iota(order.begin(), order.end(), 0);
+  for (int sorted = 1; sorted < in.sizes.rank() && !keeps_order && !in.contiguous; ++sorted) {
+    for (int k = sorted; k > 0 && std::abs(in.strides[order[k - 1]]) < std::abs(in.strides[order[k]]); --k)
+      std::swap(order[k - 1], order[k]);
+  }
+  Walk steps;
+  for (int k = 0; k < in.sizes.rank(); ++k) {
+    if (has_axis(axes, order[k]))
+      steps.push_back(axis_of(std::array<const View*, 2>{nullptr, &in}, in.sizes, order[k]));
+  }
+  return steps;
+}
+
 /// Which elements go into which result, and how the work is cut. The same for every reducer.
 struct ReducePlan {
   const View& out;
@@ -23,10 +45,10 @@ struct ReducePlan {
   bool along_rows;     // vectors run along one row at a time, not across the rows of a panel
   Partition segments;  // of the steps, for when there are too few panels to share out
 
-  explicit ReducePlan(const KernelCall& call)
+  ReducePlan(const KernelCall& call, bool keeps_order)
       : out(*call.outputs[0]),
         in(*call.inputs[0]),
-        steps(walk_of(std::array<const View*, 2>{nullptr, &in}, in.sizes, call.attributes.as<Reducing>().axes)),
+        steps(steps_of(in, call.attributes.as<Reducing>().axes, keeps_order)),
         panels(kept_axes(in, out.dtype, call.attributes.as<Reducing>().axes), kIn, element_size(in.dtype)),
         along_rows(!panels.dense() && (steps.columns().size >= 48 || panels.lanes().size < 4)),
         segments(cut()) {}
@@ -43,8 +65,8 @@ struct ReducePlan {
 template <class Reducer, class T>
 class Reduction {
  public:
-  using A = Wide<T>;
-  using L = WideLane<T>;
+  using A = Carried<Reducer, T>;
+  using L = LaneOf<A>;
 
   explicit Reduction(const ReducePlan& plan) : plan_(plan) {}
 
@@ -84,7 +106,7 @@ class Reduction {
   static L position(int64_t index) { return math::splat<L>(convert<A>(index)); }
 
   void along_row(const Grid& row, int64_t index, int64_t length, Partial<A>& result) {
-    static constexpr A kCounting[] = {0, 1, 2, 3, 4, 5, 6, 7};
+    static constexpr A kCounting[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     for (int64_t start = 0; start < length; start += kTile) {
       const int64_t count = std::min(kTile, length - start);
       const T* values = reinterpret_cast<const T*>(row.at(0, start).data);
@@ -112,9 +134,25 @@ class Reduction {
     }
   }
 
+  /// Adds `count` steps of some neighbouring vectors to their totals.
+  template <int Vectors>
+  SPOOL_INLINE void add_vectors(const T* values, int64_t pitch, int64_t index, int64_t count, int64_t lane) {
+    Partial<L> tiles[Vectors];
+#pragma GCC unroll 4
+    for (Partial<L>& tile : tiles) tile = Reducer::template identity<L>();
+    for (int64_t step = 0; step < count; ++step, values += pitch) {
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v)
+        tiles[v] = Reducer::add(tiles[v], load<L>(values + v * kWidth<L>), position(index + step));
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v)
+      totals_[lane / kWidth<L> + v] = Reducer::merge(totals_[lane / kWidth<L> + v], tiles[v]);
+  }
+
   void across_rows(const Grid& grid, int64_t index, int64_t length, int64_t lanes) {
     const int64_t padded = round_up(lanes, kWidth<L>);
-    const int64_t height = std::min<int64_t>(kTile / padded, padded > 64 ? 8 : 64);
+    const int64_t height = std::min<int64_t>(kTile / padded, padded > 64 ? 16 : 64);
     const bool in_place = grid.has_rows_of<T>();
     // Whole vectors are read where they lie, if they can be; the others go through the buffer.
     const int64_t direct = in_place ? lanes - lanes % kWidth<L> : 0;
@@ -122,13 +160,11 @@ class Reduction {
     for (int64_t start = 0; start < length; start += height) {
       const int64_t count = std::min(height, length - start);
       const auto add_columns = [&](const T* values, int64_t pitch, int64_t first, int64_t last) {
-        for (int64_t lane = first; lane < last; lane += kWidth<L>) {
-          Partial<L> tile = Reducer::template identity<L>();
-          for (int64_t step = 0; step < count; ++step) {
-            tile = Reducer::add(tile, load<L>(values + step * pitch + (lane - first)), position(index + start + step));
-          }
-          totals_[lane / kWidth<L>] = Reducer::merge(totals_[lane / kWidth<L>], tile);
-        }
+        int64_t lane = first;
+        for (; lane + kChains * kWidth<L> <= last; lane += kChains * kWidth<L>)
+          add_vectors<kChains>(values + (lane - first), pitch, index + start, count, lane);
+        for (; lane < last; lane += kWidth<L>)
+          add_vectors<1>(values + (lane - first), pitch, index + start, count, lane);
       };
       add_columns(reinterpret_cast<const T*>(grid.at(start, 0).data), grid.row_stride / static_cast<int64_t>(sizeof(T)),
                   0, direct);
@@ -155,8 +191,8 @@ class Reduction {
 
 template <class Reducer, class T>
 void reduce(const KernelCall& call) {
-  using A = Wide<T>;
-  const ReducePlan plan(call);
+  using A = Carried<Reducer, T>;
+  const ReducePlan plan(call, math::kFindsPosition<Reducer>);
   const Panels& panels = plan.panels;
   const auto write = [&](const Panel& panel, const Partial<A>* partials) {
     A results[kWidest];

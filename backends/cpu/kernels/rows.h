@@ -39,40 +39,96 @@ SPOOL_INLINE double row_sum(int64_t length, const Term& term) {
   return total;
 }
 
-/// `y` may be `x`. A row of -inf gives NaN, or with `is_safe`, zeros.
+/// One dense row. The functions below take this or `AcrossRows`, and what they find of a row fills a lane.
 template <class T>
-void softmax_row(T* y, const T* x, int64_t length, bool is_safe) {
+struct AlongRow {
   using L = LaneOf<T>;
-  constexpr T kLowest = -std::numeric_limits<T>::infinity();
-  L tops = math::splat<L>(kLowest);
-  for_each_lane<T>(0, length, [&](int64_t i, auto count) { tops = math::max(load_some(x + i, count, kLowest), tops); });
-  T top = fold_lane(tops, [](L a, L b) { return math::max(a, b); });
-  if (is_safe && top == kLowest) top = 0;
-  const double total = row_sum<T>(length, [&](int64_t i, auto count) {
-    // A product that underflows is slow, so what would give zero never gets there.
-    const L exponent = load_some(x + i, count, kLowest) - top;
-    const auto is_lost = exponent < -math::kExpRange<L>;
-    const L weight = math::select(is_lost, L{}, math::exp_of_negative(math::select(is_lost, L{}, exponent)));
+  int64_t length;
+
+  template <class Visit>
+  SPOOL_INLINE void for_each(const Visit& visit) const {
+    for_each_lane<T>(0, length, visit);
+  }
+  template <class Term, class Finish = std::identity>
+  SPOOL_INLINE L sum(const Term& term, const Finish& finish = {}) const {
+    return math::splat<L>(static_cast<T>(finish(row_sum<T>(length, term))));
+  }
+  SPOOL_INLINE static L greatest(L tops) {
+    return math::splat<L>(fold_lane(tops, [](L a, L b) { return math::max(a, b); }));
+  }
+};
+
+/// A row in each element of a lane, with its steps `pitch` apart.
+template <class T>
+struct AcrossRows {
+  using L = LaneOf<T>;
+  static constexpr std::integral_constant<int64_t, kWidth<L>> kAll{};
+  int64_t length, pitch;
+
+  template <class Visit>
+  SPOOL_INLINE void for_each(const Visit& visit) const {
+    for (int64_t step = 0; step < length; ++step) visit(step * pitch, kAll);
+  }
+  template <class Term, class Finish = std::identity>
+  SPOOL_INLINE L sum(const Term& term, const Finish& finish = {}) const {
+    double totals[kAll] = {};
+    T values[kAll];
+    for (int64_t begin = 0; begin < length; begin += 16) {
+      L stretch{};
+      for (int64_t step = begin; step < std::min(begin + 16, length); ++step) stretch += term(step * pitch, kAll);
+      store(values, stretch);
+      for (int i = 0; i < kAll; ++i) totals[i] += values[i];
+    }
+    for (int i = 0; i < kAll; ++i) values[i] = static_cast<T>(finish(totals[i]));
+    return load<L>(values);
+  }
+  SPOOL_INLINE static L greatest(L tops) { return tops; }
+};
+
+template <class T>
+inline constexpr T kLowest = -std::numeric_limits<T>::infinity();
+
+/// It passes over NaN.
+template <class Row, class T>
+SPOOL_INLINE LaneOf<T> top_of(const Row& row, const T* x) {
+  auto tops = math::splat<LaneOf<T>>(kLowest<T>);
+  row.for_each([&](int64_t i, auto count) { tops = math::max(load_some(x + i, count, kLowest<T>), tops); });
+  return row.greatest(tops);
+}
+
+/// A product that underflows is slow, so what would give zero never gets there.
+template <class L>
+SPOOL_INLINE L weight_of(L exponent) {
+  const auto is_lost = exponent < -math::kExpRange<L>;
+  return math::select(is_lost, L{}, math::exp_of_negative(math::select(is_lost, L{}, exponent)));
+}
+
+/// `y` may be `x`. A row of -inf gives NaN, or with `is_safe`, zeros.
+template <class Row, class T>
+void softmax_row(const Row row, T* y, const T* x, bool is_safe) {
+  using L = LaneOf<T>;
+  L top = top_of(row, x);
+  if (is_safe) top = math::select(top == kLowest<T>, L{}, top);
+  const auto weigh = [&](int64_t i, auto count) {
+    const L weight = weight_of(load_some(x + i, count, kLowest<T>) - top);
     store_some(y + i, count, weight);
     return weight;
-  });
-  const auto scale = static_cast<T>(total == 0 ? 0 : 1 / total);
-  for_each_lane<T>(0, length,
-                   [&](int64_t i, auto count) { store_some(y + i, count, load_some(y + i, count) * scale); });
+  };
+  const L scale = row.sum(weigh, [](double total) { return total == 0 ? 0 : 1 / total; });
+  row.for_each([&](int64_t i, auto count) { store_some(y + i, count, load_some(y + i, count) * scale); });
 }
 
 /// y (g - the mean of g under y) times `scale`, with that mean in two parts; see ops/reduce/softmax.cpp. `dx` may be
-/// `g`.
-template <class T>
-void softmax_grad_row(T* dx, const T* y, const T* g, int64_t length, T scale) {
-  const auto weighted = [&](int64_t i, auto count, T mean, T rest) {
+/// `g` or `y`.
+template <class Row, class T>
+void softmax_grad_row(const Row row, T* dx, const T* y, const T* g, T scale) {
+  using L = LaneOf<T>;
+  const auto weighted = [&](int64_t i, auto count, L mean, L rest) {
     return math::product_or_zero((load_some(g + i, count) - mean) - rest, load_some(y + i, count));
   };
-  const auto mean = static_cast<T>(row_sum<T>(length, [&](int64_t i, auto count) { return weighted(i, count, 0, 0); }));
-  const auto rest =
-      static_cast<T>(row_sum<T>(length, [&](int64_t i, auto count) { return weighted(i, count, mean, 0); }));
-  for_each_lane<T>(0, length,
-                   [&](int64_t i, auto count) { store_some(dx + i, count, weighted(i, count, mean, rest) * scale); });
+  const L mean = row.sum([&](int64_t i, auto count) { return weighted(i, count, L{}, L{}); });
+  const L rest = row.sum([&](int64_t i, auto count) { return weighted(i, count, mean, L{}); });
+  row.for_each([&](int64_t i, auto count) { store_some(dx + i, count, weighted(i, count, mean, rest) * scale); });
 }
 
 template <class T>

@@ -1,5 +1,5 @@
-#include <spool/backends/cpu/kernels/formula_loops.h>
 #include <spool/backends/cpu/kernels/kernels.h>
+#include <spool/backends/cpu/kernels/scan_tiles.h>
 
 namespace spool::detail::cpu {
 namespace {
@@ -21,10 +21,10 @@ bool scan_forward(const Tiles<T>& tiles, L start, const Next& next) {
   const PerVector<N> carries(vectors, vectors, A::lift(start));
   const bool exclusive = tiles.exclusive();
   for (int64_t tile = 0; tile < tiles.count(); ++tile) {
-    const T* a = tiles.read(kFirst, tile);
-    T* result = tiles.room(kFirst, tile);
-    const T* b = Inputs == 2 ? tiles.read(kSecond, tile) : a;
-    const auto step = [=](A & arithmetic, N & carry, int64_t i) __attribute__((always_inline)) {
+    const Tile<T> a = tiles.read(kFirst, tile);
+    const Tile<T> result = tiles.room(kFirst, tile);
+    const Tile<T> b = Inputs == 2 ? tiles.read(kSecond, tile) : a;
+    const auto step = [=](A & arithmetic, N & carry, Place i) __attribute__((always_inline)) {
       const N before = carry;
       carry = next(arithmetic, carry, A::lift(load<L>(a + i)), A::lift(load<L>(b + i)));
       store(result + i, A::lower(exclusive ? before : carry));
@@ -105,9 +105,9 @@ struct CumprodGrad {
     if (!resume<A, L>(tiles, &Carried::product, starts) || !resume<A, L>(tiles, &Carried::sum, sums)) return false;
 
     for (int64_t tile = 0; tile + 1 < tiles.count(); ++tile) {
-      const T* x = tiles.read(kFirst, tile);
+      const Tile<T> x = tiles.read(kFirst, tile);
       N* carries = std::copy_n(starts + tile * vectors, vectors, starts + (tile + 1) * vectors) - vectors;
-      const auto advance = [=](A&, N & product, int64_t i) __attribute__((always_inline)) {
+      const auto advance = [=](A&, N & product, Place i) __attribute__((always_inline)) {
         product = A::times(product, A::lift(conjugate(load<L>(x + i))));
       };
       if (!sweep<A, L, Group, false>(tiles, tile, watches.data(), carries, advance, tiles.ahead(kFirst, tile + 1)))
@@ -115,20 +115,23 @@ struct CumprodGrad {
     }
 
     const bool exclusive = tiles.exclusive();
+    const auto product_at = [=](Place i) {
+      return products + i.step * vectors + static_cast<uint64_t>(i.lane) / kWidth<L>;
+    };
     for (int64_t tile = tiles.count() - 1; tile >= 0; --tile) {
-      const T* x = tiles.read(kFirst, tile);
-      const T* g = tiles.read(kSecond, tile);
-      T* result = tiles.room(kSecond, tile);
-      const auto forth = [=](A & arithmetic, N & product, int64_t i) __attribute__((always_inline)) {
+      const Tile<T> x = tiles.read(kFirst, tile);
+      const Tile<T> g = tiles.read(kSecond, tile);
+      const Tile<T> result = tiles.room(kSecond, tile);
+      const auto forth = [=](A & arithmetic, N & product, Place i) __attribute__((always_inline)) {
         const N factor = A::lift(conjugate(load<L>(x + i)));
-        products[static_cast<uint64_t>(i) / kWidth<L>] = product;
+        *product_at(i) = product;
         product = A::times(product, factor);
         arithmetic.watch(product);
       };
-      const auto back = [=](A & arithmetic, N & later, int64_t i) __attribute__((always_inline)) {
+      const auto back = [=](A & arithmetic, N & later, Place i) __attribute__((always_inline)) {
         const N factor = A::lift(conjugate(load<L>(x + i)));
         const N sum = step_back(arithmetic, later, factor, A::lift(load<L>(g + i)), exclusive);
-        store(result + i, A::lower(A::times(products[static_cast<uint64_t>(i) / kWidth<L>], sum)));
+        store(result + i, A::lower(A::times(*product_at(i), sum)));
       };
       if (!sweep<A, L, Group, false>(tiles, tile, watches.data(), starts + tile * vectors, forth,
                                      tiles.ahead(kSecond, tile - 1, tiles.count() - 1)))
@@ -159,19 +162,23 @@ struct Totals {
     const PerVector<N> sums(vectors, vectors, A::lift(L{}));
     const bool exclusive = tiles.exclusive();
     for (int64_t tile = tiles.count() - 1; tile >= 0; --tile) {
-      const T* x = tiles.read(kFirst, tile);
-      const auto multiply = [=](A & arithmetic, N & product, int64_t i) __attribute__((always_inline)) {
+      const Tile<T> x = tiles.read(kFirst, tile);
+      const auto multiply = [=](A & arithmetic, N & product, Place i) __attribute__((always_inline)) {
         const N factor = A::lift(load<L>(x + i));
         product = product * factor;
         arithmetic.watch(factor);
         arithmetic.watch(product);
       };
-      if (!sweep<A, L, Group, false>(tiles, tile, watches.data(), products.data(), multiply)) return false;
-      const T* g = tiles.read(kSecond, tile);
-      const auto back = [=](A & arithmetic, N & later, int64_t i) __attribute__((always_inline)) {
+      if (!sweep<A, L, Group, false>(tiles, tile, watches.data(), products.data(), multiply,
+                                     tiles.ahead(kSecond, tile)))
+        return false;
+      const Tile<T> g = tiles.read(kSecond, tile);
+      const auto back = [=](A & arithmetic, N & later, Place i) __attribute__((always_inline)) {
         step_back(arithmetic, later, A::lift(load<L>(x + i)), A::lift(load<L>(g + i)), exclusive);
       };
-      if (!sweep<A, L, Group, true>(tiles, tile, watches.data(), sums.data(), back)) return false;
+      if (!sweep<A, L, Group, true>(tiles, tile, watches.data(), sums.data(), back,
+                                    tiles.ahead(kFirst, tile - 1, tiles.count() - 1)))
+        return false;
     }
     for (int lane = 0; lane < std::ssize(tiles.carried()); ++lane) {
       const auto [vector, place] = std::div(lane, kWidth<L>);
@@ -191,7 +198,7 @@ void run_panels(Plan plan, Carried* carried = nullptr) {
   panels.set_width(std::clamp<int64_t>(std::max(panels.dense() ? quarter : 0, for_short_rows), kLanes, 256));
   if (kLanes == 1 && !panels.dense() && plan.steps.size > 16) panels.set_width(1);
   parallel_for(Partition(panels.count(), 2 * panels.width() * plan.steps.size), [&](int64_t begin, int64_t end) {
-    Tiles<T> tiles(plan, kLanes);
+    Tiles<T> tiles(plan, kLanes, std::same_as<Scan, CumprodGrad>);
     for (int64_t index = begin; index < end; ++index) {
       tiles.open(panels[index], panels[std::min(index + 1, panels.count() - 1)],
                  carried != nullptr ? carried + index * panels.width() : nullptr);

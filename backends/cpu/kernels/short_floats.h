@@ -24,6 +24,11 @@ SPOOL_INLINE Floats from_upper_halves(math::FloatBits words) {
   }
 }
 
+/// The upper halves are the nearest bfloat16s, but for NaN.
+SPOOL_INLINE math::FloatBits rounded_at_half_word(Floats x) {
+  return math::bits_of(x) + 0x7fffU + ((math::bits_of(x) >> 16) & 1U);
+}
+
 template <class S>
 SPOOL_INLINE math::FloatBits to_upper_halves(Floats x) {
   using math::FloatBits;
@@ -35,7 +40,7 @@ SPOOL_INLINE math::FloatBits to_upper_halves(Floats x) {
     const FloatBits number = math::select(size < 0x1p-14F, denormal, normal);
     return math::select(math::is_nan(x), FloatBits{} + 0x7e000000U, number) | (word & 0x80000000U);
   } else {
-    return math::select(math::is_nan(x), FloatBits{} + 0x7fc00000U, word + 0x7fffU + ((word >> 16) & 1U)) & 0xffff0000U;
+    return math::select(math::is_nan(x), FloatBits{} + 0x7fc00000U, rounded_at_half_word(x)) & 0xffff0000U;
   }
 }
 
@@ -110,6 +115,23 @@ SPOOL_INLINE void store_short(S* to, int64_t count, Floats lane) {
   } else {
     for (int i = 0; i < count; ++i) to[i].bits = shorts[i];
   }
+}
+
+/// Two lanes, which can share a look for NaN and a packing.
+template <class S>
+SPOOL_INLINE void store_two_short(S* to, const float* from) {
+  const auto first = load<Floats>(from);
+  const auto second = load<Floats>(from + kWidth<Floats>);
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if (std::same_as<S, BFloat16> && _mm256_movemask_ps(_mm256_cmp_ps(first, second, _CMP_UNORD_Q)) == 0) {
+    const auto rounded = [](Floats x) { return __builtin_bit_cast(__m256i, rounded_at_half_word(x) >> 16); };
+    const __m256i both = _mm256_permute4x64_epi64(_mm256_packus_epi32(rounded(first), rounded(second)), 0b11011000);
+    std::memcpy(static_cast<void*>(to), &both, sizeof both);
+    return;
+  }
+#endif
+  store_short(to, kWidth<Floats>, first);
+  store_short(to + kWidth<Floats>, kWidth<Floats>, second);
 }
 
 }  // namespace spool::detail::cpu

@@ -28,7 +28,8 @@ using Links =
                 ChainQuotient, ChainGradients, ProductOrZero, Where, Lerp, Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Log2,
                 Tanh, TanhGrad, Sigmoid, SigmoidGrad, Softplus, SoftplusGrad, Erf, Erfc, Ndtr, Gelu, GeluGrad, Pow,
                 Lgamma, Digamma, LgammaGrad, SteepLgammaGrad, Xlogy, Logaddexp, Logit, Atan, Sinh, Cosh, LeakyRelu,
-                LeakyReluGrad, Silu, SiluGrad, Margin, Hardsigmoid, Hardswish, HardswishGrad, LogitLoss, LogitLossGrad>;
+                LeakyReluGrad, Silu, SiluGrad, Margin, Hardsigmoid, HardsigmoidGrad, Huber, Trunc, Exp2, Log10,
+                Hardswish, HardswishGrad, LogitLoss, LogitLossGrad>;
 
 // The PTX that a link is pasted into declares the registers `in0` to `in2`, and `out`.
 

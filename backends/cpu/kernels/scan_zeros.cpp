@@ -4,21 +4,6 @@
 namespace spool::detail::cpu {
 namespace {
 
-template <class T>
-void softmax(const KernelCall& call) {
-  for_each_row(call, [&](int64_t at, int64_t length) {
-    softmax_row(elements_of<T>(call.outputs[0]) + at, elements_of<T>(call.inputs[0]) + at, length, false);
-  });
-}
-
-template <class T>
-void softmax_grad(const KernelCall& call) {
-  for_each_row(call, [&](int64_t at, int64_t length) {
-    softmax_grad_row<T>(elements_of<T>(call.outputs[0]) + at, elements_of<T>(call.inputs[0]) + at,
-                        elements_of<T>(call.inputs[1]) + at, length, 1);
-  });
-}
-
 /// Only the elements before the first gradient that is not a final zero keep a mark, and only those after the first
 /// that is not finite may have absorbed it.
 template <class T>
@@ -52,18 +37,11 @@ void scan_zeros(const KernelCall& call) {
   });
 }
 
-template <class T>
-void add_row_kernels_for(KernelTable& table) {
-  table.add_exactly(KernelId::kRowSoftmax, dtype_of<T>(), softmax<T>);
-  table.add_exactly(KernelId::kRowSoftmaxGrad, dtype_of<T>(), softmax_grad<T>);
-  table.add_exactly(KernelId::kRowScanZeros, dtype_of<T>(), scan_zeros<T>);
-}
-
 }  // namespace
 
-void add_row_kernels(KernelTable& table) {
-  add_row_kernels_for<float>(table);
-  add_row_kernels_for<double>(table);
+void add_scan_zeros_kernels(KernelTable& table) {
+  table.add_exactly(KernelId::kRowScanZeros, kFloat32, scan_zeros<float>);
+  table.add_exactly(KernelId::kRowScanZeros, kFloat64, scan_zeros<double>);
 }
 
 }  // namespace spool::detail::cpu

@@ -32,15 +32,28 @@ struct Carried {
   Scaled<double> product, sum;
 };
 
+/// A vector's place in a tile.
+struct Place {
+  int64_t step, lane;
+};
+
+template <class T>
+struct Tile {
+  T* data;
+  int64_t pitch;
+
+  T* operator+(Place place) const { return data + place.step * pitch + place.lane; }
+};
+
 /// Moves tiles of one panel between the tensors and two dense buffers, in which a step is `pitch` elements.
 template <class T>
 class Tiles {
  public:
-  Tiles(const Plan& plan, int64_t group)
+  Tiles(const Plan& plan, int64_t group, bool goes_back)
       : plan_(plan),
         pitch_(round_up(plan.panels.width(), group)),
         // A gradient goes over its tiles twice, unless one has the whole of its rows.
-        height_(pitch_ * plan.steps.size <= 4 * kTile ? plan.steps.size : kTile / pitch_),
+        height_(pitch_ * plan.steps.size <= (goes_back ? 4 : 1) * kTile ? plan.steps.size : kTile / pitch_),
         buffers_(2 * pitch_ * height_) {}
 
   void open(const Panel& panel, const Panel& next, Carried* carried) {
@@ -56,23 +69,23 @@ class Tiles {
   int64_t count() const { return divide_up(plan_.steps.size, height_); }
   int64_t steps_in(int64_t tile) const { return std::min(height_, plan_.steps.size - tile * height_); }
 
-  /// Each is in place if the tensor lies as a buffer would, as one dense row does.
-  const T* read(int operand, int64_t tile) const {
+  /// Each is in place if the tensor has whole vectors of T side by side.
+  Tile<T> read(int operand, int64_t tile) const {
     const Grid source = grid(panel_, operand, tile);
-    if (is_as_buffer(source)) return reinterpret_cast<const T*>(source.data);
-    T* buffer = &buffers_[(operand - kFirst) * pitch_ * height_];
+    if (is_in_place(source)) return in_place(source);
+    T* buffer = buffer_of(operand);
     if (panel_.lanes != pitch_) std::fill_n(buffer, pitch_ * steps_in(tile), T{});
     copy_grid(dense_grid(buffer, pitch_), source, steps_in(tile), panel_.lanes);
-    return buffer;
+    return {buffer, pitch_};
   }
   /// Where to put a tile of the result, which may be the buffer of that operand. Then call `write`.
-  T* room(int operand, int64_t tile) const {
+  Tile<T> room(int operand, int64_t tile) const {
     const Grid target = grid(panel_, kOut, tile);
-    return is_as_buffer(target) ? reinterpret_cast<T*>(target.data) : &buffers_[(operand - kFirst) * pitch_ * height_];
+    return is_in_place(target) ? in_place(target) : Tile<T>{buffer_of(operand), pitch_};
   }
-  void write(int64_t tile, T* values) const {
+  void write(int64_t tile, Tile<T> values) const {
     const Grid target = grid(panel_, kOut, tile);
-    if (!is_as_buffer(target)) copy_grid(target, dense_grid(values, pitch_), steps_in(tile), panel_.lanes);
+    if (!is_in_place(target)) copy_grid(target, dense_grid(values.data, pitch_), steps_in(tile), panel_.lanes);
   }
 
   /// For a tile of this panel or, if there is no such tile, for `in_next` of the next panel.
@@ -82,10 +95,13 @@ class Tiles {
   }
 
  private:
-  bool is_as_buffer(const Grid& grid) const {
-    return panel_.lanes == pitch_ && grid.row_stride == pitch_ * static_cast<int64_t>(sizeof(T)) &&
-           (pitch_ == 1 ? grid.dtype == dtype_of<T>() : grid.has_rows_of<T>());
+  bool is_in_place(const Grid& grid) const {
+    return panel_.lanes == pitch_ && (pitch_ == 1 ? grid.dtype == dtype_of<T>() : grid.has_rows_of<T>());
   }
+  static Tile<T> in_place(const Grid& grid) {
+    return {reinterpret_cast<T*>(grid.data), grid.row_stride / static_cast<int64_t>(sizeof(T))};
+  }
+  T* buffer_of(int operand) const { return &buffers_[(operand - kFirst) * pitch_ * height_]; }
 
   Grid grid(const Panel& panel, int k, int64_t tile) const {
     const Grid whole{plan_.starts[k] + panel.offsets[k], plan_.views[k]->dtype, plan_.steps.strides[k],
@@ -120,7 +136,11 @@ struct Plain {
   /// For doubles: no product, and no factor that could take one to zero in a step, may come near the bottom of
   /// the range. One less than the bits of zero is a NaN, which `min` passes over.
   SPOOL_INLINE void watch(L x) {
-    if constexpr (std::same_as<T, double>) mark = math::min(math::from_bits<L>(math::bits_of(math::abs(x)) - 1), mark);
+    if constexpr (std::same_as<T, double> && std::same_as<L, double>) {
+      least_bits = std::min(least_bits, math::bits_of(math::abs(x)) - 1);  // one number would have to change registers
+    } else if constexpr (std::same_as<T, double>) {
+      mark = math::min(math::from_bits<L>(math::bits_of(math::abs(x)) - 1), mark);
+    }
   }
   /// For floats, an underflow of the doubles is harmless unless a run of factors can lift it back into sight.
   /// The mark follows the greatest product of a run, from so high that it overflows if that passes 2^380.
@@ -131,7 +151,8 @@ struct Plain {
   /// An overflow stays in the carry, so it is enough to look at the end.
   SPOOL_INLINE bool failed(L carry) const {
     if constexpr (Real<L>) {
-      return math::any(mark < 0x1p-500 || !math::is_finite(mark) || !math::is_finite(carry));
+      return least_bits < math::bits_of(0x1p-500) ||
+             math::any(mark < 0x1p-500 || !math::is_finite(mark) || !math::is_finite(carry));
     } else {
       return false;
     }
@@ -139,6 +160,7 @@ struct Plain {
 
   static constexpr double kFirstMark = Real<L> ? 0x1p644 : 0;
   L mark = splat<L>(convert<math::Element<L>>(kFirstMark));
+  uint64_t least_bits = UINT64_MAX;
 };
 
 template <class L>
@@ -181,8 +203,8 @@ bool resume(const Tiles<T>& tiles, Scaled<double> Carried::*part, typename Arith
   return true;
 }
 
-/// Runs `step(arithmetic, carry, i)` over a tile, for `Group` vectors at a time so that their latencies overlap.
-/// `i` is the offset in the tile's buffers. Other tiles are fetched meanwhile. Returns false if the arithmetic failed.
+/// Runs `step(arithmetic, carry, place)` over a tile, for `Group` vectors at a time so that their latencies overlap.
+/// Other tiles are fetched meanwhile. Returns false if the arithmetic failed.
 template <class Arithmetic, class L, int Group, bool Backwards, class T, class Step, class... Ahead>
 SPOOL_INLINE bool sweep(const Tiles<T>& tiles, int64_t tile, Arithmetic* watches, typename Arithmetic::Number* carries,
                         const Step& step, Ahead... ahead) {
@@ -199,10 +221,10 @@ SPOOL_INLINE bool sweep(const Tiles<T>& tiles, int64_t tile, Arithmetic* watches
       carry[v] = carries[v];
     }
     for (int64_t k = 0; k < steps; ++k) {
-      const int64_t first = (Backwards ? steps - 1 - k : k) * pitch + lane;
+      const int64_t now = Backwards ? steps - 1 - k : k;
       for (int line = 0; line < kLinesPerStep; ++line) (ahead.next_line(), ...);
 #pragma GCC unroll 4
-      for (int v = 0; v < Group; ++v) step(arithmetic[v], carry[v], first + v * kWidth<L>);
+      for (int v = 0; v < Group; ++v) step(arithmetic[v], carry[v], Place{now, lane + v * kWidth<L>});
     }
 #pragma GCC unroll 4
     for (int v = 0; v < Group; ++v) {
