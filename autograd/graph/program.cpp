@@ -200,7 +200,7 @@ Tensors pull_back_wanted(const Tensors& outputs, const Tensors& seeds, const Ten
 }
 
 Tensors run_backward(const Program& program, const Tensors& inputs, const std::vector<bool>& is_wanted,
-                     const Tensors& seeds) {
+                     const Tensors& seeds, const Apply& tap) {
   const bool creates_graph = GradMode::is_enabled();
   const AutoGradMode recording(true);
   Tensors own;
@@ -208,7 +208,15 @@ Tensors run_backward(const Program& program, const Tensors& inputs, const std::v
     const Tensor x = creates_graph || !is_wanted[i] ? inputs[i] : inputs[i].detach();
     own.push_back(is_wanted[i] ? with_own_entry(x) : x);
   }
-  return pull_back_wanted(run(program, own), seeds, own, is_wanted, creates_graph);
+  Tensors tapped = own;
+  const Apply apply = [&](const Node& node, const Tensors& operands) {
+    const Tensors given = tap(node, operands);
+    return given.empty() ? run_node(program, node, operands) : Tensors{tapped.emplace_back(with_own_entry(given[0]))};
+  };
+  const Tensors outputs = run(program, own, tap ? apply : nullptr);
+  std::vector<bool> wanted = is_wanted;
+  wanted.resize(tapped.size(), true);
+  return pull_back_wanted(outputs, seeds, tapped, wanted, creates_graph);
 }
 
 }  // namespace spool::detail

@@ -140,8 +140,10 @@ Tensors pull_back_wanted(const Tensors& outputs, const Tensors& seeds, const Ten
 
 /// For a gradient function: runs the program on the tape, and goes back through it from `seeds`, to the inputs that
 /// are wanted. An undefined tensor stands for zeros, on both sides.
+///
+/// Where `tap` gives a node's one output, the gradient of that is wanted too, and comes after those of the inputs.
 Tensors run_backward(const Program& program, const Tensors& inputs, const std::vector<bool>& is_wanted,
-                     const Tensors& seeds);
+                     const Tensors& seeds, const Apply& tap = nullptr);
 
 /// Whether `x` has that shape, dtype and device.
 bool has_type(const Tensor& x, const OutputType& type);

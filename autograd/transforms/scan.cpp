@@ -8,6 +8,7 @@
 #include <spool/core/held.h>
 #include <spool/ops/common/batching.h>
 #include <spool/ops/common/chain_rule.h>
+#include <spool/ops/indexing/picking.h>
 #include <spool/ops/ops.h>
 #include <spool/ops/random/draws.h>
 
@@ -143,6 +144,43 @@ class Scan : public RuntimeOp {
     return true;
   }
 
+  /// A pick of a few elements from a shared table. Its gradients are stacked, and reach the table once at the end: a
+  /// sum that the steps carried would cost each of them the whole table.
+  struct Lookup {
+    const Node* node;
+    size_t table;
+  };
+
+  /// Those whose table is wanted. A table that nothing else reads is then wanted no longer.
+  std::vector<Lookup> take_lookups(std::vector<bool>& is_wanted) const {
+    constexpr int64_t kLeastGain = 8;
+    std::vector<int64_t> input_of(body_.values.size(), -1);
+    for (size_t i = shared_from_; i < is_wanted.size(); ++i) {
+      if (is_wanted[i]) input_of[body_.inputs[i]] = static_cast<int64_t>(i);
+      is_wanted[i] = false;
+    }
+    const auto want = [&](ValueId id) {
+      if (input_of[id] >= 0) is_wanted[input_of[id]] = true;
+    };
+    const auto is_lookup = [&](const Node& node) {
+      if (!is_pick(node.op()) || input_of[node.inputs[0]] < 0) return false;
+      const Value& picked = body_.values[node.outputs[0]];
+      const Shape& table = body_.values[node.inputs[0]].type->shape;
+      return !picked.is_written && picked.type->shape.rank() < kMaxRank &&
+             checked_numel("scan", picked.type->shape) < checked_numel("scan", table) / kLeastGain;
+    };
+    std::vector<Lookup> lookups;
+    for (const Node& node : body_.nodes) {
+      if (is_lookup(node)) {
+        lookups.push_back({&node, static_cast<size_t>(input_of[node.inputs[0]])});
+      } else {
+        std::ranges::for_each(node.inputs, want);
+      }
+    }
+    std::ranges::for_each(body_.outputs, want);
+    return lookups;
+  }
+
   /// Its carries are the gradients of the carries, and the sums so far of those of the shared inputs.
   Gradients pass_back(const Context& e) const {
     const size_t inputs = e.input_count();
@@ -161,11 +199,12 @@ class Scan : public RuntimeOp {
     };
 
     std::vector<bool> is_wanted(inputs);
+    for (size_t i = 0; i < inputs; ++i) is_wanted[i] = i < carries_ ? !is_integral(input_type(i).dtype) : e.needs(i);
+    const std::vector<Lookup> lookups = take_lookups(is_wanted);
     std::vector<size_t> carried;  // the input that each carry is the gradient of
     Tensors starts;
     for (size_t i = 0; i < inputs; ++i) {
       const OutputType& type = input_type(i);
-      is_wanted[i] = i < carries_ ? !is_integral(type.dtype) : e.needs(i);
       if (!is_wanted[i] || (i >= carries_ && i < shared_from_)) continue;
       carried.push_back(i);
       starts.push_back(i < carries_ && e.gradient(i).defined()
@@ -183,7 +222,14 @@ class Scan : public RuntimeOp {
       Tensors seeds(results + carries_);
       for (size_t c = 0; c < carried.size() && carried[c] < carries_; ++c) seeds[carried[c]] = carry[c];
       for (size_t s = 0; s < seeded.size(); ++s) seeds[seeded[s]] = x[shared_from_ + s];
-      const Tensors found = run_backward(body_, joined(part_of(x, 0, shared_from_), shared), is_wanted, seeds);
+      Tensors indices;
+      const Apply look_up = [&](const Node& node, const Tensors& operands) -> Tensors {
+        if (indices.size() == lookups.size() || &node != lookups[indices.size()].node) return {};
+        const Tensor& table = shared[lookups[indices.size()].table - shared_from_];
+        return run_node(body_, node, {table, indices.emplace_back(operands[1])});
+      };
+      const Tensors found = run_backward(body_, joined(part_of(x, 0, shared_from_), shared), is_wanted, seeds,
+                                         lookups.empty() ? nullptr : look_up);
       const auto plus = [&](size_t i, const Tensor& other) {
         if (found[i].defined()) return other.defined() ? other + found[i] : found[i];
         return other.defined() ? other : no_gradient(input_type(i), input_type(i).dtype);
@@ -194,6 +240,11 @@ class Scan : public RuntimeOp {
       for (size_t i = carries_; i < shared_from_; ++i) {
         if (is_wanted[i]) next.second.push_back(plus(i, {}));
       }
+      for (size_t k = 0; k < lookups.size(); ++k) {
+        const OutputType& type = *body_.values[lookups[k].node->outputs[0]].type;
+        next.second.push_back(indices[k]);
+        next.second.push_back(found[inputs + k].defined() ? found[inputs + k] : no_gradient(type, type.dtype));
+      }
       return next;
     };
     const Tensors found = run_loop(step_back, starts, xs, {loop_.length, !loop_.reverse});
@@ -202,6 +253,13 @@ class Scan : public RuntimeOp {
     for (const size_t i : carried) gradients[i] = found[next++];
     for (size_t i = carries_; i < shared_from_; ++i) {
       if (is_wanted[i]) gradients[i] = found[next++];
+    }
+    for (const auto& [node, table] : lookups) {
+      const OutputType& type = input_type(table);
+      Tensor& sum = gradients[table];
+      sum = add_gradient_of_picks(sum.defined() ? std::move(sum) : no_gradient(type, compute_dtype(type.dtype)),
+                                  found[next], found[next + 1], node->form->attributes.as<Picking>());
+      next += 2;
     }
     return gradients;
   }

@@ -18,6 +18,12 @@ inline Picking picking_along(int64_t axis, bool overwrites = false) { return {{{
 /// `gather`, with no check of the shapes. With merged axes, the indices must be in range.
 Tensor pick(const Tensor& x, const Tensor& index, const Picking& picking);
 
+/// Whether it is the op of `pick`.
+bool is_pick(const Op& op);
+
+/// `sum`, plus the gradient that a table gets from a stack of picks, whose own gradients are the stack `g`.
+Tensor add_gradient_of_picks(Tensor sum, const Tensor& indices, const Tensor& g, const Picking& picking);
+
 /// A copy of `x`, into which `source` is written or added. That has the shape of `index`.
 Tensor scatter_picks(const Tensor& x, const Tensor& index, const Tensor& source, const Picking& picking);
 

@@ -159,6 +159,46 @@ TEST(Scan, KeepsOnlyItsCarries) {
   EXPECT_NE(to_dot(scan(step, {leaf(ones({250}))}, 10).first[0]).find("10.0 kB saved in all"), std::string::npos);
 }
 
+TEST(Scan, LooksUpInASharedTable) {
+  const Tensor words = tensor({{3, 7}, {7, 7}, {0, 39}, {3, 1}, {2, 2}, {5, 7}, {9, 8}, {3, 3}, {1, 0}});
+  const auto through = [&](bool scans, bool reads_all) {
+    return [=](const Tensors& in) {
+      const auto step = [&](const Tensors& h, const Tensors& x) {
+        const Tensor next_word = argmax(h[0], 1) * 9;  // known only as the steps go
+        Tensor next = tanh(h[0] * embedding(in[0], x[0]) + in[0].index({next_word, indexing::Slice()}));
+        next = next + index_select(in[1], 1, x[0]).t() + in[0].index({x[0], remainder(x[0], 3)}).unsqueeze(1);
+        return std::pair<Tensors, Tensors>{{reads_all ? next * mean(in[0] * sum(next)) : next}, {}};
+      };
+      Tensors h{in[2]};
+      for (int64_t t = 0; t < words.size(0) && !scans; ++t) h = step(h, {words[t]}).first;
+      return sum(sin(scans ? scan(step, h, {words}).first[0] : h[0]));
+    };
+  };
+  const Tensors in{leaf(randn({40, 3}, kFloat64)), leaf(randn({3, 40}, kFloat64)), leaf(randn({2, 3}, kFloat64))};
+  for (const bool reads_all : {false, true}) {
+    const auto derivatives = [&](bool scans) {
+      const Tensors first = autograd::grad({through(scans, reads_all)(in)}, in, {}, true, true);
+      Tensors all = autograd::grad({sum(square(first[0])) + sum(square(first[1]))}, in);
+      all.insert(all.end(), first.begin(), first.end());
+      return all;
+    };
+    const Tensors scanned = derivatives(true);
+    const Tensors looped = derivatives(false);
+    for (size_t k = 0; k < looped.size(); ++k) EXPECT_TRUE(allclose(scanned[k], looped[k], 1e-10, 1e-12)) << k;
+  }
+}
+
+TEST(Scan, LookupsCostTheirRowsAndKeepFinalZeros) {
+  const Tensor squares = leaf(arange(1 << 20, kFloat64).unsqueeze(1));
+  const Tensor table = sqrt(squares);  // infinitely steep in row 0, which no step reads
+  const auto step = [&](const Tensors& total, const Tensors& x) {
+    return std::pair<Tensors, Tensors>{{total[0] + embedding(table, x[0])}, {}};
+  };
+  // With a whole gradient at each step, this would take minutes.
+  const Tensor found = gradient(sum(scan(step, {zeros({1}, kFloat64)}, {full({200000}, 4, kInt64)}).first[0]), squares);
+  EXPECT_TRUE(has_values(found.slice(0, 0, 6), {0, 0, 0, 0, 50000, 0}));
+}
+
 TEST(Scan, KeepsFinalZerosApartFromOthers) {
   const Tensor x = leaf(vec({0, 16}));
   const Tensor root = scan([](In h, In) { return Pair{{sqrt(h[0])}, {}}; }, {x}, 2).first[0];
