@@ -241,7 +241,7 @@ TEST(OpRegistry, EveryOpHasARecord) {
 TEST(OpRegistry, TheReferencePageIsCurrent) {
   std::set<std::string> registered;
   for (const detail::Op* op : detail::all_ops()) registered.insert(op->name);
-  std::map<std::string, std::string> rows;
+  std::map<std::string, std::array<std::set<std::string>, 2>> rows;  // the registered ops, and the composed
   for (const OpRecord& record : all_records()) {
     if (record.name.find("__") != std::string::npos) continue;
     std::string dtypes;
@@ -255,15 +255,22 @@ TEST(OpRegistry, TheReferencePageIsCurrent) {
                                       {"bool integers floats complex", "all"}}) {
       if (const size_t at = dtypes.find(each); at != std::string::npos) dtypes.replace(at, std::strlen(each), group);
     }
-    rows[record.name] = concat("| `", record.name, "` |", record.ranges[0].dtype ? " int32 int64" : dtypes,
-                               " | CPU, CUDA | ", registered.contains(record.name) ? "registered" : "composed", " |\n");
+    rows[record.ranges[0].dtype ? " int32 int64" : dtypes][registered.contains(record.name) ? 0 : 1].insert(
+        record.name);
   }
-  std::string table = "| op | dtypes | devices | kind |\n|---|---|---|---|\n";
-  for (const auto& [name, row] : rows) table += row;
+  std::string table = "| dtypes | registered | composed |\n|---|---|---|\n";
+  for (const auto& [dtypes, kinds] : rows) {
+    table += "|" + dtypes;
+    for (const std::set<std::string>& names : kinds) {
+      table += " |";
+      for (const std::string& name : names) table += concat(" `", name, "`");
+    }
+    table += " |\n";
+  }
 
   constexpr const char* kPath = SPOOL_TESTS_DIR "/../docs/ops.md";
   const std::string page = concat(std::ifstream(kPath).rdbuf());
-  const std::string wanted = page.substr(0, page.find("| op |")) + table;
+  const std::string wanted = page.substr(0, page.find("| dtypes |")) + table;
   if (std::getenv("SPOOL_WRITE_DOCS") != nullptr) std::ofstream(kPath) << wanted;
   EXPECT_TRUE(page == wanted) << "docs/ops.md is out of date; run this test with SPOOL_WRITE_DOCS=1";
 }

@@ -122,5 +122,17 @@ TEST(Picking, WhatIsOverwrittenHasAFinalZero) {
   EXPECT_TRUE(is_near(cat({x.grad(), source.grad()}), vec({0, 0.25, 0, 0.5}), 0));
 }
 
+TEST(Picking, WideRowsAreAddedInOneOrderByAnyThreads) {
+  const Tensor index = randint(50, {400});
+  const Tensor source = randn({400, 3, 333});
+  const auto added = [&](int threads, const Tensor& rows) {
+    const ThreadCount count(threads);
+    return index_add(zeros({50, 3, 333}), 0, rows, source);
+  };
+  EXPECT_TRUE(has_same_bits(added(5, index), added(1, index)));
+  EXPECT_TRUE(is_near(added(2, index)[7], sum(source.index({index == 7}), 0), 1e-6));
+  EXPECT_FAILS(added(2, index + 1), "index_add", "index 50 is out of range for axis 0 of shape [50, 3, 333]");
+}
+
 }  // namespace
 }  // namespace spool::test

@@ -2,6 +2,7 @@
 #include <spool/backends/cpu/kernels/grid.h>
 #include <spool/backends/cpu/kernels/kernels.h>
 #include <spool/backends/cpu/thread_pool.h>
+#include <spool/core/device.h>
 #include <spool/core/error.h>
 
 namespace spool::detail::cpu {
@@ -16,7 +17,7 @@ template <class T>
 class Picker {
  public:
   Picker(const char* op, const View& picked, const View& index, const View& table, int64_t axis)
-      : op_(blamed_op(op)), picked_(picked), index_(index), table_(table), axis_(axis) {
+      : op_(op), picked_(picked), index_(index), table_(table), axis_(axis) {
     View rest = table;
     rest.strides[axis] = 0;
     walk_ = walk_of(std::array{&picked, &index, static_cast<const View*>(&rest)}, index.sizes);
@@ -72,26 +73,42 @@ class Picker {
 void gather(const KernelCall& call) {
   const View& out = *call.outputs[0];
   visit_dtype(out.dtype, [&]<class T>(T) {
-    const Picker<T> picker(call.op, out, *call.inputs[1], *call.inputs[0], call.attributes.as<AlongAxis>().axis);
+    const Picker<T> picker(blamed_op(call.op), out, *call.inputs[1], *call.inputs[0],
+                           call.attributes.as<AlongAxis>().axis);
     parallel_for(Partition(out.numel, 1), [&](int64_t begin, int64_t end) {
       picker.run(begin, end, [](T& picked, const T& entry) { picked = entry; });
     });
   });
 }
 
-/// Indices may repeat, and the order of a sum must not vary. So threads share out only the axes before the indexed one.
+/// Indices may repeat, and the order of a sum must not vary. So threads share out only the axes before the indexed one,
+/// or where those are too few, as for an embedding, bands of the last axis.
 void scatter_add(const KernelCall& call) {
-  const View& index = *call.inputs[0];
-  if (index.numel == 0) return;
+  constexpr int64_t kLeastBand = 64;
+  const Shape& shape = call.inputs[0]->sizes;
+  const int64_t count = call.inputs[0]->numel;
+  if (count == 0) return;
   const int64_t axis = call.attributes.as<AlongAxis>().axis;
   const bool overwrites = call.attributes.as<Scattering>().overwrites;
   int64_t slab = 1;
-  for (int64_t inner = axis; inner < index.sizes.rank(); ++inner) slab *= index.sizes[inner];
+  for (int64_t inner = axis; inner < shape.rank(); ++inner) slab *= shape[inner];
+  const int64_t most_bands = axis == shape.rank() - 1 ? 1 : divide_up(get_num_threads(), count / slab);
+  const Partition bands(shape.back(), count / shape.back() / 4, kLeastBand, most_bands);
   visit_dtype(call.outputs[0]->dtype, [&]<class T>(T) {
-    const Picker<T> picker(call.op, *call.inputs[1], index, *call.outputs[0], axis);
-    parallel_for(Partition(index.numel / slab, slab), [&](int64_t begin, int64_t end) {
-      picker.run(begin * slab, end * slab,
-                 [overwrites](const T& picked, T& entry) { entry = overwrites ? picked : convert<T>(entry + picked); });
+    const char* op = blamed_op(call.op);
+    parallel_for(bands, [&](int64_t first, int64_t last) {
+      std::array views{*call.inputs[1], *call.inputs[0], *call.outputs[0]};
+      for (size_t k = 0; k < views.size() && bands.pieces() > 1; ++k) {
+        views[k].advance(first * views[k].strides.back());
+        if (k != kTable) views[k].sizes[shape.rank() - 1] = last - first;
+      }
+      const Picker<T> picker(op, views[kPicked], views[kIndex], views[kTable], axis);
+      const int64_t part = slab / shape.back() * (last - first);
+      parallel_for(Partition(count / slab, part), [&](int64_t begin, int64_t end) {
+        picker.run(begin * part, end * part, [overwrites](const T& picked, T& entry) {
+          entry = overwrites ? picked : convert<T>(entry + picked);
+        });
+      });
     });
   });
 }
