@@ -6,13 +6,13 @@
 namespace spool::detail::cpu {
 namespace {
 
-constexpr int64_t kBand = 256;
+constexpr int64_t kRowsAtOnce = 256;
 
 /// Of `count` neighbouring rows, whose steps lie `pitch` apart.
 template <bool Greatest, class T, class Count>
 void find_leaders(int64_t* __restrict leaders, const T* x, int64_t steps, int64_t pitch, Count count) {
-  T best[kBand];
-  int64_t places[kBand];
+  T best[kRowsAtOnce];
+  int64_t places[kRowsAtOnce];
   for (int64_t i = 0; i < count; ++i) best[i] = x[i], places[i] = 0;
   for (int64_t step = 0; step < steps; ++step, x += pitch, leaders += pitch) {
     for (int64_t i = 0; i < count; ++i) {
@@ -29,8 +29,8 @@ void running_leader(const KernelCall& call) {
   const auto settings = call.attributes.as<Leading>();
   const int64_t steps = x.sizes[settings.axis];
   const int64_t pitch = dense_strides(x.sizes)[settings.axis];
-  const int64_t bands = divide_up(pitch, kBand);
-  const Partition partition(x.numel / (steps * pitch) * bands, 2 * steps * std::min(pitch, kBand));
+  const int64_t bands = divide_up(pitch, kRowsAtOnce);
+  const Partition partition(x.numel / (steps * pitch) * bands, 2 * steps * std::min(pitch, kRowsAtOnce));
   parallel_for(partition, [&](int64_t begin, int64_t end) {
     const auto run = [&](int64_t first, auto count) {
       (settings.is_greatest
@@ -42,8 +42,8 @@ void running_leader(const KernelCall& call) {
       if (pitch == 1) {
         run(index * steps, std::integral_constant<int64_t, 1>());
       } else {
-        const int64_t row = index % bands * kBand;
-        run(index / bands * steps * pitch + row, std::min(kBand, pitch - row));
+        const int64_t row = index % bands * kRowsAtOnce;
+        run(index / bands * steps * pitch + row, std::min(kRowsAtOnce, pitch - row));
       }
     }
   });

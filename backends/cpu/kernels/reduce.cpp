@@ -18,7 +18,7 @@ constexpr int kChains = 4;  // independent vectors, to hide the latency of each 
 
 /// Choosing among floats rounds nothing. All else is carried wide.
 template <class Reducer, class T>
-using Carried = std::conditional_t<math::kOnlyChooses<Reducer>, T, Wide<T>>;
+using Accumulator = std::conditional_t<math::kOnlyChooses<Reducer>, T, Wide<T>>;
 
 /// The reduced axes. Unless positions are wanted, they go in the order of memory.
 Walk steps_of(const View& in, AxisMask axes, bool keeps_order) {
@@ -65,7 +65,7 @@ struct ReducePlan {
 template <class Reducer, class T>
 class Reduction {
  public:
-  using A = Carried<Reducer, T>;
+  using A = Accumulator<Reducer, T>;
   using L = LaneOf<A>;
 
   explicit Reduction(const ReducePlan& plan) : plan_(plan) {}
@@ -191,7 +191,7 @@ class Reduction {
 
 template <class Reducer, class T>
 void reduce(const KernelCall& call) {
-  using A = Carried<Reducer, T>;
+  using A = Accumulator<Reducer, T>;
   const ReducePlan plan(call, math::kFindsPosition<Reducer>);
   const Panels& panels = plan.panels;
   const auto write = [&](const Panel& panel, const Partial<A>* partials) {

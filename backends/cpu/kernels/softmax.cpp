@@ -9,7 +9,7 @@
 namespace spool::detail::cpu {
 namespace {
 
-constexpr int64_t kLongRow = 32;  // shorter ones would spend their time on ends and folds
+constexpr int64_t kShortestAlone = 32;  // shorter ones would spend their time on ends and folds
 constexpr int64_t kPanelElements = 2048;
 
 struct Softmax {
@@ -73,7 +73,7 @@ void by_rows(const KernelCall& call) {
   const AxisMask axes = call.attributes.as<OverAxes>().axes;
   const int axis = std::countr_zero(static_cast<uint64_t>(axes));
   const Axis steps = axis_of(views, shape, axis);
-  const bool is_along = steps.size >= kLongRow && axis == shape.rank() - 1;
+  const bool is_along = steps.size >= kShortestAlone && axis == shape.rank() - 1;
 
   Panels panels(walk_of(views, shape, ~axes), 1, element_size(views[1]->dtype));
   const int64_t fitting = divide_up(kPanelElements, steps.size);
