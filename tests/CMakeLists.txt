@@ -59,6 +59,7 @@ file(GLOB fuzz_targets CONFIGURE_DEPENDS fuzz/*.cpp)
 add_library(spool_fuzz_objects OBJECT ${fuzz_targets})
 target_link_libraries(spool_fuzz_objects PRIVATE spool::spool)
 spool_add_warnings(spool_fuzz_objects)
+set_property(TARGET spool_fuzz_objects PROPERTY UNITY_BUILD OFF)  # each has the same entry point
 
 add_executable(spool_files clients/files.cpp)
 target_link_libraries(spool_files PRIVATE spool::spool)
