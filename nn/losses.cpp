@@ -125,7 +125,7 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, int64_t reduction, 
 Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, int64_t reduction, double beta) {
   if (!(beta >= 0)) fail("smooth_l1_loss", "beta is ", beta, ", and not 0 or more");
   return elementwise_loss("smooth_l1_loss", input, target, reduction, [&](const Tensor& x, const Tensor& y) {
-    return beta > 0 ? huber(x - y, beta) / beta : abs(x - y);
+    return beta > 0 ? huber(x - y, beta, beta) : abs(x - y);
   });
 }
 

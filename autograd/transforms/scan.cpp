@@ -4,6 +4,7 @@
 #include <spool/autograd/plan/planned.h>
 #include <spool/autograd/transforms.h>
 #include <spool/autograd/transforms/batched.h>
+#include <spool/autograd/transforms/lookups.h>
 #include <spool/core/grad_mode.h>
 #include <spool/core/held.h>
 #include <spool/ops/common/batching.h>
@@ -144,43 +145,6 @@ class Scan : public RuntimeOp {
     return true;
   }
 
-  /// A pick of a few elements from a shared table. Its gradients are stacked, and reach the table once at the end: a
-  /// sum that the steps carried would cost each of them the whole table.
-  struct Lookup {
-    const Node* node;
-    size_t table;
-  };
-
-  /// Those whose table is wanted. A table that nothing else reads is then wanted no longer.
-  std::vector<Lookup> take_lookups(std::vector<bool>& is_wanted) const {
-    constexpr int64_t kLeastGain = 8;
-    std::vector<int64_t> input_of(body_.values.size(), -1);
-    for (size_t i = shared_from_; i < is_wanted.size(); ++i) {
-      if (is_wanted[i]) input_of[body_.inputs[i]] = static_cast<int64_t>(i);
-      is_wanted[i] = false;
-    }
-    const auto want = [&](ValueId id) {
-      if (input_of[id] >= 0) is_wanted[input_of[id]] = true;
-    };
-    const auto is_lookup = [&](const Node& node) {
-      if (!is_pick(node.op()) || input_of[node.inputs[0]] < 0) return false;
-      const Value& picked = body_.values[node.outputs[0]];
-      const Shape& table = body_.values[node.inputs[0]].type->shape;
-      return !picked.is_written && picked.type->shape.rank() < kMaxRank &&
-             checked_numel("scan", picked.type->shape) < checked_numel("scan", table) / kLeastGain;
-    };
-    std::vector<Lookup> lookups;
-    for (const Node& node : body_.nodes) {
-      if (is_lookup(node)) {
-        lookups.push_back({&node, static_cast<size_t>(input_of[node.inputs[0]])});
-      } else {
-        std::ranges::for_each(node.inputs, want);
-      }
-    }
-    std::ranges::for_each(body_.outputs, want);
-    return lookups;
-  }
-
   /// Its carries are the gradients of the carries, and the sums so far of those of the shared inputs.
   Gradients pass_back(const Context& e) const {
     const size_t inputs = e.input_count();
@@ -200,7 +164,7 @@ class Scan : public RuntimeOp {
 
     std::vector<bool> is_wanted(inputs);
     for (size_t i = 0; i < inputs; ++i) is_wanted[i] = i < carries_ ? !is_integral(input_type(i).dtype) : e.needs(i);
-    const std::vector<Lookup> lookups = take_lookups(is_wanted);
+    const std::vector<Lookup> lookups = take_lookups(body_, shared_from_, is_wanted);
     std::vector<size_t> carried;  // the input that each carry is the gradient of
     Tensors starts;
     for (size_t i = 0; i < inputs; ++i) {
@@ -247,19 +211,36 @@ class Scan : public RuntimeOp {
       }
       return next;
     };
-    const Tensors found = run_loop(step_back, starts, xs, {loop_.length, !loop_.reverse});
+
     Gradients gradients(inputs);
-    size_t next = 0;
-    for (const size_t i : carried) gradients[i] = found[next++];
-    for (size_t i = carries_; i < shared_from_; ++i) {
-      if (is_wanted[i]) gradients[i] = found[next++];
+    std::vector<Tensors> blocks(shared_from_);  // of each sequence's gradient, in the order that they are found
+    const int64_t block = std::min(steps_in_a_block(body_, lookups), loop_.length);
+    for (int64_t done = 0; done == 0 || done < loop_.length; done += std::max<int64_t>(block, 1)) {
+      const int64_t count = std::min(block, loop_.length - done);
+      Tensors part = xs;
+      for (Tensor& x : part) {
+        if (count < loop_.length) x = narrow(x, 0, loop_.reverse ? done : loop_.length - done - count, count);
+      }
+      const Tensors found = run_loop(step_back, starts, part, {count, !loop_.reverse});
+      starts = part_of(found, 0, carried.size());
+      size_t next = carried.size();
+      for (size_t i = carries_; i < shared_from_; ++i) {
+        if (is_wanted[i]) blocks[i].push_back(found[next++]);
+      }
+      for (const auto& [node, table] : lookups) {
+        Tensor& sum = gradients[table];
+        if (!sum.defined()) sum = no_gradient(input_type(table), compute_dtype(input_type(table).dtype));
+        sum = add_gradient_of_picks(sum, found[next], found[next + 1], node->form->attributes.as<Picking>());
+        next += 2;
+      }
     }
-    for (const auto& [node, table] : lookups) {
-      const OutputType& type = input_type(table);
-      Tensor& sum = gradients[table];
-      sum = add_gradient_of_picks(sum.defined() ? std::move(sum) : no_gradient(type, compute_dtype(type.dtype)),
-                                  found[next], found[next + 1], node->form->attributes.as<Picking>());
-      next += 2;
+    for (size_t c = 0; c < carried.size(); ++c) {
+      Tensor& sum = gradients[carried[c]];
+      sum = sum.defined() ? sum + starts[c] : starts[c];
+    }
+    for (size_t i = carries_; i < shared_from_; ++i) {
+      if (!loop_.reverse) std::ranges::reverse(blocks[i]);
+      if (is_wanted[i]) gradients[i] = blocks[i].size() == 1 ? blocks[i][0] : cat(blocks[i], 0);
     }
     return gradients;
   }

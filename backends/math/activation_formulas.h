@@ -113,12 +113,12 @@ struct HardswishGrad : Formula<KernelId::kHardswishGrad, 3, kReals> {
   }
 };
 
-/// A square up to the width, and straight from there.
-struct Huber : Formula<KernelId::kHuber, 2, kReals> {
+/// A square up to the width, and straight from there, over a divisor.
+struct Huber : Formula<KernelId::kHuber, 3, kReals> {
   template <class L>
-  SPOOL_INLINE L operator()(L gap, L width) const {
+  SPOOL_INLINE L operator()(L gap, L width, L divisor) const {
     const L slope = min(width, abs(gap));
-    return slope * fma(slope, splat<L>(-0.5), abs(gap));
+    return select(is_finite(slope), slope / divisor * fma(slope, splat<L>(-0.5), abs(gap)), slope);
   }
 };
 

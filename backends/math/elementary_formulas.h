@@ -293,7 +293,7 @@ struct ExpSum : Formula<KernelId::kExpSum, 2, kReals, kModerate, 2> {
 struct Softmax : Formula<KernelId::kSoftmax, 3, kReals, kModerate> {
   template <class L>
   SPOOL_INLINE L operator()(L x, L top, L total) const {
-    return exp(x - top) / total;
+    return select(is_finite(top), exp(x - top) / total, splat<L>(Format<L>::kNan));
   }
 };
 

@@ -10,7 +10,7 @@ Tensor chance_losses(const Tensor& p, const Tensor& target, Dtype stored);
 /// That of sigmoid(x).
 Tensor logit_losses(const Tensor& x, const Tensor& target);
 
-/// Of float32 or float64, and a positive `delta`.
-Tensor huber(const Tensor& gap, double delta);
+/// Of float32 or float64, and a positive `delta`. It is divided by `divisor` before it can overflow.
+Tensor huber(const Tensor& gap, double delta, double divisor = 1);
 
 }  // namespace spool::detail

@@ -70,15 +70,16 @@ constexpr Op kLogitLoss = elementwise_op(
     });
 
 struct HuberWidth {
-  double delta;
+  double delta, divisor;
 };
 
-/// Of the gap, and the width as a number.
-constexpr Op kHuber = elementwise_op("huber_loss", KernelId::kHuber, floating_elementwise, Saves::kFirstInput,
-                                     [](const Context& e, Arg g) -> Gradients {
-                                       const double delta = e.as<HuberWidth>().delta;
-                                       return {chain_even(e, g, hardtanh(e.input(0), -delta, delta)), Tensor()};
-                                     });
+/// Of the gap, and those two as numbers.
+constexpr Op kHuber = elementwise_op(
+    "huber_loss", KernelId::kHuber, floating_elementwise, Saves::kFirstInput, [](const Context& e, Arg g) -> Gradients {
+      const auto [delta, divisor] = e.as<HuberWidth>();
+      const Tensor slope = hardtanh(e.input(0), -delta, delta);
+      return {chain_even(e, g, divisor == 1 ? slope : slope / divisor), Tensor(), Tensor()};
+    });
 
 }  // namespace
 
@@ -88,8 +89,9 @@ Tensor chance_losses(const Tensor& p, const Tensor& target, Dtype stored) {
   return call_op(kChanceLoss, {p, target}, Placement{stored});
 }
 Tensor logit_losses(const Tensor& x, const Tensor& target) { return call_op(kLogitLoss, {x, target}); }
-Tensor huber(const Tensor& gap, double delta) {
-  return call_op(kHuber, {gap, number("huber_loss", delta, gap)}, HuberWidth{delta});
+Tensor huber(const Tensor& gap, double delta, double divisor) {
+  return call_op(kHuber, {gap, number(kHuber.name, delta, gap), number(kHuber.name, divisor, gap)},
+                 HuberWidth{delta, divisor});
 }
 
 }  // namespace spool::detail

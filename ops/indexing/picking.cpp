@@ -273,12 +273,11 @@ OpList index_ops() { return {&kGather, &kGatherGrad, &kScatterAdd, &kScatter}; }
 
 bool is_pick(const Op& op) { return op.adjoint == &kGatherGrad; }
 
-Tensor add_gradient_of_picks(Tensor sum, const Tensor& indices, const Tensor& g, const Picking& picking) {
+Tensor add_gradient_of_picks(const Tensor& sum, const Tensor& indices, const Tensor& g, const Picking& picking) {
   const auto as_one = [&](const Tensor& stack) {
     return flatten(movedim(stack, 0, picking.axis), picking.axis, picking.axis + 1);
   };
-  const Shape shape = sum.sizes();
-  return call_op(kGatherGrad, {to(as_one(g), sum.dtype()), as_one(indices), sum}, picking, shape);
+  return call_op(kGatherGrad, {to(as_one(g), sum.dtype()), as_one(indices), sum}, picking, sum.sizes());
 }
 
 Tensor pick(const Tensor& x, const Tensor& index, const Picking& picking) {

@@ -22,7 +22,8 @@ Tensor pick(const Tensor& x, const Tensor& index, const Picking& picking);
 bool is_pick(const Op& op);
 
 /// `sum`, plus the gradient that a table gets from a stack of picks, whose own gradients are the stack `g`.
-Tensor add_gradient_of_picks(Tensor sum, const Tensor& indices, const Tensor& g, const Picking& picking);
+/// It takes the memory of `sum`, if no other handle has that.
+Tensor add_gradient_of_picks(const Tensor& sum, const Tensor& indices, const Tensor& g, const Picking& picking);
 
 /// A copy of `x`, into which `source` is written or added. That has the shape of `index`.
 Tensor scatter_picks(const Tensor& x, const Tensor& index, const Tensor& source, const Picking& picking);

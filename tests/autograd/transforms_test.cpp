@@ -188,6 +188,28 @@ TEST(Scan, LooksUpInASharedTable) {
   }
 }
 
+TEST(Scan, LookupsGoInBlocksOfSteps) {
+  const Tensor words = randint(3000, {75, 300});  // so a block has 35 steps
+  const Tensors in{leaf(randn({3000, 100}, kFloat64)), leaf(randn({75, 100}, kFloat64)), leaf(randn({100}, kFloat64))};
+  const auto step = [&](const Tensors& h, const Tensors& x) {
+    const Tensor next = h[0] + sin(h[0] + x[1]) * mean(embedding(in[0], x[0]), 0);
+    return std::pair<Tensors, Tensors>{{next}, {dot(next, x[1])}};
+  };
+  for (const bool reverse : {false, true}) {
+    Tensors h{in[2]};
+    Tensor total = zeros({}, kFloat64);
+    for (int64_t k = 0; k < 75; ++k) {
+      const int64_t t = reverse ? 74 - k : k;
+      const auto [next, stacked] = step(h, {words[t], in[1][t]});
+      h = next;
+      total = total + square(stacked[0]);
+    }
+    const Tensors looped = autograd::grad({total}, in);
+    const Tensors scanned = autograd::grad({sum(square(scan(step, {in[2]}, {words, in[1]}, reverse).second[0]))}, in);
+    for (size_t k = 0; k < in.size(); ++k) EXPECT_TRUE(is_near(scanned[k], looped[k], 1e-12)) << reverse << k;
+  }
+}
+
 TEST(Scan, LookupsCostTheirRowsAndKeepFinalZeros) {
   const Tensor squares = leaf(arange(1 << 20, kFloat64).unsqueeze(1));
   const Tensor table = sqrt(squares);  // infinitely steep in row 0, which no step reads

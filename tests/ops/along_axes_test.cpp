@@ -51,6 +51,13 @@ TEST(AlongAxes, TheSoftmaxFamilyKeepsItsLimits) {
   }
 }
 
+TEST(AlongAxes, AnInfinitySpoilsItsRowOfSoftmaxAtAnySize) {
+  for (const Device device : devices()) {
+    for (const int64_t rows : {1, 30})
+      EXPECT_TRUE(has_values(softmax(vec({1, kInf, 2}).repeat({rows, 1}).to(device), 1), Values(3 * rows, kNan)));
+  }
+}
+
 TEST(AlongAxes, RunningExtremesPointToTheLastOfEqualOnes) {
   for (const Sizes& shape : {Sizes{2, 9, 300}, {40, 3}, {50}}) {
     const Tensor whole = randint(-4, 5, shape);

@@ -94,6 +94,12 @@ TEST(Composed, AFlatActivationHidesAnInfiniteSlope) {
   for (const UnaryFunction& f : flat) EXPECT_TRUE(has_values(gradient(f(sqrt(x) - 4), x), {0}));
 }
 
+TEST(Composed, HuberLossesReachTheEndOfTheRange) {
+  const Tensor gaps = vec({0x1p127, kInf, kNan}, kFloat32);
+  EXPECT_TRUE(has_values(smooth_l1_loss(gaps, zeros({3}), Reduction::None, 2), {0x1p127, kInf, kNan}));
+  EXPECT_TRUE(has_values(huber_loss(gaps, zeros({3}), Reduction::None, kInf), {kInf, kInf, kNan}));
+}
+
 TEST(Composed, FmodIsExactAndHasTheSignOfItsDividend) {
   const Values a{1e300, -1e300, -1e-30, 5, -5, 5, kInf, 0};
   const Values b{0.7, 0.7, 3, -kInf, kInf, 0, 2, -2};

@@ -29,7 +29,7 @@ SPOOL_KERNEL softmax_kernel(SPOOL_SHARED_ARGUMENT SoftmaxRows<T> rows) {
       const T log_total = math::log1p(sums.rest);
       row.write(rows.output, [&](T x, T, int) { return math::LogSoftmax{}(x, sums.top, log_total); });
     } else {
-      const T scale = 1 / (sums.rest + 1);
+      const T scale = math::is_finite(sums.top) ? 1 / (sums.rest + 1) : math::Format<T>::kNan;
       row.write(rows.output, [&](T x, T, int) { return chance_of<T, IsRough>(x - sums.top) * scale; });
     }
   }
