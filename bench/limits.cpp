@@ -1,6 +1,5 @@
 // What this machine can do at best, and so the least time that the arithmetic of the gamma functions could take: for
-// the shares in docs/performance.md. The argument is the
-// threads.
+// the shares in docs/performance.md. The argument is the number of threads.
 #include <spool/backends/math/polygamma.h>
 
 #include "tally.h"

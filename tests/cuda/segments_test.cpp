@@ -68,6 +68,7 @@ TEST_F(GpuKernels, IntegersHaveLongProductsAndRemainders) {
   const Tensors inputs{randint(-9, 9, {9000}), randint(1, 9, {9000})};
   expect_values_of_the_cpu([](const Tensors& in) { return dot(in[0], in[1]); }, inputs, 0);
   expect_values_of_the_cpu([](const Tensors& in) { return remainder(in[0], in[1]) + isfinite(in[0]); }, inputs, 0);
+  expect_values_of_the_cpu([](const Tensors& in) { return fmod(in[0], in[1]); }, inputs, 0);
   EXPECT_TRUE(has_values(arange(0.5, 2, 0.5, kCUDA), {0.5, 1, 1.5}));
 }
 
