@@ -77,7 +77,7 @@ constexpr Op kHardsigmoidGrad =
                      return {Tensor(), if_needed(e, 1, [&] { return hardsigmoid_grad(e.input(0), gg); }), Tensor()};
                    });
 
-constexpr Op kTanh = unary_by_output("tanh", KernelId::kTanh, [](Arg y, Arg g) { return tanh_grad(y, g); });
+constexpr Op kTanhOp = unary_by_output("tanh", KernelId::kTanh, [](Arg y, Arg g) { return tanh_grad(y, g); });
 
 constexpr Op kTanhGrad{
     .name = "tanh_grad",
@@ -211,14 +211,14 @@ Tensor hardswish_grad(const Tensor& x, const Tensor& g) { return call_op(kHardsw
 
 OpList detail::activation_ops() {
   return {
-      &kRelu,     &kReluGrad,     &kMarkedReluGrad, &kTanh,          &kTanhGrad,      &kSigmoid,     &kSigmoidGrad,
+      &kRelu,     &kReluGrad,     &kMarkedReluGrad, &kTanhOp,          &kTanhGrad,      &kSigmoid,     &kSigmoidGrad,
       &kSoftplus, &kSoftplusGrad, &kHardtanh,       &kLeakyRelu,     &kLeakyReluGrad, &kPrelu,       &kElu,
       &kSilu,     &kSiluGrad,     &kHardswish,      &kHardswishGrad, &kMargin,        &kHardsigmoid, &kHardsigmoidGrad,
       &kEluGrad};
 }
 
 Tensor relu(const Tensor& x) { return call_op(kRelu, {x}); }
-Tensor tanh(const Tensor& x) { return call_op(kTanh, {x}); }
+Tensor tanh(const Tensor& x) { return call_op(kTanhOp, {x}); }
 Tensor sigmoid(const Tensor& x) { return call_op(kSigmoid, {x}); }
 
 Tensor softplus(const Tensor& x, double beta, double threshold) {

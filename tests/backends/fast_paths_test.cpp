@@ -53,7 +53,8 @@ Tensor every_number(Dtype dtype) {
 
 TEST(FastPaths, ProductsIn16BitsAreThoseOfFloat32) {
   for (const Dtype dtype : {kFloat16, kBFloat16}) {
-    for (const Sizes& size : {Sizes{1, 70, 301}, {45, 1, 19}, {3, 37, 259}, {130, 5, 8}, {7, 150, 3}, {2, 3, 2100}}) {
+    for (const Sizes& size :
+         {Sizes{1, 70, 301}, {45, 1, 19}, {3, 37, 259}, {130, 5, 8}, {7, 150, 3}, {2, 3, 2100}, {103, 531, 1}, {55, 290, 41}}) {
       // Whole numbers, so that the order of a sum does not matter.
       const auto layouts = [&](int64_t rows, int64_t columns) {
         const Tensor x = randint(-9, 10, {rows, columns}).to(dtype);
@@ -66,7 +67,28 @@ TEST(FastPaths, ProductsIn16BitsAreThoseOfFloat32) {
     }
     const Tensor numbers = every_number(dtype);
     EXPECT_TRUE(has_values(matmul(ones({1, 1}, dtype), unsqueeze(numbers, 0)), values_of(numbers)));
+    const Tensor rows = stack({numbers, zeros_like(numbers)});
+    EXPECT_TRUE(has_values(select(matmul(ones({2, 2}, dtype), rows), 0, 1), values_of(numbers)));
   }
+}
+
+TEST(FastPaths, ProductsInBFloat16KeepSubnormalNumbers) {
+  const auto scaled = [](const Values& values, int power) {
+    return (reshape(tensor(values), {2, 2}) * std::ldexp(1.0, power)).to(kBFloat16);
+  };
+  // Terms that are normal cancel to 2^-127, and each factor in turn is subnormal.
+  const Values a{129, -128, 1, 2};
+  const Values b{129, 1, 130, 1};
+  for (const auto& [p, q] : {std::pair(-63, -64), {-133, 20}, {20, -133}, {-70, -70}}) {
+    const Tensor exact = matmul(scaled(a, p).to(kFloat64), scaled(b, q).to(kFloat64)).to(kBFloat16);
+    EXPECT_TRUE(has_same_bits(matmul(scaled(a, p), scaled(b, q)), exact)) << p << " " << q;
+  }
+
+  // One such number changes no bit in the other rows.
+  const Tensor x = randn({64, 200}).to(kBFloat16);
+  const Tensor y = randn({200, 500}).to(kBFloat16);
+  const Tensor with_small = cat({x, full({1, 200}, 0x1p-130, kBFloat16)});
+  EXPECT_TRUE(has_same_bits(narrow(matmul(with_small, y), 0, 0, 64), matmul(x, y)));
 }
 
 TEST(FastPaths, AStepRoundsItsMasterAsACopyDoes) {

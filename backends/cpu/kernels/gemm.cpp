@@ -1,6 +1,6 @@
 // A block of b is packed into panels, and stays in the second-level cache. A few rows of a at a time, read where they
 // lie, then meet each panel (after Goto and van de Geijn, "Anatomy of high-performance matrix multiplication", 2008).
-#include <spool/backends/cpu/kernels/gemm.h>
+#include <spool/backends/cpu/kernels/gemm_panel.h>
 #include <spool/backends/cpu/kernels/grid.h>
 #include <spool/backends/cpu/kernels/short_floats.h>
 #include <spool/core/memory.h>
@@ -10,7 +10,6 @@ namespace {
 
 constexpr int64_t kBlockBytes = 4 * kGemmColumnBytes * (sizeof(Floats) == 64 ? 1 : 2);  // across a block of b
 constexpr int64_t kRowsPerPack = 8 * kGemmRows;
-constexpr int kFewRows = 4;  // fewer would be no quicker, since each sum waits for its last term
 
 template <class T>
 Grid grid_of(const Rows<const T>& rows) {
@@ -18,76 +17,6 @@ Grid grid_of(const Rows<const T>& rows) {
   return {reinterpret_cast<std::byte*>(const_cast<T*>(rows.data)), dtype_of<T>(), rows.pitch * kSize,
           rows.step * kSize};
 }
-
-/// Some rows of each operand. Where there are too few, the last of a is repeated.
-template <class T>
-struct Strip {
-  std::array<const T*, kGemmRows> a;
-  std::array<const T*, kGemmRows> start;
-  std::array<T*, kGemmRows> c;
-  const int64_t* a_columns;
-  int64_t a_step, rows;
-};
-
-template <class T, int Vectors, int Height, bool IsListed>
-[[gnu::noinline]] void multiply_panel(const Strip<T>& strip, const T* panel, int64_t depth, int64_t column,
-                                      int64_t width) {
-  using L = LaneOf<T>;
-  L sums[Height][Vectors] = {};
-  const std::array a = strip.a;
-  const int64_t step = strip.a_step;
-  SPOOL_UNROLL
-  for (T* row : strip.c) {  // these are far from the cache, and the sums take long enough to fetch them
-    SPOOL_UNROLL
-    for (int v = 0; v < Vectors; ++v) __builtin_prefetch(row + column + v * kWidth<L>, 1);
-  }
-  const int64_t* listed = strip.a_columns;
-  int64_t at = 0;
-  for (const T* const end = panel + depth * Vectors * kWidth<L>; panel != end;
-       at += step, panel += Vectors * kWidth<L>) {
-    if constexpr (IsListed) at = *listed++;
-    L b[Vectors];
-    SPOOL_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      b[v] = load<L>(panel + v * kWidth<L>);
-      __builtin_prefetch(panel + (v + 8 * Vectors) * kWidth<L>);
-    }
-    SPOOL_UNROLL
-    for (int i = 0; i < Height; ++i) {
-      const L factor = math::splat<L>(a[i][at]);
-      SPOOL_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[i][v] = math::fma(factor, b[v], sums[i][v]);
-    }
-  }
-  SPOOL_UNROLL
-  for (int i = 0; i < Height; ++i) {
-    if (i >= strip.rows) break;
-    const T* start = strip.start[i];
-    T* c = strip.c[i] + column;
-    SPOOL_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      const int64_t count = v + 1 < Vectors ? kWidth<L> : width - v * kWidth<L>;
-      const L before = start != nullptr ? load_some(start + column + v * kWidth<L>, count) : L{};
-      store_some(c + v * kWidth<L>, count, before + sums[i][v]);
-    }
-  }
-}
-
-template <class T, int Vectors = kGemmColumnBytes / sizeof(Floats)>
-SPOOL_INLINE void multiply_narrowest(const Strip<T>& strip, const T* panel, int64_t depth, int64_t column,
-                                     int64_t width) {
-  if constexpr (Vectors > 1) {
-    if (width <= (Vectors - 1) * kWidth<LaneOf<T>>)
-      return multiply_narrowest<T, Vectors - 1>(strip, panel, depth, column, width);
-  }
-  if (strip.a_columns != nullptr)
-    return multiply_panel<T, Vectors, kGemmRows, true>(strip, panel, depth, column, width);
-  if (strip.rows <= kFewRows) return multiply_panel<T, Vectors, kFewRows, false>(strip, panel, depth, column, width);
-  multiply_panel<T, Vectors, kGemmRows, false>(strip, panel, depth, column, width);
-}
-
-/// The room for a panel of that depth. It is odd, so that the panels do not all start in one set of the cache.
-int64_t padded(int64_t depth) { return depth | 1; }
 
 /// For 16-bit floats in dense columns. They are transposed in pairs, as words, which are then split between two rows.
 template <class S>
@@ -176,8 +105,7 @@ void multiply_in_blocks(const GemmSizes& sizes, Rows<const T> a, Rows<const S> b
       for (int64_t top = 0; top < m; top += strip.rows) {
         if (packs_a && top % kRowsPerPack == 0)
           pack_strips(packed_a, a[top] + skipped, a.step, depth, std::min(kRowsPerPack, m - top));
-        const bool ends_in_two_short = !packs_a && m - top > kGemmRows && m - top <= 2 * kFewRows;
-        strip.rows = ends_in_two_short ? kFewRows : std::min(kGemmRows, m - top);
+        strip.rows = packs_a ? std::min(kGemmRows, m - top) : next_strip_rows(m - top);
         for (int i = 0; i < kGemmRows; ++i) {
           const int64_t row = top + std::min<int64_t>(i, strip.rows - 1);
           strip.a[i] = packs_a ? packed_a + top % kRowsPerPack * padded(depth) + (row - top) : a[row] + skipped;
@@ -185,7 +113,7 @@ void multiply_in_blocks(const GemmSizes& sizes, Rows<const T> a, Rows<const S> b
           strip.c[i] = c[row];
         }
         for (int64_t j = left; j < right; j += kPanel) {
-          multiply_narrowest(strip, &packed[(j - left) * padded(depth)], depth, j, std::min(kPanel, right - j));
+          multiply_narrowest<OneTerm>(strip, &packed[(j - left) * padded(depth)], depth, j, std::min(kPanel, right - j));
         }
       }
     }

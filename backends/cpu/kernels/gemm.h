@@ -2,6 +2,7 @@
 #pragma once
 
 #include <spool/backends/cpu/kernels/simd.h>
+#include <spool/core/half.h>
 
 namespace spool::detail::cpu {
 
@@ -38,5 +39,14 @@ void gemm(const GemmSizes& sizes, Rows<const T> a, Rows<const T> b, Rows<T> c, R
 template <class S>
 void gemm_widening(const GemmSizes& sizes, Rows<const float> a, Rows<const S> b, Rows<float> c,
                    Rows<const float> start);
+
+#ifdef __AVX512F__
+/// Whether this CPU multiplies bfloat16s in pairs, and gains by it.
+bool has_bfloat16_products();
+
+/// As `gemm`, on such a CPU, for two factors with one dense axis each, and a k of at most `kGemmDepth`.
+void gemm_bfloat16(const GemmSizes& sizes, Rows<const BFloat16> a, Rows<const BFloat16> b, Rows<float> c,
+                   Rows<const float> start);
+#endif
 
 }  // namespace spool::detail::cpu

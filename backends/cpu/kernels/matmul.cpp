@@ -67,15 +67,22 @@ class Operand {
   std::optional<Scratch<T>> copy_;
 };
 
-/// Calls `use(rows)` if the grid is of 16-bit floats and has a dense axis, so that it needs no converted copy.
+/// Whether the grid is of that 16-bit type and has a dense axis, so that it needs no converted copy.
+template <class S>
+bool is_readable_as(const Grid& grid) {
+  return grid.dtype == dtype_of<S>() && (grid.row_stride == 2 || grid.column_stride == 2);
+}
+
+template <class S>
+Rows<const S> short_rows(const Grid& grid) {
+  return {reinterpret_cast<const S*>(grid.data), grid.row_stride / 2, grid.column_stride / 2};
+}
+
+/// Calls `use(rows)` if the grid is readable as either 16-bit type.
 template <class Use>
 bool try_in_16_bits(const Grid& grid, const Use& use) {
-  if (!is_half(grid.dtype) || (grid.row_stride != 2 && grid.column_stride != 2)) return false;
-  const auto as = [&]<class S>(const S* data) {
-    use(Rows<const S>{data, grid.row_stride / 2, grid.column_stride / 2});
-  };
-  grid.dtype == kFloat16 ? as(reinterpret_cast<const Half*>(grid.data))
-                         : as(reinterpret_cast<const BFloat16*>(grid.data));
+  if (!is_readable_as<Half>(grid) && !is_readable_as<BFloat16>(grid)) return false;
+  grid.dtype == kFloat16 ? use(short_rows<Half>(grid)) : use(short_rows<BFloat16>(grid));
   return true;
 }
 
@@ -158,6 +165,14 @@ void multiply_vector(const Grid& matrix, const Grid& vector, T* c, int64_t rows,
 template <class T>
 void multiply_matrices(const Grid& left, const Grid& right, T* c, int64_t pitch, const Sizes& sizes,
                        Rows<const T> start) {
+#ifdef __AVX512F__
+  if constexpr (std::same_as<T, float>) {
+    if (is_readable_as<BFloat16>(left) && is_readable_as<BFloat16>(right) && has_bfloat16_products()) {
+      return gemm_bfloat16({sizes.m, sizes.n, sizes.k}, short_rows<BFloat16>(left), short_rows<BFloat16>(right),
+                           {c, pitch}, start);
+    }
+  }
+#endif
   const Operand<T> a(left, sizes.m, sizes.k, std::integral<T>);
   if constexpr (std::same_as<T, float>) {
     const auto multiply = [&](const auto& b) {
