@@ -211,7 +211,7 @@ Tensor hardswish_grad(const Tensor& x, const Tensor& g) { return call_op(kHardsw
 
 OpList detail::activation_ops() {
   return {
-      &kRelu,     &kReluGrad,     &kMarkedReluGrad, &kTanhOp,          &kTanhGrad,      &kSigmoid,     &kSigmoidGrad,
+      &kRelu,     &kReluGrad,     &kMarkedReluGrad, &kTanhOp,        &kTanhGrad,      &kSigmoid,     &kSigmoidGrad,
       &kSoftplus, &kSoftplusGrad, &kHardtanh,       &kLeakyRelu,     &kLeakyReluGrad, &kPrelu,       &kElu,
       &kSilu,     &kSiluGrad,     &kHardswish,      &kHardswishGrad, &kMargin,        &kHardsigmoid, &kHardsigmoidGrad,
       &kEluGrad};

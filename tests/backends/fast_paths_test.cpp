@@ -53,8 +53,14 @@ Tensor every_number(Dtype dtype) {
 
 TEST(FastPaths, ProductsIn16BitsAreThoseOfFloat32) {
   for (const Dtype dtype : {kFloat16, kBFloat16}) {
-    for (const Sizes& size :
-         {Sizes{1, 70, 301}, {45, 1, 19}, {3, 37, 259}, {130, 5, 8}, {7, 150, 3}, {2, 3, 2100}, {103, 531, 1}, {55, 290, 41}}) {
+    for (const Sizes& size : {Sizes{1, 70, 301},
+                              {45, 1, 19},
+                              {3, 37, 259},
+                              {130, 5, 8},
+                              {7, 150, 3},
+                              {2, 3, 2100},
+                              {103, 531, 1},
+                              {55, 290, 41}}) {
       // Whole numbers, so that the order of a sum does not matter.
       const auto layouts = [&](int64_t rows, int64_t columns) {
         const Tensor x = randint(-9, 10, {rows, columns}).to(dtype);

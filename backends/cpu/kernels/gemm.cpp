@@ -113,7 +113,8 @@ void multiply_in_blocks(const GemmSizes& sizes, Rows<const T> a, Rows<const S> b
           strip.c[i] = c[row];
         }
         for (int64_t j = left; j < right; j += kPanel) {
-          multiply_narrowest<OneTerm>(strip, &packed[(j - left) * padded(depth)], depth, j, std::min(kPanel, right - j));
+          multiply_narrowest<OneTerm>(strip, &packed[(j - left) * padded(depth)], depth, j,
+                                      std::min(kPanel, right - j));
         }
       }
     }

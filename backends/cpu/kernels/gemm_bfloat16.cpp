@@ -2,6 +2,7 @@
 // along k share a word, and the words go through the same loop as floats do.
 #include <spool/backends/cpu/kernels/gemm_panel.h>
 #include <spool/backends/cpu/kernels/grid.h>
+#include <spool/backends/cpu/kernels/rows.h>
 #include <spool/backends/cpu/kernels/short_floats.h>
 #include <spool/core/memory.h>
 
@@ -56,25 +57,25 @@ class PairPanels {
         least = _mm512_min_epu16(least, _mm512_sub_epi16(unsigned_bits, _mm512_set1_epi16(1)));  // 0 wraps to the top
       }
     }
-    return (std::ranges::min(__builtin_bit_cast(std::array<uint16_t, 32>, least)) + 1) >> 8;
+    const auto words = __builtin_bit_cast(math::FloatBits, least);
+    uint32_t lowest = 0xffff;
+    for (int i = 0; i < kWidth<Floats>; ++i) lowest = std::min({lowest, words[i] >> 16, words[i] & 0xffffU});
+    return static_cast<int>(lowest + 1) >> 8;
   }
 
  private:
   void interleave_rows(const Rows<const BFloat16>& from) {
-    const auto read = [](const BFloat16* at, int64_t count) {
-      const auto there = static_cast<__mmask16>((1U << std::min<int64_t>(count, kWidth<Floats>)) - 1);
-      return __builtin_convertvector(__builtin_bit_cast(Shorts, _mm256_maskz_loadu_epi16(there, at)), math::FloatBits);
-    };
     for (int64_t p = 0; p < k_; p += 2) {
       const BFloat16* const first = from[p];
       const BFloat16* const second = p + 1 < k_ ? from[p + 1] : nullptr;
       for (int64_t j = 0; j < columns_; j += Columns) {
         float* const to = panel(j) + p / 2 * pitch(j);
-        const int64_t count = width(j);
-        for (int64_t v = 0; v < count; v += kWidth<Floats>) {
-          const math::FloatBits upper = second != nullptr ? read(second + j + v, count - v) << 16 : math::FloatBits{};
-          store(to + v, math::from_bits<Floats>(read(first + j + v, count - v) | upper));
-        }
+        const auto interleave = [&](int64_t v, auto count) __attribute__((always_inline)) {
+          const Floats lower = load_wide<float>(first + j + v, count);
+          const Floats upper = second != nullptr ? load_wide<float>(second + j + v, count) : Floats{};
+          store(to + v, math::from_bits<Floats>(math::bits_of(lower) >> 16 | math::bits_of(upper)));
+        };
+        for_each_lane<float>(0, width(j), interleave);
       }
     }
   }
@@ -103,7 +104,7 @@ bool may_meet_subnormals(int a_exponent, int b_exponent) {
 
 }  // namespace
 
-// Its gain has been measured on AMD's CPUs alone.
+// The gain has been measured on AMD's CPUs alone.
 bool has_bfloat16_products() { return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16"); }
 
 void gemm_bfloat16(const GemmSizes& sizes, Rows<const BFloat16> a, Rows<const BFloat16> b, Rows<float> c,

@@ -28,9 +28,13 @@ struct Strip {
 /// How an element of a meets a lane of b. Here each is one number.
 struct OneTerm {
   template <class T>
-  static LaneOf<T> spread(const T& a) { return math::splat<LaneOf<T>>(a); }
+  static LaneOf<T> spread(const T& a) {
+    return math::splat<LaneOf<T>>(a);
+  }
   template <class L>
-  static L add_product(L a, L b, L sum) { return math::fma(a, b, sum); }
+  static L add_product(L a, L b, L sum) {
+    return math::fma(a, b, sum);
+  }
 };
 
 template <class Terms, class T, int Vectors, int Height, bool IsListed>
@@ -88,7 +92,8 @@ SPOOL_INLINE void multiply_narrowest(const Strip<T>& strip, const T* panel, int6
     if (strip.a_columns != nullptr)
       return multiply_panel<Terms, T, Vectors, kGemmRows, true>(strip, panel, depth, column, width);
   }
-  if (strip.rows <= kFewRows) return multiply_panel<Terms, T, Vectors, kFewRows, false>(strip, panel, depth, column, width);
+  if (strip.rows <= kFewRows)
+    return multiply_panel<Terms, T, Vectors, kFewRows, false>(strip, panel, depth, column, width);
   multiply_panel<Terms, T, Vectors, kGemmRows, false>(strip, panel, depth, column, width);
 }
 

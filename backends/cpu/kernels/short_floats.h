@@ -8,6 +8,9 @@
 namespace spool::detail::cpu {
 
 using Shorts = uint16_t __attribute__((vector_size(math::kVectorBytes / 2)));
+#ifdef __AVX512F__
+inline constexpr __mmask16 kAllLanes = 0xffff;  // GCC 12 warns of its own intrinsics where they have no mask
+#endif
 
 /// The numbers of type S in the upper halves of those words, whose lower halves are zero.
 template <class S>
@@ -46,7 +49,12 @@ SPOOL_INLINE math::FloatBits to_upper_halves(Floats x) {
 
 template <class S>
 SPOOL_INLINE Floats from_shorts(Shorts shorts) {
-#if defined(__AVX2__) && !defined(__AVX512F__)  // GCC would widen the two halves apart
+#ifdef __AVX512F__  // GCC would widen the two halves apart
+  const auto packed = __builtin_bit_cast(__m256i, shorts);
+  if constexpr (std::same_as<S, Half>) return _mm512_maskz_cvtph_ps(kAllLanes, packed);
+  return from_upper_halves<S>(__builtin_bit_cast(math::FloatBits, _mm512_maskz_cvtepu16_epi32(kAllLanes, packed))
+                              << 16);
+#elif defined(__AVX2__)
   const auto packed = __builtin_bit_cast(__m128i, shorts);
 #ifdef __F16C__
   if constexpr (std::same_as<S, Half>) return _mm256_cvtph_ps(packed);
@@ -59,7 +67,12 @@ SPOOL_INLINE Floats from_shorts(Shorts shorts) {
 
 template <class S>
 SPOOL_INLINE Shorts to_shorts(Floats x) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#ifdef __AVX512F__
+  if constexpr (std::same_as<S, Half>)
+    return __builtin_bit_cast(Shorts, _mm512_maskz_cvtps_ph(kAllLanes, x, _MM_FROUND_TO_NEAREST_INT));
+  return __builtin_bit_cast(
+      Shorts, _mm512_maskz_cvtepi32_epi16(kAllLanes, __builtin_bit_cast(__m512i, to_upper_halves<S>(x) >> 16)));
+#elif defined(__AVX2__)
 #ifdef __F16C__
   if constexpr (std::same_as<S, Half>) return __builtin_bit_cast(Shorts, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 #endif
@@ -101,7 +114,11 @@ SPOOL_INLINE LaneOf<T> load_wide(const S* from, int64_t count = kWidth<LaneOf<T>
     if (count >= kWidth<Floats>) {
       std::memcpy(&shorts, from, sizeof shorts);
     } else {
+#ifdef __AVX512F__
+      shorts = __builtin_bit_cast(Shorts, _mm256_maskz_loadu_epi16((1U << count) - 1, from));
+#else
       for (int i = 0; i < count; ++i) shorts[i] = from[i].bits;
+#endif
     }
     return from_shorts<S>(shorts);
   }
@@ -122,7 +139,18 @@ template <class S>
 SPOOL_INLINE void store_two_short(S* to, const float* from) {
   const auto first = load<Floats>(from);
   const auto second = load<Floats>(from + kWidth<Floats>);
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#ifdef __AVX512F__
+  if (std::same_as<S, BFloat16> && _mm512_cmp_ps_mask(first, second, _CMP_UNORD_Q) == 0) {
+    using Pairs = uint16_t __attribute__((vector_size(math::kVectorBytes)));
+    const auto rounded = [](Floats x) { return __builtin_bit_cast(Pairs, rounded_at_half_word(x)); };
+    const Pairs both = [&]<int... I>(std::integer_sequence<int, I...>) {
+      return __builtin_shufflevector(rounded(first), rounded(second), (2 * I + 1)...);
+    }
+    (std::make_integer_sequence<int, 2 * kWidth<Floats>>());
+    std::memcpy(static_cast<void*>(to), &both, sizeof both);
+    return;
+  }
+#elif defined(__AVX2__)
   if (std::same_as<S, BFloat16> && _mm256_movemask_ps(_mm256_cmp_ps(first, second, _CMP_UNORD_Q)) == 0) {
     const auto rounded = [](Floats x) { return __builtin_bit_cast(__m256i, rounded_at_half_word(x) >> 16); };
     const __m256i both = _mm256_permute4x64_epi64(_mm256_packus_epi32(rounded(first), rounded(second)), 0b11011000);
