@@ -87,7 +87,8 @@ void multiply_in_blocks(const GemmSizes& sizes, Rows<const T> a, Rows<const S> b
   constexpr int64_t kPanel = kGemmColumnBytes / sizeof(T);
   const auto [m, n, k] = sizes;
   const int64_t most_depth = divide_up(k, divide_up(k, kGemmDepth));
-  const bool packs_a = a.pitch == 1 && a.step != 1 && a.step * most_depth * sizeof(T) > 16384;
+  // A transposed a is packed unless its columns lie close together, or all fit the first-level cache.
+  const bool packs_a = a.pitch == 1 && a.step * sizeof(T) > 128 && a.step * most_depth * sizeof(T) > 16384;
   const int64_t most_columns = kBlockBytes / sizeof(T) * (packs_a ? 2 : 1);  // a is packed again for each block
   const int64_t block = round_up(divide_up(n, std::max<int64_t>(divide_up(n, most_columns), 1)), kPanel);
   const Scratch<T> packed(padded(most_depth) * (block + (packs_a ? kRowsPerPack : 0)));
@@ -95,6 +96,7 @@ void multiply_in_blocks(const GemmSizes& sizes, Rows<const T> a, Rows<const S> b
 
   for (int64_t first = 0; first < k; first += most_depth, start = c) {
     const int64_t depth = std::min(most_depth, k - first);
+    const bool is_evenly_spaced = !packs_a && a.offsets == nullptr && c.offsets == nullptr && start.offsets == nullptr;
     for (int64_t left = 0; left < n; left += block) {
       const int64_t right = std::min(left + block, n);
       pack_block(packed.data(), b, first, depth, left, right);
@@ -106,11 +108,18 @@ void multiply_in_blocks(const GemmSizes& sizes, Rows<const T> a, Rows<const S> b
         if (packs_a && top % kRowsPerPack == 0)
           pack_strips(packed_a, a[top] + skipped, a.step, depth, std::min(kRowsPerPack, m - top));
         strip.rows = packs_a ? std::min(kGemmRows, m - top) : next_strip_rows(m - top);
-        for (int i = 0; i < kGemmRows; ++i) {
-          const int64_t row = top + std::min<int64_t>(i, strip.rows - 1);
-          strip.a[i] = packs_a ? packed_a + top % kRowsPerPack * padded(depth) + (row - top) : a[row] + skipped;
-          strip.start[i] = start.data != nullptr ? start[row] : nullptr;
-          strip.c[i] = c[row];
+        if (is_evenly_spaced && top > 0 && strip.rows == kGemmRows) {
+          // Where k and n are small, finding each row afresh would cost as much as its products.
+          for (const T*& row : strip.a) row += kGemmRows * a.pitch;
+          for (const T*& row : strip.start) row += start.data != nullptr ? kGemmRows * start.pitch : 0;
+          for (T*& row : strip.c) row += kGemmRows * c.pitch;
+        } else {
+          for (int i = 0; i < kGemmRows; ++i) {
+            const int64_t row = top + std::min<int64_t>(i, strip.rows - 1);
+            strip.a[i] = packs_a ? packed_a + top % kRowsPerPack * padded(depth) + (row - top) : a[row] + skipped;
+            strip.start[i] = start.data != nullptr ? start[row] : nullptr;
+            strip.c[i] = c[row];
+          }
         }
         for (int64_t j = left; j < right; j += kPanel) {
           multiply_narrowest<OneTerm>(strip, &packed[(j - left) * padded(depth)], depth, j,
