@@ -78,6 +78,17 @@ TEST(FastPaths, ProductsIn16BitsAreThoseOfFloat32) {
   }
 }
 
+TEST(FastPaths, TinyProductsAreThoseOfIntegers) {
+  for (const Dtype dtype : {kFloat32, kFloat64}) {
+    for (const Sizes& size : {Sizes{2, 3, 5}, {4, 4, 4}, {6, 7, 6}, {2, 16, 8}, {2, 9, 14}, {3, 5, 0}}) {
+      const Tensor a = randint(-9, 10, {5, size[0], size[2]});
+      const Tensor b = randint(-9, 10, {5, size[2], size[1]});
+      for (const Tensor& right : {b.to(dtype), scattered(b.to(dtype))})
+        EXPECT_TRUE(equal(matmul(a.to(dtype), right), matmul(a, b).to(dtype))) << a.sizes() << b.sizes();
+    }
+  }
+}
+
 TEST(FastPaths, ProductsInBFloat16KeepSubnormalNumbers) {
   const auto scaled = [](const Values& values, int power) {
     return (reshape(tensor(values), {2, 2}) * std::ldexp(1.0, power)).to(kBFloat16);

@@ -248,7 +248,8 @@ Converter converter(Dtype to, Dtype from) {
 
 void copy_grid(Grid to, Grid from, int64_t rows, int64_t columns) {
   const int64_t size = element_size(to.dtype);
-  if (rows == 1) return copy_by_rows(to, from, rows, columns);
+  const auto is_one_run = [columns](const Grid& grid) { return grid.row_stride == columns * grid.column_stride; };
+  if (rows == 1 || (is_one_run(to) && is_one_run(from))) return copy_by_rows(to, from, 1, rows * columns);
   if (to.row_stride == -size || from.row_stride == -element_size(from.dtype)) {
     for (Grid* grid : {&to, &from}) {
       *grid = grid->at(rows - 1, 0);

@@ -318,22 +318,11 @@ class Product {
   }
 
   void run_tiny() const {
-    const auto at = [](const Grid& matrix, int64_t row, int64_t column) -> T& {
-      return *reinterpret_cast<T*>(matrix.at(row, column).data);
-    };
     parallel_for(Partition(batch_.count(), 4 * whole_.m * whole_.n * whole_.k + 64), [&](int64_t begin, int64_t end) {
       for (int64_t index = begin; index < end; ++index) {
         const Strides offsets = batch_.offsets(index);
-        const Grid a = grid(kA, offsets);
-        const Grid b = grid(kB, offsets);
-        const Grid c = grid(kProduct, offsets);
-        for (int64_t i = 0; i < whole_.m; ++i) {
-          for (int64_t j = 0; j < whole_.n; ++j) {
-            T sum = views_[kBias] != nullptr ? at(grid(kBias, offsets), i, j) : T{};
-            for (int64_t p = 0; p < whole_.k; ++p) sum += at(a, i, p) * at(b, p, j);
-            at(c, i, j) = sum;
-          }
-        }
+        multiply_tiny<T>(grid(kProduct, offsets), grid(kA, offsets), grid(kB, offsets),
+                         views_[kBias] != nullptr ? grid(kBias, offsets) : Grid{}, whole_.m, whole_.n, whole_.k);
       }
     });
   }

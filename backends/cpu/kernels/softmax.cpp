@@ -77,7 +77,9 @@ void by_rows(const KernelCall& call) {
 
   Panels panels(walk_of(views, shape, ~axes), 1, element_size(views[1]->dtype));
   const int64_t fitting = divide_up(kPanelElements, steps.size);
-  panels.set_width(is_along && !panels.dense() ? fitting : round_up(fitting, std::max<int64_t>(kLane, 16)));
+  // Runs of a few cache lines are copied far faster than single ones, while the buffers still fit the cache.
+  const int64_t least_width = is_along || steps.size > 1024 ? 16 : 256 / sizeof(T);
+  panels.set_width(is_along && !panels.dense() ? fitting : round_up(fitting, least_width));
   const int64_t pitch = is_along ? steps.size : round_up(panels.width(), kLane);
   const int64_t area = pitch * (is_along ? panels.width() : steps.size);
 

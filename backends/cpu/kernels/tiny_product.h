@@ -1,6 +1,7 @@
 // Matrix products with too little work to pay for packing. Each sum is taken in its order, from zero.
 #pragma once
 
+#include <spool/backends/cpu/kernels/grid.h>
 #include <spool/backends/cpu/kernels/simd.h>
 #include <spool/core/backend.h>
 
@@ -8,6 +9,40 @@ namespace spool::detail::cpu {
 
 constexpr bool is_tiny_product(int64_t m, int64_t n, int64_t k) {
   return m <= 16 && n <= 16 && k <= 16 && m * n * k <= 256;
+}
+
+/// c = bias + a b, where c has dense rows and a bias without data is zero.
+template <class T>
+SPOOL_INLINE void multiply_tiny(Grid c, Grid a, Grid b, Grid bias, int64_t m, int64_t n, int64_t k) {
+  const auto at = [](const Grid& matrix, int64_t row, int64_t column) -> T& {
+    return *reinterpret_cast<T*>(matrix.at(row, column).data);
+  };
+  if constexpr (std::floating_point<T>) {
+    using L = LaneOf<T>;
+    if (n >= 4 && m >= 2 && bias.data == nullptr) {  // enough to pay for putting the rows of b in lanes
+      for (int64_t left = 0; left < n; left += kWidth<L>) {
+        const int64_t count = std::min<int64_t>(n - left, kWidth<L>);
+        L rows[16];
+        for (int64_t p = 0; p < k; ++p) {
+          rows[p] = b.has_rows_of<T>() ? load_some(&at(b, p, left), count) : L{};
+          for (int64_t j = 0; j < count && !b.has_rows_of<T>(); ++j) rows[p][j] = at(b, p, left + j);
+        }
+        for (int64_t i = 0; i < m; ++i) {
+          L sums{};
+          for (int64_t p = 0; p < k; ++p) sums += at(a, i, p) * rows[p];
+          store_some(&at(c, i, left), count, sums);
+        }
+      }
+      return;
+    }
+  }
+  for (int64_t i = 0; i < m; ++i) {
+    for (int64_t j = 0; j < n; ++j) {
+      T sum = bias.data != nullptr ? at(bias, i, j) : T{};
+      for (int64_t p = 0; p < k; ++p) sum += at(a, i, p) * at(b, p, j);
+      at(c, i, j) = sum;
+    }
+  }
 }
 
 /// The sums of a row run side by side. N and K are the sizes, or 0 for any.
