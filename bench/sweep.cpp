@@ -161,7 +161,7 @@ void add_matrix_layers(std::vector<Layer>& all) {
       OP("solve", 1, linalg_solve(positive_definite(X), X.slice(-1, 0, 3))),
       OP("slogdet", 1, std::get<1>(linalg_slogdet(positive_definite(X)))),
       OP("eigvalsh", 1, linalg_eigvalsh(positive_definite(X))),
-      OP("svdvals", 1, linalg_svdvals(X)),
+      OP("svdvals", 1, linalg_svdvals(X + lib::eye(X.size(-1), X.scalar_type()))),  // a singular one has no gradient
       OP("qr", 1, square(std::get<1>(linalg_qr(positive_definite(X))))),
       OP("matrix_exp", 1, matrix_exp(X / X.size(-1))),
   };
