@@ -89,7 +89,7 @@ TEST(FastPaths, TinyProductsAreThoseOfIntegers) {
   }
 }
 
-TEST(FastPaths, ProductsInBFloat16KeepSubnormalNumbers) {
+TEST(FastPaths, ProductsInBFloat16KeepSubnormalNumbersAndTheirOrder) {
   const auto scaled = [](const Values& values, int power) {
     return (reshape(tensor(values), {2, 2}) * std::ldexp(1.0, power)).to(kBFloat16);
   };
@@ -101,7 +101,13 @@ TEST(FastPaths, ProductsInBFloat16KeepSubnormalNumbers) {
     EXPECT_TRUE(has_same_bits(matmul(scaled(a, p), scaled(b, q)), exact)) << p << " " << q;
   }
 
-  // One such number changes no bit in the other rows.
+  // The terms are added in the order that float32 takes, which a small one between two large ones shows.
+  const Tensor terms = tensor(Values{0x1p24, 0, 1, -0x1p24}).to(kBFloat16).expand({20, 4}).clone();
+  const Tensor all_ones = ones({4, 20}, kBFloat16);
+  for (const Tensor& left : {terms, t(contiguous(t(terms))), scattered(terms)})
+    EXPECT_TRUE(equal(matmul(left, all_ones), zeros({20, 20}, kBFloat16)));
+
+  // One subnormal number changes no bit in the other rows.
   const Tensor x = randn({64, 200}).to(kBFloat16);
   const Tensor y = randn({200, 500}).to(kBFloat16);
   const Tensor with_small = cat({x, full({1, 200}, 0x1p-130, kBFloat16)});

@@ -1,5 +1,6 @@
 // Matrix products on AVX-512's instruction for bfloat16, which adds two terms at once. Two terms that are neighbours
-// along k share a word, and the words go through the same loop as floats do.
+// along k share a word, and the words go through the same loop as floats do. The instruction takes the upper half
+// first, so the earlier term goes there, and the bits are those of `gemm`.
 #include <spool/backends/cpu/kernels/gemm_panel.h>
 #include <spool/backends/cpu/kernels/grid.h>
 #include <spool/backends/cpu/kernels/rows.h>
@@ -71,8 +72,8 @@ class PairPanels {
       for (int64_t j = 0; j < columns_; j += Columns) {
         float* const to = panel(j) + p / 2 * pitch(j);
         const auto interleave = [&](int64_t v, auto count) __attribute__((always_inline)) {
-          const Floats lower = load_wide<float>(first + j + v, count);
-          const Floats upper = second != nullptr ? load_wide<float>(second + j + v, count) : Floats{};
+          const Floats upper = load_wide<float>(first + j + v, count);
+          const Floats lower = second != nullptr ? load_wide<float>(second + j + v, count) : Floats{};
           store(to + v, math::from_bits<Floats>(math::bits_of(lower) >> 16 | math::bits_of(upper)));
         };
         for_each_lane<float>(0, width(j), interleave);
@@ -80,7 +81,7 @@ class PairPanels {
     }
   }
 
-  /// Where the columns are dense, the pairs are words already.
+  /// Where the columns are dense, the pairs are words already, but with their halves the other way round.
   void transpose_words(const Rows<const BFloat16>& from) {
     const Grid words{reinterpret_cast<std::byte*>(const_cast<BFloat16*>(from.data)), kFloat32, 4, 2 * from.step};
     for (int64_t j = 0; j < columns_; j += Columns) {
@@ -88,6 +89,10 @@ class PairPanels {
       copy_grid(dense_grid(panel(j), pitch(j)), words.at(0, j), k_ / 2, width(j));
       for (int64_t i = 0; k_ % 2 != 0 && i < width(j); ++i)
         panel(j)[k_ / 2 * pitch(j) + i] = __builtin_bit_cast(float, uint32_t{from[k_ - 1][(j + i) * from.step].bits});
+      for (float *at = panel(j), *const end = at + pairs() * pitch(j); at != end; at += kWidth<Floats>) {
+        const math::FloatBits pair = math::bits_of(load<Floats>(at));
+        store(at, math::from_bits<Floats>(pair << 16 | pair >> 16));
+      }
     }
   }
 
