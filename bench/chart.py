@@ -55,6 +55,7 @@ def draw(axes: Axes, tables: str, labels: dict[str, str], pattern: str, caption:
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlim=(min(ratios) / max(ratios) ** 0.3, max(ratios) ** 1.3), xlabel=caption)
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter("")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
 
