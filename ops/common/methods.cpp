@@ -1,4 +1,5 @@
 // Tensor's methods for chaining. Each is the free function of the same name, in place if an underscore follows.
+#include <spool/ops/common/rules.h>
 #include <spool/ops/ops.h>
 
 namespace spool {
@@ -58,8 +59,16 @@ const Tensor& Tensor::masked_fill_(const Tensor& mask, const TensorOrScalar& val
                           [&](const Tensors& x) { return x[0].masked_fill(x[1], detail::operand(value, x[2])); });
 }
 
-Tensor Tensor::addcmul(const Tensor& a, const Tensor& b, const Scalar& value) const { return add(a * b, value); }
-Tensor Tensor::addcdiv(const Tensor& a, const Tensor& b, const Scalar& value) const { return add(a / b, value); }
+Tensor Tensor::addcmul(const Tensor& a, const Tensor& b, const Scalar& value) const {
+  const detail::OpScope scope("addcmul");
+  return detail::rounded_once(*this, a, b,
+                              [&](const Tensor& x, const Tensor& p, const Tensor& q) { return x.add(p * q, value); });
+}
+Tensor Tensor::addcdiv(const Tensor& a, const Tensor& b, const Scalar& value) const {
+  const detail::OpScope scope("addcdiv");
+  return detail::rounded_once(*this, a, b,
+                              [&](const Tensor& x, const Tensor& p, const Tensor& q) { return x.add(p / q, value); });
+}
 
 Tensor Tensor::to(const TensorOptions& options) const { return spool::to(*this, options); }
 Tensor Tensor::to(Device device, Dtype dtype) const { return to(TensorOptions(dtype).device(device)); }

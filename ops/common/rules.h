@@ -105,6 +105,15 @@ Tensor in_floats(const char* name, const Tensor& x, const Formula& formula) {
   return formula(x.to(compute_dtype(dtype))).to(dtype);
 }
 
+/// `formula(x, a, b)`, with 16-bit floats computed in float32 and rounded once.
+template <class Formula>
+Tensor rounded_once(const Tensor& x, const Tensor& a, const Tensor& b, const Formula& formula) {
+  const Dtype dtype = result_dtype(std::array<Input, 3>{x, a, b});
+  const auto wide = [](const Tensor& y) { return is_half(y.dtype()) ? y.to(kFloat32) : y; };
+  const Tensor result = formula(wide(x), wide(a), wide(b));
+  return is_half(dtype) && !result.is_complex() ? result.to(dtype) : result;
+}
+
 /// The arguments in float64, and the dtype that they promote to. A number keeps all its digits, and has no say in that.
 std::pair<Tensors, Dtype> as_doubles(const char* op, std::initializer_list<TensorOrScalar> arguments);
 

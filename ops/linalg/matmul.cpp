@@ -17,6 +17,7 @@ namespace {
 
 /// The product of two stacks of matrices with one batch shape, either of them transposed.
 Tensor product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b, const Tensor& bias = {});
+Tensor product_of_rows(const Tensor& a, const Tensor& b, bool transpose_b, const Tensor& bias = {});
 
 struct Transposing {
   std::array<Word<bool>, 2> factors;
@@ -34,9 +35,11 @@ View oriented(const Call& call, size_t input) {
 }
 
 /// With one factor that the examples share, they are further rows or columns of a single product.
-Tensor product_of_batch(const Batch& batch) {
+Tensor product_of_batch(const Batch& batch, const std::function<Tensor(const Tensor&)>& cast) {
   const auto [is_transposed] = batch.call.as<Transposing>();
-  const auto factor = [flags = is_transposed](size_t i, const Tensor& x) { return flags[i] ? mT(x) : x; };
+  const auto factor = [&, flags = is_transposed](size_t i, const Tensor& x) {
+    return flags[i] ? mT(cast(x)) : cast(x);
+  };
   const Tensor a = factor(0, batch.call.input(0));
   const Tensor b = factor(1, batch.call.input(1));
   if (a.size(-1) == 1) return factor(0, batch.whole(0)) * b;  // an outer product, as in one example's gradient
@@ -44,10 +47,10 @@ Tensor product_of_batch(const Batch& batch) {
   constexpr int64_t kFewColumns = 16;  // with more, each example's own product is quick, and leaves its result dense
   if (a.dim() == 2 && batch.has(1) && b.size(-1) < kFewColumns) return mT(matmul(mT(b), mT(a)));
   if (batch.has(0) != batch.has(1)) return matmul(a, b);
-  return product(batch.whole(0), is_transposed[0], batch.whole(1), is_transposed[1]);
+  return product(cast(batch.whole(0)), is_transposed[0], cast(batch.whole(1)), is_transposed[1]);
 }
 
-/// Of (a, b) or (a, b, bias).
+/// Of (a, b) or (a, b, bias). With a bias, both are matrices and `a` is not transposed.
 constexpr Op kMatmul{
     .name = "matmul",
     .kind = Kind::kOwnRule,
@@ -74,8 +77,14 @@ constexpr Op kMatmul{
     },
     .batch =
         [](const Batch& batch) {
-          const Tensor result = product_of_batch(batch);
-          return Tensors{batch.call.inputs.size() > 2 ? result + batch.aligned(2, result.dim() - 1) : result};
+          if (batch.call.inputs.size() == 2) return Tensors{product_of_batch(batch, std::identity())};
+          const Call& call = batch.call;
+          if (!batch.has(1) && !batch.has(2)) {
+            const bool is_b_transposed = call.as<Transposing>().factors[1];
+            return Tensors{product_of_rows(call.input(0), call.input(1), is_b_transposed, call.input(2))};
+          }
+          const Tensor result = product_of_batch(batch, widened);  // so that 16-bit floats are rounded once
+          return Tensors{result + batch.aligned(2, result.dim() - 1)};
         },
 };
 
@@ -91,7 +100,7 @@ Tensor product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpos
 }
 
 /// With one matrix on the right, all the other axes of `a` are rows of a single product.
-Tensor product_of_rows(const Tensor& a, const Tensor& b, bool transpose_b, const Tensor& bias = {}) {
+Tensor product_of_rows(const Tensor& a, const Tensor& b, bool transpose_b, const Tensor& bias) {
   if (a.dim() == 2) return product(a, false, b, transpose_b, bias);
   Shape shape = a.sizes();
   shape[shape.rank() - 1] = b.size(transpose_b ? 0 : 1);
@@ -184,9 +193,16 @@ Tensor outer(const Tensor& a, const Tensor& b) {
 
 Tensor addmm(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& beta, const Scalar& alpha) {
   const OpScope scope("addmm");
-  const Tensor product = mm(a, b);
-  const Tensor start = expand(x, product.sizes());
-  return beta.to<std::complex<double>>() == 0.0 ? product * alpha : add(start * beta, product, alpha);
+  check_same_dtype("addmm", a, b);
+  const bool is_layer =
+      a.dim() == 2 && b.dim() == 2 && a.size(1) == b.size(0) && x.sizes() == Shape{b.size(1)} && x.dtype() == a.dtype();
+  if (is_layer && beta.to<std::complex<double>>() == 1.0 && alpha.to<std::complex<double>>() == 1.0)
+    return product_of_rows(a, b, false, x);
+  return rounded_once(x, a, b, [&](const Tensor& term, const Tensor& left, const Tensor& right) {
+    const Tensor product = mm(left, right);
+    const Tensor start = expand(term, product.sizes());
+    return beta.to<std::complex<double>>() == 0.0 ? product * alpha : add(start * beta, product, alpha);
+  });
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
@@ -199,12 +215,12 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   if (weight.dim() == 2 && (!bias.defined() || bias.sizes() == Shape{weight.size(0)}))
     return product_of_rows(x, weight, true, bias);
 
-  Tensor result = matmul(x, t(weight));
-  if (!bias.defined()) return result;
+  if (!bias.defined()) return matmul(x, t(weight));
+  const Tensor result = matmul(widened(x), t(widened(weight)));  // so that 16-bit floats are rounded once
   if (broadcast_shapes("linear", result.sizes(), bias.sizes()) != result.sizes()) {
     fail("linear", "a bias of shape ", bias.sizes(), " does not fit a result of shape ", result.sizes());
   }
-  return result + bias;
+  return to(result + bias, x.dtype());
 }
 
 }  // namespace spool

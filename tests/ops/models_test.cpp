@@ -179,6 +179,24 @@ TEST(Convolution, PoolsHaveLibTorchsOptions) {
   EXPECT_FAILS(conv2d(x, ones({1, 2, 1, 1})), "conv2d", "[1, 2, 1, 1]");
 }
 
+TEST(Products, In16BitsAreRoundedAfterTheirSum) {
+  // 17^2 has too many digits for bfloat16, and 256^2 is too large for float16.
+  for (const auto& [dtype, factor, term, sum] :
+       {std::tuple(kBFloat16, 17, -288, 1.0), {kFloat16, 256, -32768, 32768}}) {
+    const Tensor a = full({1, 1}, factor, dtype);
+    const Tensor c = full({1, 1}, term, dtype);
+    const Tensor bias = c[0];
+    const auto rows = vmap([&](const Tensors& in) { return linear(in[0], a, bias); });
+    const auto layers = vmap([](const Tensors& in) { return linear(in[0], in[0], in[1]); });
+    for (const Tensor& result :
+         {addmm(c, a, a), addmm(bias, a, a), addmm(c / 2, a, a, 2), linear(a, a, c), c.addcmul(a, a),
+          c.addcdiv(a * 4, 1 / full({1}, 4, dtype), factor / 16.0), rows({a})[0], layers({unsqueeze(a, 0), c})[0]}) {
+      EXPECT_EQ(result.dtype(), dtype);
+      EXPECT_TRUE(has_values(result, {sum}));
+    }
+  }
+}
+
 TEST(Attention, AQueryThatSeesNothingGivesZeros) {
   const Tensor mask = tensor({{true, false, true}, {false, false, false}});
   const auto attend = [&](In in) { return scaled_dot_product_attention(in[0], in[1], in[2], mask); };
