@@ -91,7 +91,8 @@ constexpr Op kTanhGrad{
         },
 };
 
-constexpr Op kSigmoid = unary_by_output("sigmoid", KernelId::kSigmoid, [](Arg y, Arg g) { return sigmoid_grad(y, g); });
+constexpr Op kSigmoidOp =
+    unary_by_output("sigmoid", KernelId::kSigmoid, [](Arg y, Arg g) { return sigmoid_grad(y, g); });
 
 constexpr Op kSigmoidGrad{
     .name = "sigmoid_grad",
@@ -211,7 +212,7 @@ Tensor hardswish_grad(const Tensor& x, const Tensor& g) { return call_op(kHardsw
 
 OpList detail::activation_ops() {
   return {
-      &kRelu,     &kReluGrad,     &kMarkedReluGrad, &kTanhOp,        &kTanhGrad,      &kSigmoid,     &kSigmoidGrad,
+      &kRelu,     &kReluGrad,     &kMarkedReluGrad, &kTanhOp,        &kTanhGrad,      &kSigmoidOp,   &kSigmoidGrad,
       &kSoftplus, &kSoftplusGrad, &kHardtanh,       &kLeakyRelu,     &kLeakyReluGrad, &kPrelu,       &kElu,
       &kSilu,     &kSiluGrad,     &kHardswish,      &kHardswishGrad, &kMargin,        &kHardsigmoid, &kHardsigmoidGrad,
       &kEluGrad};
@@ -219,7 +220,7 @@ OpList detail::activation_ops() {
 
 Tensor relu(const Tensor& x) { return call_op(kRelu, {x}); }
 Tensor tanh(const Tensor& x) { return call_op(kTanhOp, {x}); }
-Tensor sigmoid(const Tensor& x) { return call_op(kSigmoid, {x}); }
+Tensor sigmoid(const Tensor& x) { return call_op(kSigmoidOp, {x}); }
 
 Tensor softplus(const Tensor& x, double beta, double threshold) {
   const OpScope scope("softplus");
