@@ -272,7 +272,8 @@ TEST(OpRegistry, TheReferencePageIsCurrent) {
   const std::string page = concat(std::ifstream(kPath).rdbuf());
   const std::string wanted = page.substr(0, page.find("| dtypes |")) + table;
   if (std::getenv("SPOOL_WRITE_DOCS") != nullptr) std::ofstream(kPath) << wanted;
-  EXPECT_TRUE(page == wanted) << "docs/ops.md is out of date; run this test with SPOOL_WRITE_DOCS=1";
+  EXPECT_TRUE(concat(std::ifstream(kPath).rdbuf()) == wanted)
+      << "docs/ops.md is out of date; run this test with SPOOL_WRITE_DOCS=1";
 }
 
 }  // namespace
