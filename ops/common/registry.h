@@ -16,6 +16,7 @@ OpList activation_ops();
 OpList arithmetic_ops();
 OpList attention_ops();
 OpList convolution_ops();
+OpList cholesky_ops();
 OpList decomposition_ops();
 OpList layer_norm_ops();
 OpList solve_ops();

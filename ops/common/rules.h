@@ -5,6 +5,7 @@
 #include <spool/core/observer.h>
 #include <spool/core/op.h>
 #include <spool/core/tape.h>
+#include <spool/ops/copy.h>
 
 namespace spool::detail {
 
@@ -109,8 +110,7 @@ Tensor in_floats(const char* name, const Tensor& x, const Formula& formula) {
 template <class Formula>
 Tensor rounded_once(const Tensor& x, const Tensor& a, const Tensor& b, const Formula& formula) {
   const Dtype dtype = result_dtype(std::array<Input, 3>{x, a, b});
-  const auto wide = [](const Tensor& y) { return is_half(y.dtype()) ? y.to(kFloat32) : y; };
-  const Tensor result = formula(wide(x), wide(a), wide(b));
+  const Tensor result = formula(widened(x), widened(a), widened(b));
   return is_half(dtype) && !result.is_complex() ? result.to(dtype) : result;
 }
 

@@ -1,6 +1,6 @@
-// The gradients are from Giles, "Collected
-// matrix derivative results", 2008; Murray, "Differentiation of the Cholesky decomposition", 2016; Seeger and others,
-// "Auto-differentiating linear algebra", 2017; and Townsend, "Differentiating the singular value decomposition", 2016.
+// Eigenvalues, QR, the SVD and what follows from it. The gradients are from Giles, "Collected matrix derivative
+// results", 2008; Seeger and others, "Auto-differentiating linear algebra", 2017; and Townsend, "Differentiating the
+// singular value decomposition", 2016.
 #include <spool/core/grad_mode.h>
 #include <spool/core/observer.h>
 #include <spool/ops/common/chain_rule.h>
@@ -12,24 +12,6 @@ namespace spool {
 using namespace detail;
 
 namespace {
-
-Tensor mirrored_lower(const Tensor& a) { return tril(a) + mT(tril(a, -1)); }
-/// The same in one kernel, off the tape. With two inputs it takes their mean.
-Tensor run_mirror(const Tensor& a, std::initializer_list<const View*> inputs) {
-  Tensor whole = allocate_tensor("linalg", a.sizes(), kFloat64, kCPU);
-  launch("linalg", KernelId::kMirrorLower, kFloat64, {view_of(whole)}, inputs);
-  return whole;
-}
-
-/// For a gradient function.
-Tensor mirrored_gradient(const Tensor& a) { return takes_fused_gradient() ? assumed_symmetric(a) : mirrored_lower(a); }
-
-/// `to_columns` of the symmetric part, which is its own transpose.
-Tensor symmetric_columns(const Tensor& a) {
-  return view(contiguous(symmetric_part(a)), {checked_numel("linalg", batch_and(a)), a.size(-1), a.size(-1)});
-}
-
-Tensor info_for(const Tensor& columns) { return zeros(columns.size(0), columns.options().dtype(kInt32)); }
 
 void check_finite(const Tensor& a) {
   refuse_flagged(~all(flatten(isfinite(a), -2), -1, true), "has a value that is not finite", false);
@@ -61,78 +43,6 @@ Tensor are_used(const Tensor& by_vectors, const Tensor& by_own_values) {
 Tensor over_clear_gaps(const Tensor& x, const Tensor& values, const Tensor& is_tied, const Tensor& is_used) {
   return over_gaps(where(is_tied & (is_used | mT(is_used)), std::numeric_limits<double>::quiet_NaN(), x), values);
 }
-
-Tensor pivot_shares(const Tensor& lower, const Tensor& a) {
-  return square(diagonal(lower, 0, -2, -1)) / diagonal(a, 0, -2, -1);
-}
-
-/// The factor from LAPACK's routine, and how much of each diagonal element was left for it: none where that failed.
-std::pair<Tensor, Tensor> factorise(const Tensor& a) {
-  const Tensor columns = symmetric_columns(a);
-  const Tensor info = info_for(columns);
-  run_solver(KernelId::kCholesky, {view_of(columns), view_of(info)});
-  const Tensor lower = tril(from_columns(columns, a));
-  const Tensor has_failed = view(info, batch_and(a, {1})) == arange(1, a.size(-1) + 1, a.device());
-  return {lower, where(has_failed, 0, pivot_shares(lower, a))};
-}
-
-/// For the first tensor, which has a suspect pivot.
-void refuse_indefinite(const Tensors& in) {
-  const std::pair<Tensor, Tensor> found = factorise(in[0]);
-  refuse_flagged(~(found.second > kLostPivot / 2), "is not positive definite, at its leading minor of order ");
-  refuse_singular_to_rounding(
-      in[0], [&](const Tensor& b) { return cholesky_solve(b, found.first); },
-      "is not positive definite: it is singular, to rounding");
-}
-
-constexpr Op kCholesky{
-    .name = "linalg_cholesky",
-    .kind = Kind::kStacked,
-    .forward =
-        [](const Call& call) {
-          const Tensor& a = call.input(0);
-          if (has_checked_kernels(a))
-            return run_checked(KernelId::kCheckedCholesky, call, a.sizes(), refuse_indefinite);
-          const auto [lower, kept] = factorise(a);
-          check_values("linalg", kept > kSuspectPivot, {a}, refuse_indefinite);
-          return lower;
-        },
-    .saves = Saves::kOutput,
-    .loses_marks = true,
-    .gradient = [](const Context& e, const Tensor& g) -> Gradients {
-      const Tensor lower = e.output();
-      const Tensor middle = 0.5 * mirrored_gradient(matmul(mT(lower), g));
-      return {symmetric_part(
-          linalg_solve_triangular(lower, linalg_solve_triangular(mT(lower), middle, true), false, false))};
-    },
-};
-
-/// `factorise`, by the kernel that `kCholesky` takes.
-std::pair<Tensor, Tensor> factorise_any(const Call& call) {
-  const Tensor& a = call.input(0);
-  if (!has_checked_kernels(a)) return factorise(a);
-  const Tensor lower = allocate_tensor("linalg", a.sizes(), kFloat64, kCPU);
-  const Tensor is_sound = allocate_tensor("linalg", batch_and(a), kBool, kCPU);
-  launch(call.op.name, KernelId::kCheckedCholesky, kFloat64, {view_of(lower), view_of(is_sound)}, {&call.view(0)});
-  return {lower, pivot_shares(lower, a)};
-}
-
-/// The factor, and the share of each pivot, which is 0 where it is lost. A matrix with such a pivot gets the identity,
-/// so that the gradient function meets no NaN.
-constexpr Op kCholeskyEx{
-    .name = "linalg_cholesky_ex",
-    .kind = Kind::kStacked,
-    .forward_many =
-        [](const Call& call) {
-          const auto [lower, shares] = factorise_any(call);
-          const Tensor is_left = shares > kLostPivot / 2;
-          return Outputs{{where(unsqueeze(all(is_left, -1, true), -1), lower, eye(lower.size(-1), lower.options())),
-                          where(is_left, shares, 0)}};
-        },
-    .saves = Saves::kOutput,
-    .loses_marks = true,
-    .gradient = kCholesky.gradient,
-};
 
 struct Spectral {
   Word<Dtype> dtype;  // that the values will be rounded to
@@ -385,13 +295,6 @@ Tensor completed(const Tensor& basis) {
   return cat({basis, more}, -1);
 }
 
-Tensor checked_wide(const char* op, const Tensor& a, bool must_be_square) {
-  check_matrices(op, a, must_be_square);
-  return to(a, kFloat64);
-}
-
-Tensor rounded(const Tensor& x, const Tensor& like) { return contiguous(to(x, like.dtype())); }
-
 Tensors eigh_of_triangle(const char* op, const Tensor& a, std::string_view uplo, bool wants_vectors) {
   if (uplo != "L" && uplo != "U") fail(op, "the triangle '", uplo, "' is neither 'L' nor 'U'");
   const Tensor wide = checked_wide(op, a, true);
@@ -408,33 +311,7 @@ Cutoffs cutoffs(const char* op, const Tensor& a, std::optional<double> rcond) {
 
 }  // namespace
 
-OpList detail::decomposition_ops() { return {&kCholesky, &kCholeskyEx, &kEigh, &kQr, &kSvd, &kPinv, &kPolar}; }
-
-Tensor detail::symmetric_part(const Tensor& a) {
-  if (takes_fused_gradient() && has_checked_kernels(a) && a.dtype() == kFloat64)
-    return run_mirror(a, {view_of(a), view_of(mT(a))});
-  const Tensor half = 0.5 * a;
-  return half + mT(half);
-}
-
-// Its gradient is not that of its forward function, so the op is not in the registry, and gradcheck does not call it
-// again.
-Tensor detail::assumed_symmetric(const Tensor& a) {
-  struct Mirror : RuntimeOp {
-    Mirror() {
-      name = "assumed_symmetric";
-      kind = Kind::kStacked;
-      forward_many = [](const Call& call) {
-        if (!has_checked_kernels(call.input(0))) return Outputs{{mirrored_lower(call.input(0))}};
-        return Outputs{{run_mirror(call.input(0), {&call.view(0)})}};
-      };
-      gradient = pass_through;
-      is_repeatable = false;
-    }
-  };
-  static const auto* const op = new std::shared_ptr(std::make_shared<const Mirror>());
-  return call_many({**op, std::array<Input, 1>{a}, {}})[0];
-}
+OpList detail::decomposition_ops() { return {&kEigh, &kQr, &kSvd, &kPinv, &kPolar}; }
 
 Tensors detail::gradients_or_zeros(const Context& e) {
   Tensors all;
@@ -446,43 +323,15 @@ Tensors detail::gradients_or_zeros(const Context& e) {
   return all;
 }
 
-Tensor linalg_cholesky(const Tensor& a, bool upper) {
-  const OpScope scope("linalg_cholesky");
-  const Tensor wide = checked_wide("linalg_cholesky", a, true);
-  const Tensor lower = call_op(kCholesky, {assumed_symmetric(upper ? mT(wide) : wide)});
-  return rounded(upper ? mT(lower) : lower, a);
-}
-
-std::tuple<Tensor, Tensor> linalg_cholesky_ex(const Tensor& a, bool upper, bool check_errors) {
-  const OpScope scope("linalg_cholesky_ex");
-  const Tensor wide = checked_wide("linalg_cholesky_ex", a, true);
-  if (check_errors || a.numel() == 0)
-    return {linalg_cholesky(a, upper), zeros(batch_and(a), a.options().dtype(kInt32))};
-  const Tensor whole = assumed_symmetric(upper ? mT(wide) : wide);
-  const Tensors parts = call_many(kCholeskyEx, {whole});
-  const Tensor shares = parts[1].detach();
-  const Tensor least = amin(shares, -1);
-  Tensor lower = parts[0];
-  Tensor info = zeros(batch_and(a), a.options().dtype(kInt32));
-  if (tracing.general != 0 || !are_all_true(least > kSuspectPivot)) {
-    const auto solve = [&](const Tensor& b) { return cholesky_solve(b, parts[0].detach()); };
-    const Tensor is_singular = any(singular_to_rounding(whole.detach(), solve), -1);
-    const Tensor has_failed = (least == 0) | ((least <= kSuspectPivot) & is_singular);
-    info = to(where(has_failed, argmin(shares, -1) + 1, 0), kInt32);
-    lower = where(unsqueeze(unsqueeze(has_failed, -1), -1), std::numeric_limits<double>::quiet_NaN(), lower);
-  }
-  return {rounded(upper ? mT(lower) : lower, a), info};
-}
-
 std::tuple<Tensor, Tensor> linalg_eigh(const Tensor& a, std::string_view uplo) {
   const OpScope scope("linalg_eigh");
   const Tensors parts = eigh_of_triangle("linalg_eigh", a, uplo, true);
-  return {rounded(squeeze(parts[0], -2), a), rounded(parts[1], a)};
+  return {rounded_like(squeeze(parts[0], -2), a), rounded_like(parts[1], a)};
 }
 
 Tensor linalg_eigvalsh(const Tensor& a, std::string_view uplo) {
   const OpScope scope("linalg_eigvalsh");
-  return rounded(squeeze(eigh_of_triangle("linalg_eigvalsh", a, uplo, false)[0], -2), a);
+  return rounded_like(squeeze(eigh_of_triangle("linalg_eigvalsh", a, uplo, false)[0], -2), a);
 }
 
 std::tuple<Tensor, Tensor> linalg_qr(const Tensor& a, std::string_view mode) {
@@ -495,20 +344,20 @@ std::tuple<Tensor, Tensor> linalg_qr(const Tensor& a, std::string_view mode) {
   const Tensor& q = parts[0];
   const Tensor r = a.size(-1) <= rows ? parts[1] : cat({parts[1], matmul(mT(q), slice(wide, -1, rows))}, -1);
   if (mode == "complete")
-    return {rounded(completed(q), a), rounded(constant_pad_nd(r, {0, 0, 0, rows - r.size(-2)}), a)};
-  return {mode == "r" ? empty(0, a.options()) : rounded(q, a), rounded(r, a)};
+    return {rounded_like(completed(q), a), rounded_like(constant_pad_nd(r, {0, 0, 0, rows - r.size(-2)}), a)};
+  return {mode == "r" ? empty(0, a.options()) : rounded_like(q, a), rounded_like(r, a)};
 }
 
 std::tuple<Tensor, Tensor, Tensor> linalg_svd(const Tensor& a, bool full_matrices) {
   const OpScope scope("linalg_svd");
   const Tensors f = thin_svd(checked_wide("linalg_svd", a, false), a.dtype());
-  return {rounded(full_matrices ? completed(f[0]) : f[0], a), rounded(squeeze(f[1], -2), a),
-          rounded(mT(full_matrices ? completed(f[2]) : f[2]), a)};
+  return {rounded_like(full_matrices ? completed(f[0]) : f[0], a), rounded_like(squeeze(f[1], -2), a),
+          rounded_like(mT(full_matrices ? completed(f[2]) : f[2]), a)};
 }
 
 Tensor linalg_svdvals(const Tensor& a) {
   const OpScope scope("linalg_svdvals");
-  return rounded(squeeze(singular_values(checked_wide("linalg_svdvals", a, false), a.dtype()), -2), a);
+  return rounded_like(squeeze(singular_values(checked_wide("linalg_svdvals", a, false), a.dtype()), -2), a);
 }
 
 std::tuple<Tensor, Tensor> linalg_polar(const Tensor& a) {
@@ -516,13 +365,13 @@ std::tuple<Tensor, Tensor> linalg_polar(const Tensor& a) {
   const Tensor wide = checked_wide("linalg_polar", a, false);
   const auto turned = [&](const Tensor& x) { return a.size(-2) < a.size(-1) ? mT(x) : x; };
   const Tensor u = turned(call_many(kPolar, {turned(wide)}, cutoffs("linalg_polar", a, {}))[0]);
-  return {rounded(u, a), rounded(symmetric_part(matmul(mT(u), wide)), a)};
+  return {rounded_like(u, a), rounded_like(symmetric_part(matmul(mT(u), wide)), a)};
 }
 
 Tensor linalg_pinv(const Tensor& a, std::optional<double> rcond) {
   const OpScope scope("linalg_pinv");
   const Tensor wide = checked_wide("linalg_pinv", a, false);
-  return rounded(call_op(kPinv, {wide}, cutoffs("linalg_pinv", a, rcond)), a);
+  return rounded_like(call_op(kPinv, {wide}, cutoffs("linalg_pinv", a, rcond)), a);
 }
 
 std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const Tensor& b, std::optional<double> rcond,
@@ -541,8 +390,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const T
   const Tensor residuals =
       a.size(-2) > a.size(-1) ? sum(square(sides - matmul(wide, x)), -2) : empty(0, wide.options());
   const Tensor rank = sum(counts, {-2, -1});
-  return {rounded(are_vectors(a, b) ? squeeze(x, -1) : x, a), rounded(residuals, a), rank,
-          rounded(squeeze(f[1], -2), a)};
+  return {rounded_like(are_vectors(a, b) ? squeeze(x, -1) : x, a), rounded_like(residuals, a), rank,
+          rounded_like(squeeze(f[1], -2), a)};
 }
 
 }  // namespace spool

@@ -15,6 +15,13 @@ inline void check_matrices(const char* op, const Tensor& a, bool must_be_square)
   if (!a.is_floating_point()) fail(op, "dtype ", a.dtype(), " is not supported");
 }
 
+inline Tensor checked_wide(const char* op, const Tensor& a, bool must_be_square) {
+  check_matrices(op, a, must_be_square);
+  return to(a, kFloat64);
+}
+
+inline Tensor rounded_like(const Tensor& x, const Tensor& like) { return contiguous(to(x, like.dtype())); }
+
 /// The axes before the last two, and then `rest`.
 inline Shape batch_and(const Tensor& a, const Shape& rest = {}) {
   Shape shape;
@@ -28,6 +35,9 @@ Tensor symmetric_part(const Tensor& a);
 /// A symmetric matrix from its lower triangle. The gradient is passed on as it is, as if all of it had been read.
 Tensor assumed_symmetric(const Tensor& a);
 
+/// The same, for use in a gradient function.
+Tensor mirrored_gradient(const Tensor& a);
+
 /// The gradient of each output, with final zeros where there is none.
 Tensors gradients_or_zeros(const Context& e);
 
@@ -39,6 +49,13 @@ inline Tensor to_columns(const Tensor& a) {
 inline Tensor from_columns(const Tensor& stack, const Tensor& like) {
   return mT(view(stack, batch_and(like, {stack.size(1), stack.size(2)})));
 }
+
+/// `to_columns` of the symmetric part, which is its own transpose.
+inline Tensor symmetric_columns(const Tensor& a) {
+  return view(contiguous(symmetric_part(a)), {checked_numel("linalg", batch_and(a)), a.size(-1), a.size(-1)});
+}
+
+inline Tensor info_for(const Tensor& columns) { return zeros(columns.size(0), columns.options().dtype(kInt32)); }
 
 /// It does nothing for matrices with no elements.
 inline void run_solver(KernelId kernel, std::initializer_list<const View*> outputs,
